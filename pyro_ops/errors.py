@@ -1,0 +1,38 @@
+"""What the library raises and warns with."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """The user's data, file or option cannot be used. The command line exits with status 2."""
+
+
+class FitError(RuntimeError):
+    """A run failed on valid input. The command line exits with status 1."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A result is returned, but should be trusted less than usual."""
+
+
+def require_positive(**values: float | None) -> None:
+    """Refuse any named value that is given but is not a finite number above zero."""
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Real) and 0 < value < math.inf):
+            raise InputError(f"{name} must be a finite number above 0, not {value!r}")
+
+
+def require_count(most: float = math.inf, **values: int | None) -> None:
+    """Refuse any named value that is given but is not a whole number from 1 to `most`."""
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
+            allowed = "of at least 1" if most == math.inf else f"from 1 to {most}"
+            raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def require_choice(choices: Collection[str], **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, str) or value not in choices:
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,0 +1,20 @@
+"""How a model asks to be trained."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int | None  # functions a step; None for all
+    rate: float  # the peak learning rate
+    point_batch: int | None = None
+    particles: int = 1
+    prior_weight: float = 1.0
+    precondition: bool = True  # SOAP on the weight matrices; otherwise Adam throughout
+    anneal: bool = True  # warm up, then decay to zero; otherwise a constant rate
+    scale_rate: float | None = None  # for a mean-field guide's scales; `rate` if None
+    monte_carlo: bool = False  # estimate the divergence even where it has a closed form
+    checks: int = 40  # how often validation is scored, and a checkpoint can be written
+    most_held_out: int = 200  # the cap on validation functions; calibration gets twice as many
+    draws: int = 64  # the default for prediction

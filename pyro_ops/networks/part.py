@@ -1,0 +1,54 @@
+"""A piece of network as a pure function of a flat weight vector with a leading draw axis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Matrices = list[tuple[int, int]]
+Weights = Float[Tensor, "draws weights"]
+
+
+def size_of(matrices: Matrices) -> int:
+    return sum(rows * columns for rows, columns in matrices)
+
+
+def unpack(weights: Float[Tensor, "*draws weights"], matrices: Matrices) -> list[Tensor]:
+    """Views of a flat vector, each `(*draws, rows, columns)`."""
+    pieces = weights.split([rows * columns for rows, columns in matrices], -1)
+    return [piece.unflatten(-1, shape) for piece, shape in zip(pieces, matrices, strict=True)]
+
+
+def pack(matrices: Iterable[Tensor]) -> Float[Tensor, "*draws weights"]:
+    return torch.cat([matrix.flatten(-2) for matrix in matrices], -1)
+
+
+def initial_layer(fan_in: int, fan_out: int, gain: float = 1.0, bias: float = 0.0) -> Tensor:
+    """A `(fan_in + 1, fan_out)` matrix whose last row is the bias."""
+    layer = torch.randn(fan_in + 1, fan_out, dtype=torch.float32)
+    layer[:-1] *= gain / fan_in**0.5
+    layer[-1] *= bias
+    return layer
+
+
+def affine(
+    layer: Float[Tensor, "draws fan_in_and_bias fan_out"], x: Float[Tensor, "*draws rows fan_in"]
+) -> Float[Tensor, "draws rows fan_out"]:
+    weight, bias = layer.split([layer.shape[1] - 1, 1], 1)
+    return torch.baddbmm(bias, x.expand(len(layer), -1, -1), weight)
+
+
+class Part(nn.Module, ABC):
+    """Holds no weights. `matrices` says how the flat vector divides into layers, which is all that
+    the optimiser's preconditioner and the Gauss–Newton guide need to know about a network."""
+
+    matrices: Matrices
+
+    @property
+    def size(self) -> int:
+        return size_of(self.matrices)
+
+    @abstractmethod
+    def initial_weights(self) -> Float[Tensor, " weights"]: ...
