@@ -1,16 +1,15 @@
 """`Data`: functions, the points at which they were observed, and what was seen there."""
 
 import copy
-import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
-from pyro_ops.errors import InputError
+from pyro_ops.data.arrays import device_of
+from pyro_ops.data.layout import Layout, arrange
 
 Selection = slice | Int[Tensor, " chosen"]
 EVERYTHING = slice(None)
@@ -24,27 +23,22 @@ class Batch(NamedTuple):
     index: Int[Tensor, "functions points"] | None  # None: every function has every location
 
 
-class Data:
+class Data(Layout):
     """Input functions, with coordinates and outputs where there are any.
+
+    Arrays may be NumPy arrays, tensors or lists. Anything that cannot be used raises `InputError`.
 
     Args:
         inputs: `(functions, sensors…)`, or a dict or tuple of such arrays for several inputs.
-        coords: `(points, dim)` or `(functions, points, dim)`. Without it the outputs are a grid.
-        outputs: `(functions, points)` or `(functions, points, channels)`. NaN means not observed.
+        coords: `(points, dim)`, `(functions, points, dim)`, a list with an array for each function,
+            or a dict or tuple with an array for each dimension. Without it the outputs are a grid.
+        outputs: `(functions, points)` or `(functions, points, channels)`, or a dict or tuple of such
+            arrays for several channels. NaN means not observed.
         grid_endpoint: a grid's coordinates are i/(n−1), not i/n.
         channels_last: a grid's last axis is channels.
+        row_per_point: each row of every array is one point, and rows with equal inputs are one
+            function. Needed only where the shapes and the repeats do not show it.
     """
-
-    fields: tuple[Shaped[Tensor, "functions *sensors"], ...]
-    coords: Float[Tensor, "*functions points dim"] | None
-    values: Float[Tensor, "functions points channels"] | None
-    labels: Int[Tensor, " functions"] | None  # set, beside `values`, by one integer a function
-    padding: Bool[Tensor, "functions points"] | None  # points that only fill out a shorter function
-    point_shape: tuple[int, ...]  # how the user's arrays lay out the points
-    channel_axis: bool  # whether the user's outputs have one
-    implied_grid: bool  # whether `coords` was made here
-    input_names: tuple[str, ...]
-    channel_names: tuple[str, ...]
 
     def __init__(
         self,
@@ -54,34 +48,16 @@ class Data:
         *,
         grid_endpoint: bool = False,
         channels_last: bool = False,
+        row_per_point: bool = False,
     ) -> None:
-        if isinstance(inputs, tuple):
-            inputs = {f"inputs{number}": field for number, field in enumerate(inputs)}
-        named = inputs if isinstance(inputs, dict) else {"inputs": inputs}
-        self.input_names = tuple(named)
-        self.fields = tuple(torch.as_tensor(np.asarray(field)) for field in named.values())
-        self.coords = None if coords is None else torch.as_tensor(np.asarray(coords))
-        self.values = self.labels = self.padding = None
-        self.implied_grid = coords is None
-        self.grid_endpoint = grid_endpoint
-        self.point_shape = () if self.coords is None else (self.coords.shape[-2],)
-        self.channel_axis = False
-        self.channel_names = ()
-        if outputs is None:
-            return
-        values = torch.as_tensor(np.asarray(outputs))
-        if len(values) != len(self):
-            raise InputError(f"inputs has {len(self)} functions, but outputs has {len(values)}")
-        self.channel_axis = channels_last if coords is None else values.ndim == 3
-        if coords is None:
-            self.point_shape = tuple(values.shape[1 : -1 if channels_last else None])
-            axes = [torch.arange(n) / max(n - grid_endpoint, 1) for n in self.point_shape or (1,)]
-            self.coords = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, -2)
-        if not values.is_floating_point():
-            self.labels = values.flatten().long() if values.numel() == len(self) else None
-            values = values.double()
-        self.values = values.reshape(len(self), math.prod(self.point_shape), -1)
-        self.channel_names = tuple(f"outputs{number}" for number in range(self.values.shape[-1]))
+        layout = arrange(inputs, coords, outputs, bool(grid_endpoint), bool(channels_last), row_per_point)
+        vars(self).update(vars(layout))
+        if device := device_of((inputs, coords, outputs)):
+            vars(self).update(vars(self.to(device)))
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(str(tuple(field.shape[1:])) for field in self.fields)
+        return f"Data(functions={len(self)}, sensors={shapes}, points={self.points}, channels={len(self.channel_names)})"
 
     def __len__(self) -> int:
         return len(self.fields[0])
@@ -99,12 +75,24 @@ class Data:
         """The outputs in the shape that they were given in, channels last."""
         return None if self.values is None else self.unflatten(self.values)
 
-    def unflatten(self, array: Float[Tensor, "*leading points channels"]) -> Tensor:
+    def unflatten(self, array: Float[Tensor, "*leading functions points channels"]) -> Tensor:
+        """Lay values out as the user's outputs are: on their grid, or in their table's rows.
+
+        Points that only fill out a shorter function come back as NaN.
+        """
         channels = array.shape[-1:] if self.channel_axis or array.shape[-1] > 1 else ()
+        if self.rows is not None:
+            rows, order = self.rows.flatten().to(array.device).sort(stable=True)
+            array = array.flatten(-3, -2)[..., order[rows >= 0], :]
+            return array if channels else array.squeeze(-1)
+        if self.padding is not None and array.is_floating_point():
+            array = array.masked_fill(self.padding[..., None].to(array.device), torch.nan)
         return array.reshape((*array.shape[:-2], *self.point_shape, *channels))
 
-    def __getitem__(self, functions: Selection) -> "Data":
+    def __getitem__(self, functions: Selection | int) -> "Data":
         """A subset of the functions."""
+        if not isinstance(functions, slice):
+            functions = torch.atleast_1d(torch.as_tensor(functions))
         return self._mapped(lambda array: array[functions], shared=lambda array: array)
 
     def to(self, device: torch.device | str) -> "Data":
@@ -120,7 +108,7 @@ class Data:
         result = copy.copy(self)
         result.__dict__.pop("_distinct", None)
         result.fields = tuple(change(field) for field in self.fields)
-        for name in ("values", "labels", "padding"):
+        for name in ("values", "labels", "padding", "rows"):
             if (array := getattr(self, name)) is not None:
                 setattr(result, name, change(array))
         if self.coords is not None:
