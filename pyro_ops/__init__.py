@@ -5,12 +5,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyro_ops.data import Data as Data
+    from pyro_ops.data import read_data as read_data
+    from pyro_ops.errors import FitError as FitError
     from pyro_ops.errors import InputError as InputError
+    from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
+    from pyro_ops.fitting import fit as fit
+    from pyro_ops.models import DeepONet as DeepONet
+    from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
+    from pyro_ops.posterior import Posterior as Posterior
+    from pyro_ops.posterior import Prediction as Prediction
+    from pyro_ops.posterior import load as load
 
 # Names load on first use, because importing torch would cost `pyro-ops --help` seconds.
 _HOMES = {
     "Data": "data",
+    "read_data": "data",
+    "DeepONet": "models",
+    "FitError": "errors",
     "InputError": "errors",
+    "Posterior": "posterior",
+    "Prediction": "posterior",
+    "ReliabilityWarning": "errors",
+    "RenyiPriorELBO": "objective",
+    "fit": "fitting",
+    "load": "posterior",
 }
 _MODULES = ("guides", "problems")
 __all__ = [*_HOMES, *_MODULES]

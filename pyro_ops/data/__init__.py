@@ -1,6 +1,9 @@
 """Validated data, and the files that it comes from."""
 
 from pyro_ops.data.dataset import Batch, Data
+from pyro_ops.data.files import read, write
 from pyro_ops.data.signature import Signature
 
-__all__ = ["Batch", "Data", "Signature"]
+read_data = read
+
+__all__ = ["Batch", "Data", "Signature", "read", "write"]

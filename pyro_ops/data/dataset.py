@@ -57,7 +57,8 @@ class Data(Layout):
 
     def __repr__(self) -> str:
         shapes = ", ".join(str(tuple(field.shape[1:])) for field in self.fields)
-        return f"Data(functions={len(self)}, sensors={shapes}, points={self.points}, channels={len(self.channel_names)})"
+        channels = len(self.channel_names)
+        return f"Data(functions={len(self)}, sensors={shapes}, points={self.points}, channels={channels})"
 
     def __len__(self) -> int:
         return len(self.fields[0])

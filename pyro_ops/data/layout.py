@@ -34,11 +34,18 @@ def arrange(
     inputs: Any, coords: Any, outputs: Any, grid_endpoint: bool, channels_last: bool, row_per_point: bool
 ) -> Layout:
     fields = _fields(inputs, outputs)
-    functions = len(next(iter(fields.values())))
+    functions = max(map(len, fields.values()))
     axes, axis_lengths = _converted({} if coords is None else _coords_by_name(coords))
     given, lengths = _converted({} if outputs is None else by_name("outputs", outputs, functions))
-    for name, array in given.items():
+    functions = max(map(len, (*fields.values(), *given.values())))
+    fields = {name: _upright(array, functions) for name, array in fields.items()}
+    fields = {name: array[:, None] if array.ndim == 1 else array for name, array in fields.items()}
+    given = {name: _upright(array, functions) for name, array in given.items()}
+    if row_per_point or (functions > 4 and given and all(array.ndim == 1 for array in given.values())):
+        axes = {name: _upright(array, functions) for name, array in axes.items()}
+    for name, array in (*fields.items(), *given.items()):
         _require_functions(name, array, *next(iter(fields.items())))
+    for name, array in given.items():
         require_finite(name, array, "use NaN for a value that was not observed", nan_allowed=True)
     _require_same_lengths(axis_lengths, lengths)
 
@@ -83,10 +90,13 @@ def _fields(inputs: Any, outputs: Any) -> Named:
     for name, given in by_name("inputs", inputs, functions).items():
         array = as_tensor(name, given)
         require_finite(name, array, "every input must be a finite number, so fill it in or drop the function")
-        array = array if array.dtype == torch.uint8 else floating(array)
-        fields[name] = array[:, None] if array.ndim == 1 else array
-        _require_functions(name, array, *next(iter(fields.items())))
+        fields[name] = array if array.dtype == torch.uint8 else floating(array)
     return fields
+
+
+def _upright(array: Tensor, functions: int) -> Tensor:
+    """MATLAB saves a vector, with a value for each function, as one row."""
+    return array[0] if functions > 1 and array.shape == (1, functions) else array
 
 
 def _converted(named: dict[str, Any]) -> tuple[Named, dict[str, list[int]]]:

@@ -2,7 +2,7 @@
 
 from pyro_ops.errors import InputError
 
-MAX_GB = 8.0
+MAX_GB = 4.0
 MOST_NUMBERS = 2**30  # in an array made here by padding
 MOST_SENSORS = MOST_POINTS = 2**26
 MOST_AXES = 8

@@ -124,7 +124,7 @@ class Signature:
         for label in map(int, data.labels.aminmax() if len(data) else ()):
             if not 0 <= label < self.classes:
                 raise InputError(
-                    f"the outputs hold the label {label}, but the model's classes are 0 to {self.classes - 1}; "
+                    f"there is a label {label}, but the model's classes are 0 to {self.classes - 1}; "
                     "number the classes from 0, or save regression targets as floats"
                 )
 

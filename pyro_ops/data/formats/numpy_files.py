@@ -1,0 +1,62 @@
+"""`.npy` and `.npz`."""
+
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import IO, Any
+
+from numpy.lib import format as npy
+
+from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, in_memory
+from pyro_ops.data.limits import require_size
+from pyro_ops.errors import InputError
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+def _entries(name: str, opener: Opener, stored_size: int, options: Options) -> dict[str, Entry]:
+    with opener() as file:
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(file)
+
+    @cache
+    def load() -> Any:
+        if dtype.hasobject and not options.allow_pickle:
+            raise InputError(
+                f"{name} is a pickled array, and loading a pickle can run any code; "
+                "if you trust the file, pass --allow-pickle"
+            )
+        with opener() as file:
+            return npy.read_array(file, allow_pickle=options.allow_pickle)
+
+    entry = declared(shape, dtype, load)
+    if not dtype.hasobject:
+        return {name: entry}
+    if shape == () and options.allow_pickle:  # how NumPy saves a dict
+        require_size(stored_size, options.max_gb)
+        return in_memory("" if name == "array" else name, load().item())
+    return {name: Entry(entry.shape, "pickled", max(entry.size, stored_size), load)}
+
+
+def npy_contents(path: Path, options: Options, name: str = "array") -> Contents:
+    return Contents(_entries(name, lambda: path.open("rb"), path.stat().st_size, options))
+
+
+@contextmanager
+def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(name) as file:
+        yield file
+
+
+def npz_contents(path: Path, options: Options) -> Contents:
+    contents = Contents()
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    for member in members:
+        opener = partial(_member, path, member.filename)
+        contents.update(_entries(member.filename.removesuffix(".npy"), opener, member.file_size, options))
+    return contents
