@@ -15,21 +15,20 @@ def unique_name(prefix: str) -> str:
     return f"{prefix}_{uuid.uuid4().hex[:12]}"
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
-        yield
+def reseed(seed: int, device: torch.device) -> None:
+    """Only inside `isolated`, which puts the caller's generators back."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
 
 
 @contextmanager
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """Seeded, with an empty parameter store, and hidden from the caller's effect handlers."""
-    with seeded(seed, device), pyro.get_param_store().scope(), pyro.poutine.block():
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), pyro.get_param_store().scope(), pyro.poutine.block():
+        reseed(seed, device)
         yield
 
 

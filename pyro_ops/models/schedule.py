@@ -15,6 +15,7 @@ class Schedule:
     anneal: bool = True  # warm up, then decay to zero; otherwise a constant rate
     scale_rate: float | None = None  # for a mean-field guide's scales; `rate` if None
     monte_carlo: bool = False  # estimate the divergence even where it has a closed form
+    joint_noise: bool = False  # train σ(a, y) with the mean, and leave it as training does
     checks: int = 40  # how often validation is scored, and a checkpoint can be written
     most_held_out: int = 200  # the cap on validation functions; calibration gets twice as many
     draws: int = 64  # the default for prediction

@@ -116,9 +116,9 @@ class Surrogate(nn.Module, ABC):
     def matrices(self) -> dict[str, Matrices]:
         return self.network_matrices() | (self.noise.matrices() if self.noise else {})
 
-    def rebuilt(self, data: Data) -> Self:
+    def rebuilt(self, data: Data, **changes: Any) -> Self:
         """A fresh model with the same options, which has seen nothing but `data`."""
-        return type(self)(data, **copy.deepcopy(self.options))
+        return type(self)(data, **(copy.deepcopy(self.options) | changes))
 
     def conform(self, data: Data) -> Data:
         if not isinstance(data, Data):

@@ -1,0 +1,5 @@
+"""From a model and data to a posterior, by SVI."""
+
+from pyro_ops.fitting.fit import fit
+
+__all__ = ["fit"]

@@ -1,0 +1,30 @@
+"""Ridge regression on the same functions, so that a user learns when no network was needed."""
+
+import torch
+
+from pyro_ops.data import Data
+from pyro_ops.metrics import RegressionScores
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.networks.branch import flattened
+from pyro_ops.ridge import ridge
+
+_MOST_FUNCTIONS, _MOST_NUMBERS = 2000, 2**24
+
+
+def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
+    """None unless all the functions are complete on the same points."""
+    assert train.values is not None and train.coords is not None
+    assert test.values is not None and test.coords is not None
+    if model.classes or train.coords.ndim == 3 or not torch.equal(train.coords.double(), test.coords.double()):
+        return None
+    widest = max(train.values[0].numel(), sum(field[0].numel() for field in train.fields))
+    train = train[: min(_MOST_FUNCTIONS, max(100, _MOST_NUMBERS // widest))]
+    assert train.values is not None
+    if train.values.isnan().any():
+        return None
+    features, test_features = (flattened(model.scaling(data.batch()).fields).double() for data in (train, test))
+    slopes = ridge(features, model.scaling.outputs(train.values).flatten(1))
+    mean = model.scaling.outputs.restore((test_features @ slopes[:-1] + slopes[-1]).view(test.values.shape))
+    scores = RegressionScores()
+    scores.add(test.values, mean, torch.ones_like(mean), mean.new_ones(1), 1, 1)
+    return scores.summary(model.signature.channel_names)["nmse"]

@@ -1,0 +1,159 @@
+"""The stages of SVI: all the latents under one noise level, then the noise field alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pyro import poutine
+from torch import Tensor, nn
+
+from pyro_ops.data import Data
+from pyro_ops.fitting.holdout import Split
+from pyro_ops.guides import Guide, MeanField, Point
+from pyro_ops.isolation import isolated
+from pyro_ops.models.deeponet import K
+from pyro_ops.models.noise import FIELD, LEVEL
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.networks.part import size_of
+from pyro_ops.objective import RenyiPriorELBO
+from pyro_ops.posterior.moments import each_draw, moments_of, residuals
+from pyro_ops.training.loop import Run, Trainer
+from pyro_ops.training.soap import Group
+
+_SCORING_DRAWS = 4
+_LEVEL_RATE = 0.03
+_FIELD_STEPS = 600
+
+
+def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
+    return RenyiPriorELBO(
+        alpha,
+        schedule.particles,
+        prior_weight=schedule.prior_weight,
+        monte_carlo=schedule.monte_carlo,
+        max_plate_nesting=2,
+        vectorize_particles=True,
+    )
+
+
+def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Schedule) -> list[Group]:
+    matrices, groups = model.matrices(), {}
+    for name, parameter in (pair for module in modules for pair in module.named_parameters()):
+        if not parameter.requires_grad:
+            continue
+        *owners, site = name.removesuffix("_unconstrained").split(".")
+        layout = matrices.get(name, matrices.get(site))
+        if owners[-1:] == ["scales"]:
+            group = Group(parameter, schedule.scale_rate or schedule.rate)
+        elif not schedule.precondition:
+            group = Group(parameter, schedule.rate)
+        elif site == LEVEL:
+            # The level must keep up with residuals that shrink a thousandfold.
+            group = Group(parameter, _LEVEL_RATE)
+        else:
+            fits = layout is not None and parameter.shape == (size_of(layout),)
+            group = Group(parameter, schedule.rate, layout if fits else None)
+        groups[id(parameter)] = group
+    return list(groups.values())
+
+
+def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: bool = False) -> float:
+    """A classifier's NLL; for a regression, the log squared error, or `with_noise` the NLL."""
+    if model.classes:
+        assert data.labels is not None
+        log_probs = each_draw(model, latents, data).log_softmax(-1).logsumexp(0)
+        return float(torch.nn.functional.nll_loss(log_probs, data.labels.cpu()))
+    moments = moments_of(model, latents, data)
+    errors = residuals(model, data, moments.mean).double().square()
+    if not moments.mean.isfinite().all():
+        return math.inf
+    if with_noise:
+        return float((errors / moments.std.square() / 2 + moments.std.log()).nanmean())
+    return float((errors.nanmean((0, 1)) + 1e-16).log().nanmean())
+
+
+def _latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:
+    if isinstance(guide, MeanField | Point):
+        return guide.centre()
+    if isinstance(guide, Guide):
+        return guide.draw(_SCORING_DRAWS)
+    traces = [poutine.trace(guide).get_trace(data).nodes for _ in range(_SCORING_DRAWS)]
+    return {name: torch.stack([nodes[name]["value"] for nodes in traces]) for name in model.priors()}
+
+
+def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable[[], None]:
+    limits = []
+    if alpha > 1:
+        scales = {name: prior.stddev for name, prior in model.priors().items()}
+        limits = [limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)]
+
+    def constrain() -> None:
+        for parameter, bound in limits:
+            parameter.data.clamp_(max=bound)
+
+    return constrain
+
+
+def train_latents(
+    model: Surrogate, guide: nn.Module, split: Split, schedule: Schedule, objective: Any, run: Run, seconds: float | None
+) -> Float[np.ndarray, " steps"]:
+    def loss(*args: Any, **kwargs: Any) -> Tensor:
+        model.augmenting = True
+        try:
+            return objective.differentiable_loss(model, guide, *args, **kwargs)
+        finally:
+            model.augmenting = False
+
+    def score() -> float:
+        assert split.validation is not None
+        with torch.no_grad(), torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(run.seed)
+            return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
+
+    groups = parameter_groups(model, [model, guide], schedule)
+    limiter = _scale_limiter(model, guide, objective.alpha)
+    limiter()
+    trainer = Trainer("fitting", loss, groups, split.train, schedule, run, split.validation and score, limiter)
+    return trainer.train(seconds)
+
+
+def train_noise_field(
+    model: Surrogate, guide: Guide, split: Split, schedule: Schedule, alpha: float, run: Run, seconds: float | None
+) -> None:
+    """Fit σ(a, y) to the residuals of the mean, which stays as it is."""
+    with isolated(run.seed, model.device):
+        fixed = guide.centre()
+        noise = MeanField(model, [LEVEL, FIELD], init_scale=1e-3)
+    errors = residuals(model, split.train, moments_of(model, fixed, split.train).mean)
+    level = (errors.square().nanmean((0, 1)).nan_to_num(1.0).sqrt() + 1e-7).log().to(model.device)
+    noise.set_moments(LEVEL, level, noise.moments(LEVEL)[1])
+    given = poutine.condition(model, {name: value[0] for name, value in fixed.items() if name not in noise.sites})
+
+    def score() -> float:
+        assert split.validation is not None
+        latents = fixed | noise.centre()
+        # The level is set on the held-out functions later, so only the field's shape is judged.
+        latents[LEVEL] = latents[LEVEL] + level_correction(model, latents, split.validation)
+        return held_out_error(model, latents, split.validation, with_noise=True)
+
+    steps = min(K("FS", _FIELD_STEPS), math.ceil(schedule.steps / 5))
+    schedule = replace(schedule, steps=steps, rate=K("FR", 3e-3), scale_rate=3e-3, particles=1, prior_weight=1.0, precondition=True)
+    loss = partial(objective_for(schedule, alpha).differentiable_loss, given, noise)
+    groups = parameter_groups(model, [noise], schedule)
+    limiter = _scale_limiter(model, noise, alpha)
+    Trainer("noise field", loss, groups, split.train, schedule, run, split.validation and score, limiter).train(seconds)
+    for site in noise.sites:
+        guide.set_moments(site, *noise.moments(site))
+
+
+def level_correction(model: Surrogate, latents: Latents, data: Data) -> Float[Tensor, " channels"]:
+    """The change in log σ that would make the errors on `data` as large as the predicted spread."""
+    moments = moments_of(model, latents, data)
+    ratio = (residuals(model, data, moments.mean) / moments.std).square().nanmean((0, 1))
+    return (ratio.nan_to_num(1.0).clamp(1e-6, 1e12).log() / 2).to(model.device)

@@ -1,0 +1,11 @@
+"""Guides: ordinary Pyro callables that approximate a model's posterior."""
+
+from pyro_ops.guides.base import Guide
+from pyro_ops.guides.draws import Draws
+from pyro_ops.guides.gauss_newton import GaussNewton, gauss_newton
+from pyro_ops.guides.mean_field import MeanField, mean_field
+from pyro_ops.guides.point import Point
+
+GUIDES: dict[str, type[Guide]] = {guide.kind: guide for guide in (MeanField, GaussNewton, Point, Draws)}
+
+__all__ = ["GaussNewton", "MeanField", "Point", "gauss_newton", "mean_field"]

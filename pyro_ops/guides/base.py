@@ -1,0 +1,51 @@
+"""What the library's own guides add to a Pyro callable: drawing in bulk, and being saved."""
+
+from typing import Any, ClassVar
+
+import pyro
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.isolation import unique_name
+from pyro_ops.models.surrogate import Latents
+
+
+class Guide(nn.Module):
+    """Built as `cls(model, **config)`, with all its parameters made there and then."""
+
+    kind: ClassVar[str]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.store_name = unique_name(self.kind)  # for `pyro.module`
+
+    def config(self) -> dict[str, Any]:
+        return {}
+
+    def draw(self, draws: int) -> Latents:
+        """The model's latents, each `(draws, *event)`. `forward` must return them and need no data."""
+        with torch.no_grad(), pyro.plate("draws", draws, dim=-1):
+            return dict(self())
+
+    def centre(self) -> Latents:
+        """The mean of each latent, as a single draw."""
+        return {name: values.mean(0, keepdim=True) for name, values in self.draw(32).items()}
+
+    def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
+        """Move a site that has independent coordinates. By default a nested guide holds those."""
+        for part in self.children():
+            if isinstance(part, Guide) and site in getattr(part, "sites", ()):
+                return part.set_moments(site, loc, scale)
+        raise KeyError(site)
+
+    def __getstate__(self) -> dict[str, Any]:
+        for parameter in self.parameters():
+            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
+        return vars(self) | {"store_name": unique_name(self.kind)}
+
+
+def centred_noise(draws: int, like: Float[Tensor, "*event"]) -> Float[Tensor, "draws *event"]:
+    """Standard normal draws that sum to zero, which removes the first-order error from a predicted mean."""
+    noise = torch.randn(draws, *like.shape, dtype=like.dtype).to(like.device)  # the same on every device
+    return noise if draws == 1 else (noise - noise.mean(0)) * (draws / (draws - 1)) ** 0.5

@@ -1,0 +1,150 @@
+"""Correlated weights around a fitted network, with the Gauss–Newton matrix as their curvature."""
+
+import copy
+import math
+from typing import Any, ClassVar
+
+import pyro
+import torch
+from jaxtyping import Float
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError, require_positive
+from pyro_ops.guides.base import Guide, centred_noise
+from pyro_ops.guides.curvature import MOST_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
+from pyro_ops.guides.mean_field import MeanField
+from pyro_ops.isolation import isolated
+from pyro_ops.models.deeponet import WEIGHTS, DeepONet, K
+from pyro_ops.models.surrogate import Latents, Surrogate
+
+
+class RotatedNormal(TorchDistribution):
+    """A Gaussian with independent coordinates in an orthogonal basis."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, loc: Float[Tensor, " weights"], scale: Float[Tensor, " weights"], basis: Eigenbasis) -> None:
+        self.loc, self.scale, self.basis = loc, scale, basis
+        super().__init__(event_shape=loc.shape, validate_args=False)
+
+    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Float[Tensor, "*draws weights"]:
+        noise = torch.randn(*sample_shape, len(self.loc), dtype=self.loc.dtype, device=self.loc.device)
+        return self.loc + self.basis(self.scale * noise, back=True)
+
+    def log_prob(self, value: Float[Tensor, "*draws weights"]) -> Float[Tensor, "*draws"]:
+        return torch.distributions.Normal(0, self.scale).log_prob(self.basis(value - self.loc)).sum(-1)
+
+
+def optimal_variance(
+    curvature: Float[Tensor, " weights"], shift: Float[Tensor, " weights"], alpha: float
+) -> Float[Tensor, " weights"]:
+    """The s that minimises ½ · curvature · s + D_α(N(shift, s) ‖ N(0, 1)), for each eigendirection."""
+    if alpha == 1:
+        return 1 / (1 + curvature)
+    low = torch.full_like(curvature, -80.0)
+    high = torch.full_like(curvature, math.log(alpha / (alpha - 1)) if alpha > 1 else 20.0)
+    for _ in range(45):
+        middle = (low + high) / 2
+        variance = middle.exp()
+        blend = alpha + (1 - alpha) * variance
+        rising = curvature + (1 / blend - 1 / variance) / alpha + (alpha - 1) * (shift / blend).square() > 0
+        low, high = torch.where(rising, low, middle), torch.where(rising, middle, high)
+    return low.exp()
+
+
+class GaussNewton(Guide):
+    """Made by `gauss_newton`. Its draws mean something only in the linearised model that comes with it."""
+
+    kind = "gauss-newton"
+    loc: Float[Tensor, " weights"]
+    scale: Float[Tensor, " weights"]  # in the eigenbasis
+    curvature: Float[Tensor, " weights"]
+
+    def __init__(self, model: Surrogate, dense: bool = False) -> None:
+        super().__init__()
+        if not isinstance(model, DeepONet):
+            raise InputError(f"the Gauss–Newton guide is for a DeepONet; {model.kind} takes {', '.join(model.guides)}")
+        size, self.dense = model.network.size, dense
+        self.basis = Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS) if dense else Eigenbasis(model.network.matrices)
+        self.register_buffer("loc", torch.zeros(size, dtype=torch.float32))
+        self.register_buffer("scale", torch.ones(size, dtype=torch.float32))
+        self.register_buffer("curvature", torch.zeros(size, dtype=torch.float64), persistent=False)
+        self.to(model.device)
+        self.noise = MeanField(model, [name for name in model.priors() if name != WEIGHTS])
+
+    def config(self) -> dict[str, Any]:
+        return {"dense": self.dense}
+
+    def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
+        return {WEIGHTS: pyro.sample(WEIGHTS, RotatedNormal(self.loc, self.scale, self.basis))} | self.noise()
+
+    def draw(self, draws: int) -> Latents:
+        weights = self.loc + self.basis(self.scale * centred_noise(draws, self.loc), back=True)
+        return {WEIGHTS: weights} | self.noise.draw(draws)
+
+    def solve(self, model: DeepONet, alpha: float, prior_weight: float) -> None:
+        """Set the scales from the curvature, first fitting the model's prior unless the user gave one."""
+        curvature = self.curvature / max(prior_weight, 1e-12)
+        if model.options["prior_scale"] is None:
+            sizes = [rows * columns for rows, columns in self.basis.matrices]
+            if K("GLOBAL", 0): sizes = [sum(sizes)]
+            blocks = zip(model.prior_scales.split(sizes), self.loc.split(sizes), curvature.split(sizes), strict=True)
+            for scales, weights, eigenvalues in blocks:
+                scales.fill_(_most_evident_scale(weights, eigenvalues) * K("PM", 1.0))
+        prior = model.prior_scales.double()
+        variance = optimal_variance(curvature * prior.square(), self.basis(self.loc) / prior, alpha)
+        self.scale.copy_(prior * variance.sqrt())
+
+
+def _most_evident_scale(weights: Float[Tensor, " weights"], curvature: Float[Tensor, " weights"]) -> float:
+    """The prior scale that maximises the Laplace approximation to the evidence (MacKay 1992)."""
+    length, low, high = float(weights.square().sum()), math.log(1e-6), math.log(1e3)
+    for _ in range(25):
+        middle = (low + high) / 2
+        variance = math.exp(2 * middle)
+        determined = float((1 - 1 / (1 + variance * curvature)).sum())
+        low, high = (low, middle) if variance * determined > length else (middle, high)
+    # Where the data determine nothing, the evidence is flat and the weights' own size is all there is.
+    return min(math.exp(high), max(length**0.5, 1e-6))
+
+
+def gauss_newton(
+    model: DeepONet,
+    guide: Guide,
+    data: Data,
+    *,
+    alpha: float = 1.0,
+    prior_weight: float = 1.0,
+    dense: bool = False,
+    seed: int = 0,
+    progress: bool = False,
+) -> tuple[DeepONet, GaussNewton]:
+    """From a fitted mean-field or point guide: the model linearised at its means, and the Gaussian over
+    the weights that is optimal for `RenyiPriorELBO(alpha)` there. The arguments are left unchanged.
+
+    The curvature is Kronecker-factored by layer or, for a small network, `dense`.
+    """
+    require_positive(alpha=alpha)
+    data = model.conform(data).to(model.device)
+    with isolated(seed, model.device), torch.no_grad():
+        centre = guide.centre()
+        result = GaussNewton(model, dense)
+        result.loc.copy_(centre[WEIGHTS][0])
+        for site in result.noise.sites:
+            loc = centre[site][0]
+            spread = guide.moments(site)[1] if isinstance(guide, MeanField) else torch.full_like(loc, 1e-6)
+            result.noise.set_moments(site, loc, spread)
+        if dense:
+            eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, WEIGHTS, data))
+            result.basis.get_buffer("left0").copy_(vectors)
+            result.curvature.copy_(eigenvalues.clamp(min=0))
+        else:
+            result.curvature.copy_(kronecker_curvature(model, centre, WEIGHTS, data, result.basis, progress))
+        model = copy.deepcopy(model)
+        model.anchor = result.loc.clone()
+        result.solve(model, alpha, prior_weight)
+    return model, result

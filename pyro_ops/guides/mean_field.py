@@ -1,0 +1,85 @@
+"""Independent Gaussians: the α-VI paper's guide."""
+
+from collections.abc import Collection
+from typing import Any
+
+import pyro
+from pyro.infer.autoguide import AutoNormal, init_to_value
+from torch import Tensor
+from torch.distributions import biject_to
+
+from pyro_ops.guides.base import Guide, centred_noise
+from pyro_ops.isolation import unique_name
+from pyro_ops.models.surrogate import Latents, Surrogate
+
+_INITIAL_SCALE = 1e-5
+
+
+class _Priors:
+    """Some of a model's sample sites, as a model that needs no data."""
+
+    def __init__(self, model: Surrogate, sites: list[str]) -> None:
+        self.priors = {name: prior for name, prior in model.priors().items() if name in sites}
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        for name, prior in self.priors.items():
+            pyro.sample(name, prior)
+
+
+class MeanField(AutoNormal, Guide):
+    """An `AutoNormal` that starts where a network can learn, and shares no parameter with any other.
+
+    Its means start at the network's initial weights, and its scales are tiny.
+    """
+
+    kind = "mean-field"
+
+    def __init__(
+        self, model: Surrogate, sites: Collection[str] | None = None, init_scale: float = _INITIAL_SCALE
+    ) -> None:
+        names = [name for name in model.priors() if sites is None or name in sites]
+        start = init_to_value(values=model.initial_values())
+        super().__init__(_Priors(model, names), init_loc_fn=start, init_scale=float(init_scale))
+        self.sites = names
+        self._pyro_name = unique_name("AutoNormal")
+        self._setup_prototype()
+
+    def config(self) -> dict[str, Any]:
+        return {"sites": self.sites}
+
+    def moments(self, site: str) -> tuple[Tensor, Tensor]:
+        """A site's mean and standard deviation."""
+        loc, scale = self._get_loc_and_scale(site)
+        return loc.detach(), scale.detach()
+
+    def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
+        setattr(self.locs, site, loc.clone())
+        if scale is not None:
+            setattr(self.scales, site, scale.clone())
+
+    def draw(self, draws: int) -> Latents:
+        moments = {site: self.moments(site) for site in self.sites}
+        return {site: loc + scale * centred_noise(draws, loc) for site, (loc, scale) in moments.items()}
+
+    def centre(self) -> Latents:
+        return {site: self.moments(site)[0][None].clone() for site in self.sites}
+
+    def limits(self, prior_scales: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """Each scale's raw parameter, with the bound at which it equals the prior's. Below that the
+        divergence is finite for every α."""
+        raw = biject_to(self.scale_constraint).inv
+        return [(getattr(self.scales, f"{site}_unconstrained"), raw(prior_scales[site])) for site in self.sites]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # `AutoGuide`'s own method would remove the model from the guide being copied.
+        return Guide.__getstate__(self) | {"plates": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._pyro_name = unique_name("AutoNormal")
+        self.locs._pyro_name, self.scales._pyro_name = f"{self._pyro_name}.locs", f"{self._pyro_name}.scales"
+
+
+def mean_field(model: Surrogate, init_scale: float = _INITIAL_SCALE) -> MeanField:
+    """A well-initialised `AutoNormal` for one of this library's models."""
+    return MeanField(model, init_scale=init_scale)

@@ -1,0 +1,96 @@
+"""Scores for predictions. docs/metrics.md defines them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+Points = Float[Tensor, "functions points channels"]
+ECE_BINS = 10
+
+
+class RegressionScores:
+    """Gathers sums for each function and channel, so that predictions need never be held all at once."""
+
+    def __init__(self) -> None:
+        self._blocks: list[dict[str, Float[Tensor, "functions channels"]]] = []
+
+    def add(self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float) -> None:
+        """`truth` is NaN where it was not observed. The widths are in standard deviations."""
+        error = truth.double() - mean
+        z = (error / std).abs()
+        crps = std * (z * torch.erf(z / 2**0.5) + (2 / math.pi) ** 0.5 * (-z.square() / 2).exp() - math.pi**-0.5)
+        terms = {
+            "points": ~truth.isnan(),
+            "error": error.square(),
+            "norm": truth.double().square(),
+            "nll": z.square() / 2 + std.log() + math.log(2 * math.pi) / 2,
+            "crps": crps,
+            "coverage": z <= width,
+            "uncalibrated_coverage": z <= gaussian_width,
+            "outside_band": z > band,
+        }
+        self._blocks.append({name: term.nansum(1).double() for name, term in terms.items()})
+
+    def by_function(self) -> dict[str, Float[Tensor, "functions channels"]]:
+        return {name: torch.cat([block[name] for block in self._blocks]) for name in self._blocks[0]}
+
+    def summary(self, channel_names: tuple[str, ...]) -> dict[str, Any]:
+        sums = self.by_function()
+        points, scored = sums["points"], sums["norm"] > 0
+        seen, inside = points > 0, sums["outside_band"] == 0
+        channels = {
+            "nmse": torch.where(scored, sums["error"] / sums["norm"], torch.nan).nanmean(0),
+            "pooled_nmse": torch.where(scored.any(0), sums["error"].sum(0) / sums["norm"].sum(0), torch.nan),
+            **{name: sums[name].sum(0) / points.sum(0) for name in ("nll", "crps", "coverage", "uncalibrated_coverage")},
+            "band_coverage": (inside & seen).sum(0) / seen.sum(0),
+        }
+        zero_norm = (seen & ~scored).sum(0)
+        overall: dict[str, Any] = {name: _number(values.nanmean()) for name, values in channels.items()}
+        overall["band_coverage"] = _number(inside.all(1)[seen.any(1)].double().mean())
+        by_channel = {
+            channel: {name: _number(values[number]) for name, values in channels.items()}
+            | {"zero_norm_functions": int(zero_norm[number])}
+            for number, channel in enumerate(channel_names)
+        }
+        counts = {"functions": len(points), "zero_norm_functions": int((seen & ~scored).any(1).sum())}
+        return overall | counts | {"channels": by_channel}
+
+
+def _number(value: Tensor) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if value.isfinite() else None
+
+
+def reliability_bins(
+    probs: Float[np.ndarray, "functions classes"], labels: Int[np.ndarray, " functions"], bins: int = ECE_BINS
+) -> tuple[Float[np.ndarray, " bins"], Float[np.ndarray, " bins"], Int[np.ndarray, " bins"]]:
+    """Mean confidence, accuracy and count in equal bins of confidence. An empty bin has zeros."""
+    confidence, correct = probs.max(1), probs.argmax(1) == labels
+    place = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
+    counts = np.bincount(place, minlength=bins)
+    filled = np.maximum(counts, 1)
+    return np.bincount(place, confidence, bins) / filled, np.bincount(place, correct, bins) / filled, counts
+
+
+def classification_scores(
+    probs: Float[np.ndarray, "functions classes"], labels: Int[np.ndarray, " functions"]
+) -> dict[str, Any]:
+    confidence, accuracy, counts = reliability_bins(probs, labels)
+    right = probs[np.arange(len(labels)), labels]
+    return {
+        "accuracy": float((probs.argmax(1) == labels).mean()),
+        "ece": float(counts @ np.abs(confidence - accuracy) / len(labels)),
+        "nll": float(-np.log(np.maximum(right, np.finfo(float).tiny)).mean()),
+        "brier": float(((probs**2).sum(1) - 2 * right + 1).mean()),
+    }
+
+
+def auroc(familiar: Float[np.ndarray, " functions"], shifted: Float[np.ndarray, " others"]) -> float:
+    """The chance that a shifted input scores higher than a familiar one; ties count half."""
+    ordered = np.sort(familiar)
+    below = np.searchsorted(ordered, shifted, "left") + np.searchsorted(ordered, shifted, "right")
+    return float(below.mean() / 2 / len(ordered))

@@ -1,0 +1,74 @@
+"""A trunk made of the training outputs' principal modes (proper orthogonal decomposition)."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.networks.part import Part, Weights
+
+_FUNCTIONS_DECOMPOSED = 2000
+_ROUNDING = 1e-6
+_NEIGHBOURS = 24
+
+
+def principal_modes(
+    values: Float[Tensor, "functions points channels"], most: int
+) -> Float[Tensor, "points channels modes"]:
+    """Orthogonal modes, the mean included in their span, with no more of them than carry anything."""
+    rows = values[:_FUNCTIONS_DECOMPOSED].flatten(1).double()
+    _, strengths, modes = torch.linalg.svd(rows, full_matrices=False)
+    kept = max(1, min(most, int((strengths > _ROUNDING * strengths[0]).sum())))
+    # Half-way between equal sizes and the sizes in the data, so that one prior suits every mode.
+    sizes = (strengths[:kept] / strengths[0]).nan_to_num(1.0).sqrt() * rows.shape[1] ** 0.5
+    return (modes[:kept].T * sizes).unflatten(0, values.shape[1:]).float()
+
+
+class Modes(nn.Module):
+    """Looks the modes up at the training points, and interpolates them anywhere else."""
+
+    locations: Float[Tensor, "points dim"]
+    modes: Float[Tensor, "points channels modes"]
+
+    def __init__(self, points: int, dim: int, channels: int, modes: int) -> None:
+        super().__init__()
+        self.register_buffer("locations", torch.zeros(points, dim, dtype=torch.float32))
+        self.register_buffer("modes", torch.zeros(points, channels, modes, dtype=torch.float32))
+        self.features = channels * modes
+        self._last: tuple[Tensor, Tensor] | None = None  # prediction asks for one block many times
+
+    def forward(self, locations: Float[Tensor, "queries dim"]) -> Float[Tensor, "queries features"]:
+        if torch.equal(locations, self.locations):
+            return self.modes.flatten(1)
+        if self._last is None or not torch.equal(self._last[0], locations.cpu()):
+            self._last = locations.cpu(), torch.from_numpy(self._interpolate(locations.cpu().numpy()))
+        return self._last[1].to(locations.device)
+
+    def _interpolate(self, queries: np.ndarray) -> np.ndarray:
+        from scipy.interpolate import RBFInterpolator
+        from scipy.spatial import KDTree
+
+        known, modes = self.locations.cpu().numpy(), self.modes.flatten(1).cpu().numpy()
+        distances, nearest = KDTree(known).query(queries)
+        result, between = modes[nearest], distances > _ROUNDING
+        varying = np.ptp(known, axis=0) > 0
+        known, first = np.unique(known[:, varying], axis=0, return_index=True)
+        if between.any() and len(known) > varying.sum() + 1:
+            # A little smoothing keeps the system solvable where a point's neighbours lie in a line.
+            spline = RBFInterpolator(known, modes[first], _NEIGHBOURS, 1e-12, "cubic", degree=1)
+            result[between] = spline(queries[between][:, varying])
+        return result
+
+
+class FixedTrunk(Part):
+    """A trunk without weights, whose features are its basis."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.matrices = []
+
+    def initial_weights(self) -> Float[Tensor, " weights"]:
+        return torch.zeros(0, dtype=torch.float32)
+
+    def forward(self, weights: Weights, features: Float[Tensor, "points features"]) -> Tensor:
+        return features.expand(len(weights), -1, -1)

@@ -1,0 +1,191 @@
+"""The objective: −E_q[log p(data | θ)] + prior_weight · D_α(q‖p)."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from pyro import poutine
+from pyro.distributions import Delta
+from pyro.distributions.util import scale_and_mask
+from pyro.infer import ELBO, RenyiELBO
+from pyro.infer.util import is_validation_enabled
+from pyro.util import check_if_enumerated, check_model_guide_match, check_site_shape, warn_if_nan
+from torch import Tensor
+
+from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
+from pyro_ops.objective.dependence import parents_in
+from pyro_ops.objective.divergence import log_mean_power, site_divergence
+
+Site = dict[str, Any]
+Program = Callable[..., Any]
+_PARTICLE_PLATE = "num_particles_vectorized"
+
+
+class RenyiPriorELBO(RenyiELBO):
+    """Pyro's `RenyiELBO` with the power moved from the whole joint to the prior term alone.
+
+        loss = −E_q[log p(data | θ)] + prior_weight · log E_q[(q/p)^(α−1)] / (α(α−1))
+
+    At α = 1 this is the ordinary ELBO. The divergence is the joint one. It adds only over independent
+    parts, so a site gets its closed form only if it is independent of every other latent in both model
+    and guide. All the others share one Monte Carlo estimate.
+
+    Args:
+        alpha: above 0.
+        num_particles: the Monte Carlo estimate needs at least 2 where α ≠ 1.
+        prior_weight: multiplies the divergence; 1 is Bayes.
+        monte_carlo: use the Monte Carlo estimate for every site, as the paper does.
+
+    The other arguments are those of Pyro's ELBOs.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        num_particles: int = 1,
+        *,
+        prior_weight: float = 1.0,
+        monte_carlo: bool = False,
+        max_plate_nesting: float = float("inf"),
+        vectorize_particles: bool = False,
+        retain_graph: bool | None = None,
+    ) -> None:
+        require_positive(alpha=alpha, prior_weight=None if prior_weight == 0 else prior_weight)
+        require_count(num_particles=num_particles)
+        # `RenyiELBO.__init__` would refuse α = 1.
+        ELBO.__init__(
+            self, num_particles, max_plate_nesting, vectorize_particles=vectorize_particles, retain_graph=retain_graph
+        )
+        self.alpha, self.prior_weight, self.monte_carlo = float(alpha), prior_weight, monte_carlo
+        self._examined: tuple[Any, ...] = ()
+        self._independent: dict[str, str] = {}
+        self._warned = False
+
+    @torch.no_grad()
+    def loss(self, model: Program, guide: Program, *args: Any, **kwargs: Any) -> float:
+        return float(self.differentiable_loss(model, guide, *args, **kwargs))
+
+    def loss_and_grads(self, model: Program, guide: Program, *args: Any, **kwargs: Any) -> float:
+        loss = self.differentiable_loss(model, guide, *args, **kwargs)
+        if loss.requires_grad:
+            loss.backward(retain_graph=self.retain_graph)
+        return warn_if_nan(loss.item(), "loss")
+
+    def differentiable_loss(self, model: Program, guide: Program, *args: Any, **kwargs: Any) -> Float[Tensor, ""]:
+        if isinstance(poutine.unwrap(guide), poutine.messenger.Messenger):
+            raise InputError("RenyiPriorELBO cannot use a messenger guide; use AutoNormal or a guide function")
+        runs, estimated = [], []
+        for traces in self._get_traces(model, guide, args, kwargs):
+            latents, drawn = _sample_sites(traces[0], observed=False), _sample_sites(traces[1])
+            if self._examined != (key := (model, guide, tuple(latents), tuple(drawn))):
+                self._independent, self._examined = _independent_sites(model, guide, args, kwargs), key
+            zero = torch.zeros((), device=next((site["value"].device for site in latents.values()), None))
+            observed = _sample_sites(traces[0], observed=True).values()
+            exact = -self._total(observed, zero)
+            score = self._score(drawn.values(), zero)
+            for name, source in ({} if self.monte_carlo else self._independent).items():
+                divergence = self._closed_form(latents[name], drawn[source])
+                if divergence is not None:
+                    exact = exact + self.prior_weight * self._by_particle(divergence, latents[name])
+                    del latents[name], drawn[name]
+                    drawn.pop(source, None)
+            estimated += [*latents.values(), *drawn.values()]
+            log_ratio = self._total(drawn.values(), zero) - self._total(latents.values(), zero)
+            runs.append(torch.broadcast_tensors(*torch.atleast_1d(exact, log_ratio, score)))
+        exact, log_ratio, score = (torch.cat(part) for part in zip(*runs, strict=True))
+        # Equal to 1, with the score function's gradient for sites that cannot be reparameterised.
+        weights = (score - score.detach()).exp()
+        loss = (weights * exact).mean()
+        if estimated:
+            loss = loss + self.prior_weight * self._estimate(log_ratio, weights, estimated)
+        return loss
+
+    def _get_trace(self, model: Program, guide: Program, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """As Pyro's, but leaves out the log-densities, most of which a closed form replaces."""
+        guide_trace = poutine.trace(guide).get_trace(*args, **kwargs)
+        model_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(*args, **kwargs)
+        if is_validation_enabled():
+            check_model_guide_match(model_trace, guide_trace, self.max_plate_nesting)
+            check_if_enumerated(guide_trace)
+        return model_trace, guide_trace
+
+    def _by_particle(self, values: Tensor, site: Site, scaled: bool = True) -> Float[Tensor, " #particles"]:
+        values = scale_and_mask(values, site["scale"] if scaled else 1.0, site["mask"])
+        for frame in site["cond_indep_stack"]:
+            if frame.name == _PARTICLE_PLATE and values.ndim >= -frame.dim:
+                return values.movedim(frame.dim, 0).reshape(values.shape[frame.dim], -1).sum(1)
+        return values.sum()
+
+    def _total(self, sites: Any, zero: Tensor, scaled: bool = True) -> Float[Tensor, " #particles"]:
+        total = zero
+        for site in sites:
+            log_prob = site["fn"].log_prob(site["value"])
+            if is_validation_enabled():
+                check_site_shape(site | {"log_prob": log_prob}, self.max_plate_nesting)
+            total = total + self._by_particle(log_prob.double(), site, scaled)
+        return total
+
+    def _score(self, drawn: Any, zero: Tensor) -> Float[Tensor, " #particles"]:
+        return self._total([site for site in drawn if not site["fn"].has_rsample], zero, scaled=False)
+
+    def _closed_form(self, prior: Site, drawn: Site) -> Tensor | None:
+        if isinstance(drawn["fn"], Delta):
+            # A point estimate. The guide's own density is an infinite constant, and is left out.
+            return (drawn["fn"].log_prob(drawn["value"]) - prior["fn"].log_prob(prior["value"])) / self.alpha
+        # `AutoNormal` passes its Gaussian draw on as a view, unless the support needs a transform.
+        untransformed = drawn["value"].data_ptr() == prior["value"].data_ptr()
+        alike = drawn["fn"].event_shape == prior["fn"].event_shape and drawn["value"].shape == prior["value"].shape
+        if not (untransformed and alike and bool(torch.all(torch.as_tensor(drawn["scale"] == prior["scale"])))):
+            return None
+        return site_divergence(drawn["fn"], prior["fn"], drawn["value"], self.alpha)
+
+    def _estimate(self, log_ratio: Tensor, weights: Tensor, sites: list[Site]) -> Float[Tensor, ""]:
+        """The paper's Eq. 19, over all the sites without a closed form together."""
+        if self.alpha == 1:
+            return log_mean_power(log_ratio, 0, weights)
+        names = ", ".join(dict.fromkeys(site["name"] for site in sites if not site["infer"].get("is_auxiliary")))
+        needs = f"at α = {self.alpha:g} the divergence of {names} is a Monte Carlo estimate, which"
+        if self.num_particles < 2:
+            raise InputError(f"{needs} needs several particles; set num_particles to 2 or more (the paper uses 25)")
+        frames = [frame for site in sites for frame in site["cond_indep_stack"]]
+        scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
+        if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):
+            raise InputError(
+                f"{needs} cannot be taken from subsampled or unequally scaled latents, because it does not add"
+                " over them; use α = 1, the full batch, or Gaussian latents that are independent of the others"
+            )
+        if self.alpha > 1 and not self._warned:
+            self._warned = True
+            warnings.warn(f"{needs} cannot detect an infinite divergence", ReliabilityWarning, stacklevel=2)
+        scale = scales.pop()
+        return scale * log_mean_power(log_ratio / scale, self.alpha - 1, weights) / self.alpha
+
+
+def _sample_sites(trace: Any, observed: bool | None = None) -> dict[str, Site]:
+    return {
+        name: site
+        for name, site in trace.nodes.items()
+        if site["type"] == "sample"
+        and not poutine.util.site_is_subsample(site)
+        and observed in (None, site["is_observed"])
+    }
+
+
+def _independent_sites(model: Program, guide: Program, args: Any, kwargs: Any) -> dict[str, str]:
+    """Each independent latent, with the guide site that is random for it: itself, or `AutoNormal`'s auxiliary."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.no_grad(), torch.random.fork_rng(gpus), poutine.block():
+        in_guide, trace = parents_in(lambda: guide(*args, **kwargs), include_observed=True)
+        in_model, _ = parents_in(lambda: poutine.replay(model, trace=trace)(*args, **kwargs), include_observed=False)
+    links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]
+    independent = {}
+    for name in in_model.keys() & in_guide.keys():
+        source = name
+        if isinstance(trace.nodes[name]["fn"], Delta) and len(in_guide[name]) == 1:
+            (source,) = in_guide[name]
+        touching = [link for link in links if {name, source} & set(link)]
+        if source == name and not touching or touching == [(name, source)] and source not in in_model:
+            independent[name] = source
+    return dict(sorted(independent.items()))

@@ -1,0 +1,54 @@
+"""Intervals and bands from the errors on held-out functions, in units of the predicted spread."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+_QUANTILES = 2001
+
+
+def gaussian_width(level: float) -> float:
+    """How many standard deviations hold `level` of a Gaussian."""
+    return float(torch.special.ndtri(torch.tensor((1 + level) / 2, dtype=torch.float64)))
+
+
+@dataclass
+class Calibration:
+    quantiles: Float[Tensor, "quantiles channels"]  # of |error|/std over points, evenly spaced from 0 to 1
+    worst: Float[Tensor, " functions"]  # each function's largest |error|/std, in rising order
+    points: Float[Tensor, ""]  # the most that a calibration function was observed at
+
+    @classmethod
+    def from_scores(cls, scores: Float[Tensor, "functions points channels"]) -> "Calibration":
+        """`scores` are |error|/std, and NaN where nothing was observed."""
+        seen = ~scores.isnan()
+        levels = torch.linspace(0, 1, _QUANTILES, dtype=torch.float64)
+        columns = []
+        for channel in scores.unbind(-1):
+            ordered = channel[~channel.isnan()].sort().values
+            gaussian = torch.special.ndtri((1 + levels) / 2).float()
+            columns.append(ordered[(levels * (len(ordered) - 1)).ceil().long()] if len(ordered) else gaussian)
+        worst = scores.nan_to_num(0).flatten(1).amax(1)[seen.flatten(1).any(1)]
+        return cls(torch.stack(columns, 1), worst.sort().values, seen.any(-1).sum(1).max().float())
+
+    def pointwise_width(self, level: float) -> Float[Tensor, " channels"]:
+        # A function's errors move together, so the small-sample allowance counts functions, not points.
+        functions = len(self.worst)
+        miss = (1 - level) * functions / (functions + 2)
+        width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
+        # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
+        resolved = miss * functions * float(self.points) >= 1
+        return width if resolved else width.clamp(min=gaussian_width(level))
+
+    def band_width(self, level: float) -> float:
+        """Split conformal: a new function lies wholly inside with probability at least `level`."""
+        rank = math.ceil(level * (len(self.worst) + 1) - 1e-9)
+        return float(self.worst[rank - 1]) if rank <= len(self.worst) else math.inf
+
+
+def functions_needed(level: float) -> int:
+    """The fewest calibration functions that give a finite band."""
+    return math.ceil(level / (1 - level) - 1e-9)

@@ -1,0 +1,64 @@
+"""How unlike the training inputs a function is."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.networks.branch import flattened
+
+_FUNCTIONS, _COMPONENTS, _FOLDS = 1200, 48, 4
+_RESOLUTION = 1e-3  # in standard units; a smaller difference, such as rounding in a text file, is no news
+_MARGIN = 1.5
+_AT_ONCE = 2**22
+
+
+def _standard_rows(model: Surrogate, data: Data) -> Float[Tensor, "functions sensors"]:
+    pairs = zip(model.scaling.fields, data.fields, strict=True)
+    return flattened([affine(field.to(model.device)) for affine, field in pairs]).cpu().double()
+
+
+@dataclass
+class Novelty:
+    """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
+
+    It is scaled so that functions like the training ones stay below 1.
+    """
+
+    centre: Float[Tensor, " sensors"]
+    components: Float[Tensor, "components sensors"]
+    spreads: Float[Tensor, " components_and_rest"]
+    threshold: Float[Tensor, ""]
+
+    @classmethod
+    def of(cls, model: Surrogate, data: Data) -> "Novelty":
+        rows = _standard_rows(model, data[:: -(-len(data) // _FUNCTIONS)])
+        # Distances are measured on functions that the components have not seen, as new ones will be.
+        unseen = torch.arange(len(rows)) % _FOLDS == _FOLDS - 1
+        seen, unseen_rows = rows[~unseen], rows[unseen] if unseen.any() else rows
+        centre = seen.mean(0)
+        _, strengths, components = torch.linalg.svd(seen - centre, full_matrices=False)
+        kept = min(_COMPONENTS, max(1, len(seen) // 3), len(strengths))
+        one = torch.ones((), dtype=torch.float64)
+        novelty = cls(centre, components[:kept].contiguous(), one.expand(kept + 1), one)
+        spreads = novelty._offsets(unseen_rows).square().mean(0).sqrt()
+        spreads[:kept] = spreads[:kept].maximum(strengths[:kept] / len(seen) ** 0.5)
+        novelty.spreads = spreads.clamp(min=_RESOLUTION)
+        novelty.threshold = _MARGIN * novelty._distances(unseen_rows).quantile(0.99).clamp(min=2)
+        return novelty
+
+    def _offsets(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, "functions components_and_rest"]:
+        along = (rows - self.centre) @ self.components.T
+        rest = (rows - self.centre - along @ self.components).norm(dim=1, keepdim=True)
+        return torch.cat([along, rest], 1)
+
+    def _distances(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, " functions"]:
+        return (self._offsets(rows) / self.spreads).norm(dim=1)
+
+    def __call__(self, model: Surrogate, data: Data) -> Float[Tensor, " functions"]:
+        size = max(1, _AT_ONCE // len(self.centre))
+        blocks = (_standard_rows(model, data[start : start + size]) for start in range(0, len(data), size))
+        return torch.cat([self._distances(rows) for rows in blocks]) / self.threshold

@@ -1,0 +1,128 @@
+"""The model file: one safetensors file, described in docs/model-file.md."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from pyro_ops.atomic import replacing
+from pyro_ops.data import Signature
+from pyro_ops.errors import InputError
+from pyro_ops.guides import GUIDES, Guide
+from pyro_ops.isolation import isolated
+from pyro_ops.models import MODELS, Surrogate
+
+FORMAT, VERSION = "pyro_ops", 1
+Sections = dict[str, dict[str, Tensor]]
+
+
+def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
+
+
+    total = crc32(description.encode())
+    for name in sorted(tensors):
+        total = crc32(tensors[name].numpy().tobytes(), total)
+    return f"{total:08x}"
+
+
+def write(path: str | Path, model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]) -> None:
+    sections = {"model": model.state_dict(), "guide": guide.state_dict(), **extras}
+    tensors = {
+        f"{section}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for section, state in sections.items()
+        for name, tensor in state.items()
+    }
+    parts = {
+        "signature": asdict(model.signature),
+        "model": {"kind": model.kind, "config": model.config()},
+        "guide": {"kind": guide.kind, "config": guide.config()},
+        "summary": summary,
+    }
+    description = json.dumps(parts, default=lambda number: number.item())
+    header = {"format": FORMAT, "format_version": str(VERSION), "description": description}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, header | {"checksum": _checksum(description, tensors)}))
+
+
+@contextmanager
+def blaming(path: str | Path) -> Iterator[None]:
+    """Whatever goes wrong while a file is rebuilt into a model is the file's fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error}); give a file that `pyro-ops fit` wrote") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or is not a model file ({error}); restore it or fit again") from error
+
+
+def read(path: str | Path, modules: dict[str, nn.Module]) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
+    with safetensors.safe_open(path, "pt") as file:
+        header = file.metadata() or {}
+    if header.get("format") != FORMAT:
+        raise InputError("this is not a pyro_ops model; give a file that `pyro-ops fit` wrote")
+    if (version := int(header["format_version"])) > VERSION:
+        raise InputError(f"it has format version {version}, and this release reads up to {VERSION}; upgrade pyro_ops")
+    tensors = safetensors.torch.load(Path(path).read_bytes())
+    parts = json.loads(header["description"])
+    sections: Sections = {"model": {}, "guide": {}}
+    for key, tensor in tensors.items():
+        section, name = key.split("/", 1)
+        sections.setdefault(section, {})[name] = tensor
+
+    signature, config = Signature.from_json(parts["signature"]), parts["model"]["config"]
+    needed = {name for name, value in config.items() if value == "custom"}
+    if needed != modules.keys():
+        arguments = "".join(f", {name}=module" for name in sorted(needed))
+        raise InputError(
+            f"a user's own module is never stored, and this model has {len(needed) or 'none'};"
+            f" load it in Python with pyro_ops.load(path{arguments})"
+        )
+    build = MODELS[parts["model"]["kind"]]
+    with isolated(0, torch.device("cpu")):
+        _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
+        if header["checksum"] != _checksum(header["description"], tensors):
+            raise ValueError("its checksum does not match")
+        model = build(signature, **(config | modules))
+        _fill(model, sections.pop("model"), bool(modules))
+        guide = GUIDES[parts["guide"]["kind"]](model, **parts["guide"]["config"])
+        _fill(guide, sections.pop("guide"), bool(modules))
+    return model, guide, sections, parts["summary"]
+
+
+def _require_plausible(
+    build: type[Surrogate],
+    signature: Signature,
+    config: dict[str, Any],
+    modules: dict[str, nn.Module],
+    guide_config: dict[str, Any],
+    tensors: dict[str, Tensor],
+) -> None:
+    """Refuse, before allocating it, a network far larger than the file that is meant to hold it."""
+    if modules:
+        return  # the user's own module sets the size, and cannot run on the meta device
+    with torch.device("meta"):
+        outline = build(signature, **config)
+    declared = sum(tensor.numel() for tensor in outline.state_dict().values())
+    declared += guide_config.get("draws", 1) * sum(prior.event_shape.numel() for prior in outline.priors().values())
+    held = sum(tensor.numel() for tensor in tensors.values())
+    if declared > 100 * held:
+        raise ValueError(f"it declares a network of {declared:,} numbers, but holds {held:,}")
+
+
+def _fill(module: nn.Module, state: dict[str, Tensor], with_own_modules: bool) -> None:
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        if with_own_modules:
+            raise InputError(f"the module given to load differs from the one that was fitted ({error})") from error
+        raise

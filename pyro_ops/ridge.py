@@ -1,0 +1,27 @@
+"""Ridge regression: the baseline that a surrogate must beat, and the start of its linear path."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+
+def ridge(
+    features: Float[Tensor, "functions features"], targets: Float[Tensor, "functions targets"]
+) -> Float[Tensor, "features_and_intercept targets"]:
+    """The coefficients, with the intercept last, under the penalty with the least leave-one-out error."""
+    features, targets = features.double(), targets.double()
+    feature_mean, target_mean = features.mean(0), targets.mean(0)
+    centred = targets - target_mean
+    left, strengths, right = torch.linalg.svd(features - feature_mean, full_matrices=False)
+    projected, power = left.T @ centred, strengths.square()
+
+    def left_out_error(penalty: Tensor) -> float:
+        kept = power / (power + penalty)
+        leverage = left.square() @ kept + 1 / len(features)
+        errors = (centred - left * kept @ projected).square().sum(1) / (1 - leverage).square()
+        return float(errors.nan_to_num(torch.inf).mean())
+
+    penalties = power[0].clamp(min=1e-30) * torch.logspace(1, -13, 15, dtype=torch.float64, device=power.device)
+    penalty = min(penalties, key=left_out_error)
+    slopes = right.T * (strengths / (power + penalty)) @ projected
+    return torch.cat([slopes, (target_mean - feature_mean @ slopes)[None]])

@@ -1,0 +1,178 @@
+"""Stochastic variational inference with validation, recovery from divergence, and checkpoints."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.errors import FitError, ReliabilityWarning
+from pyro_ops.isolation import reseed
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.training.checkpoint import Checkpoint
+from pyro_ops.training.interrupt import Interrupt
+from pyro_ops.training.soap import Group, Soap
+from pyro_ops.training.team import Team
+
+_WINDOW = 50  # steps between looks at the loss, each of which makes a GPU wait
+_CHECKPOINT_SECONDS = 5.0
+_WARM_UP = 0.03
+_MOST_SETBACKS = 12
+_BLOWN_UP = 100.0  # times the first loss
+
+
+@dataclass
+class Run:
+    """What the stages of one fit share."""
+
+    seed: int = 0
+    progress: bool = False
+    checkpoint: Checkpoint | None = None
+    interrupt: Interrupt = field(default_factory=Interrupt)
+    team: Team = field(default_factory=Team)
+
+
+class Trainer:
+    """One stage of a fit. Every random choice follows from the seed and the step's number, so the state
+    between steps is only a list of tensors, and a resumed run repeats an unbroken one exactly.
+
+    Args:
+        loss: the differentiable objective, called as a model is.
+        score: the held-out error of the current parameters. The best-scoring ones are kept.
+        constrain: called after each step, to project the parameters.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        loss: Callable[..., Float[Tensor, ""]],
+        groups: list[Group],
+        data: Data,
+        schedule: Schedule,
+        run: Run,
+        score: Callable[[], float] | None = None,
+        constrain: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name, self.loss, self.data, self.schedule, self.run = name, loss, data, schedule, run
+        self.score, self.constrain = score, constrain
+        self.parameters = [group.parameter for group in groups]
+        self.device = data.fields[0].device
+        adam = not schedule.precondition
+        self.optimiser = Soap(groups, (0.9, 0.999) if adam else (0.95, 0.99), 1e-8 if adam else 1e-12)
+        self.observations = len(data) * data.points
+        self.losses = torch.zeros(schedule.steps, dtype=torch.float64, device=self.device)
+        self.best = [parameter.detach().clone() for parameter in self.parameters]
+        self.step, self.setbacks, self.checks, self.seconds, self.best_score = 0, 0, 0, 0.0, math.inf
+        self._order = (-1, torch.zeros(0))
+
+    def train(self, max_seconds: float | None = None) -> Float[np.ndarray, " steps"]:
+        """Leaves the best parameters in place, and returns the loss of each step."""
+        run, steps = self.run, self.schedule.steps
+        if run.checkpoint and (saved := run.checkpoint.load(self.name)):
+            self._restore(saved)
+        else:
+            self._validate()
+        good = self._snapshot()
+        began, saved_at = time.monotonic() - self.seconds, time.monotonic()
+        hidden = not run.progress or run.team.rank > 0
+        with tqdm(desc=self.name, total=steps, initial=self.step, disable=hidden, mininterval=1) as bar:
+            while True:
+                self.seconds, stop = run.team.largest(time.monotonic() - began, run.interrupt.received)
+                # The margin keeps a generous limit from changing the result.
+                done = max(self.step / steps, 1.05 * self.seconds / (max_seconds or math.inf) - 0.05)
+                last, since = done >= 1 or bool(stop), int(good["counters"][0])
+                if self.step > since and (last or self.step % _WINDOW == 0):
+                    if self._diverged(since):
+                        good = self._go_back(good)
+                        continue
+                    if last or done * self.schedule.checks >= self.checks + 1:
+                        self.checks = int(done * self.schedule.checks)
+                        self._validate()
+                    bar.set_postfix_str(f"loss {self.losses[since : self.step].mean():.4g}", refresh=False)
+                    if not stop:
+                        good = self._snapshot()
+                    if run.checkpoint and not run.team.rank and (last or time.monotonic() - saved_at > _CHECKPOINT_SECONDS):
+                        run.checkpoint.save(self.name, good)
+                        saved_at = time.monotonic()
+                if last:
+                    break
+                self._take_step(done)
+                bar.update(self.step - bar.n)
+        if self.score:
+            for parameter, best in zip(self.parameters, self.best, strict=True):
+                parameter.data.copy_(best)
+        return self.losses[: self.step].cpu().numpy()
+
+    def _take_step(self, done: float) -> None:
+        schedule, team = self.schedule, self.run.team
+        reseed(self._seed(self.step, self.setbacks), self.device)
+        subsample: dict[str, Any] = {}
+        weight = 1.0
+        if team.size > 1 or (schedule.batch or math.inf) < len(self.data):
+            subsample["batch"], weight = team.share(self._batch())
+        if (schedule.point_batch or math.inf) < self.data.points:
+            subsample["point_batch"] = torch.randperm(self.data.points, device=self.device)[: schedule.point_batch]
+        with pyro.validation_enabled(False):
+            loss = self.loss(self.data, **subsample)
+        (loss / self.observations).backward()
+        self.losses[self.step] = team.pool(loss.detach(), self.parameters, weight)
+        self.step += 1
+        annealing = 1.0
+        if schedule.anneal:
+            annealing = min(1, (done + 1 / schedule.steps) / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+        self.optimiser.step(self.step, 0.5**self.setbacks, annealing)
+        self.constrain()
+
+    def _seed(self, *parts: int) -> int:
+        return int(np.random.SeedSequence([self.run.seed, *self.name.encode(), *parts]).generate_state(1)[0])
+
+    def _batch(self) -> Int[Tensor, " functions"]:
+        size = min(self.schedule.batch or len(self.data), len(self.data))
+        epoch, position = divmod(self.step, len(self.data) // size)
+        if self._order[0] != epoch:
+            generator = torch.Generator(self.device).manual_seed(self._seed(epoch, _MOST_SETBACKS + 1))
+            self._order = epoch, torch.randperm(len(self.data), generator=generator, device=self.device)
+        return self._order[1][position * size : (position + 1) * size]
+
+    def _validate(self) -> None:
+        if self.score and (score := self.score()) < self.best_score:
+            self.best_score = score
+            self.best = [parameter.detach().clone() for parameter in self.parameters]
+
+    def _diverged(self, since: int) -> bool:
+        recent = self.losses[since : self.step]
+        finite = torch.stack([tensor.isfinite().all() for tensor in (recent, *self.optimiser.state())]).all()
+        return not bool(finite & (recent.median() < _BLOWN_UP * (self.losses[0].abs() + self.observations)))
+
+    def _go_back(self, good: dict[str, Tensor]) -> dict[str, Tensor]:
+        failed_at, setbacks = self.step, self.setbacks + 1
+        if setbacks > _MOST_SETBACKS:
+            raise FitError(f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data and options")
+        self._restore(good)
+        self.setbacks = setbacks
+        message = f"the loss diverged by step {failed_at}; going back to step {self.step} at half the learning rate"
+        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        return self._snapshot()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {str(n): tensor for n, tensor in enumerate([*self.optimiser.state(), *self.best, self.losses])}
+
+    def _snapshot(self) -> dict[str, Tensor]:
+        counters = [self.step, self.setbacks, self.checks, self.seconds, self.best_score]
+        copies = {name: tensor.clone() for name, tensor in self._tensors().items()}
+        return copies | {"counters": torch.tensor(counters, dtype=torch.float64)}
+
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self._tensors().items():
+            tensor.copy_(state[name])
+        *counts, self.seconds, self.best_score = state["counters"].tolist()
+        self.step, self.setbacks, self.checks = map(int, counts)

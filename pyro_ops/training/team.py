@@ -1,0 +1,40 @@
+"""Data-parallel training: the processes of a `torch.distributed` group, or one process alone."""
+
+import torch
+import torch.distributed as distributed
+from jaxtyping import Float, Int
+from torch import Tensor
+
+
+class Team:
+    """Each member takes a share of the batch. Its loss, scaled up by the plate, estimates the whole
+    objective, so the members' mean has the likelihood of the whole batch and the prior term once."""
+
+    def __init__(self) -> None:
+        joined = distributed.is_available() and distributed.is_initialized()
+        self.rank = distributed.get_rank() if joined else 0
+        self.size = distributed.get_world_size() if joined else 1
+
+    def share(self, batch: Int[Tensor, " functions"]) -> tuple[Int[Tensor, " share"], float]:
+        """This member's functions, and their weight in the mean. A member with none still takes a step."""
+        own = batch[self.rank :: self.size]
+        return (own if len(own) else batch[:1]), len(own) / len(batch)
+
+    def pool(self, loss: Float[Tensor, ""], parameters: list[Tensor], weight: float) -> Float[Tensor, ""]:
+        """Replace every gradient by the team's, and return the team's loss."""
+        if self.size == 1:
+            return loss
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        flat = weight * torch.cat([loss.float()[None], *(gradient.flatten() for gradient in gradients)])
+        distributed.all_reduce(flat)
+        for gradient, pooled in zip(gradients, flat[1:].split([g.numel() for g in gradients]), strict=True):
+            gradient.copy_(pooled.view(gradient.shape))
+        return flat[0]
+
+    def largest(self, *values: float) -> list[float]:
+        """Agree on what differs between processes, such as the clock."""
+        if self.size == 1:
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.tolist()
