@@ -62,12 +62,6 @@ def _result_dtype(model: Surrogate) -> torch.dtype:
     return torch.float32 if ordinary.all() else torch.float64
 
 
-def _as_given(data: Data, array: Float[Tensor, "*draws functions points channels"]) -> np.ndarray:
-    if data.padding is not None:
-        array.masked_fill_(data.padding.cpu()[..., None], torch.nan)
-    return data.unflatten(array).numpy()
-
-
 def regression_prediction(
     model: Surrogate,
     data: Data,
@@ -85,8 +79,8 @@ def regression_prediction(
         values += [mean + sign * width * std for width in widths for sign in (-1, 1)]
         for field, value in zip(fields, values, strict=True):
             field[rows] = value
-    drawn = None if samples is None else _as_given(data, samples.to(dtype).mul_(scale).add_(shift))
-    return Prediction(*(_as_given(data, field) for field in fields), novelty=novelty.numpy(), samples=drawn)  # type: ignore[misc]
+    drawn = None if samples is None else data.unflatten(samples.to(dtype).mul_(scale).add_(shift)).numpy()
+    return Prediction(*(data.unflatten(field).numpy() for field in fields), novelty=novelty.numpy(), samples=drawn)  # type: ignore[misc]
 
 
 def class_prediction(

@@ -1,9 +1,15 @@
 """Data-parallel training: the processes of a `torch.distributed` group, or one process alone."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 import torch.distributed as distributed
 from jaxtyping import Float, Int
 from torch import Tensor
+
+from pyro_ops.isolation import usable_device
 
 
 class Team:
@@ -38,3 +44,21 @@ class Team:
         shared = torch.tensor(values, dtype=torch.float64)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
+
+
+@contextmanager
+def launched(device: str) -> Iterator[tuple[Team, str]]:
+    """Join the other processes if `torchrun` started this one. Yields the team, and this member's device."""
+    if not (distributed.is_available() and distributed.is_torchelastic_launched()):
+        yield Team(), device
+        return
+    on_gpus = usable_device(device).type == "cuda"
+    if on_gpus:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(usable_device(device))
+    # The clock is shared through gloo even on GPUs, so that no step waits for the device.
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    try:
+        yield Team(), device
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,4 @@
+from pyro_ops.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="pyro-ops")

@@ -1,0 +1,53 @@
+"""`pyro-ops evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.files import naming
+from pyro_ops.cli.prediction_options import prediction_options
+
+
+@click.command()
+@click.argument("model", type=Path)
+@data_options
+@prediction_options
+@click.option("--shifted", metavar="FILE", help="Out-of-distribution inputs: adds the AUROC of telling them apart.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the table.")
+def evaluate(
+    model: Path, source: Source, level: float, draws: int | None, device: str, shifted: str | None, as_json: bool
+) -> None:
+    """Score a model's predictions against the outputs in DATA."""
+    import pyro_ops
+
+    posterior, data, others = pyro_ops.load(model, device=device), source.read(), None
+    if shifted is not None:
+        others = source.read_other(shifted, need_outputs=False)
+        with naming(shifted):
+            others = posterior.model.conform(others)
+    with naming(source):
+        scores = posterior.evaluate(data, level=level, draws=draws, shifted=others, progress=True)
+    click.echo(json.dumps(scores) if as_json else table(scores))
+
+
+def table(scores: dict[str, Any]) -> str:
+    """A row for each metric, and a column for each channel where there are several."""
+    channels = scores.get("channels", {})
+    columns = {"all": scores, **{_printable(name): row for name, row in channels.items() if len(channels) > 1}}
+    rows = [["", *columns]] if len(columns) > 1 else []
+    for name in scores:
+        if name != "channels":
+            rows.append([name, *(_cell(column.get(name, "")) for column in columns.values())])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() and name != "all" else repr(name)
+
+
+def _cell(value: Any) -> str:
+    return "n/a" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

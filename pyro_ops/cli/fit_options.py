@@ -1,0 +1,118 @@
+"""The options of every command that fits a model."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pyro_ops.cli.data_options import Source
+from pyro_ops.errors import InputError
+
+if TYPE_CHECKING:
+    from pyro_ops.data import Data
+    from pyro_ops.models import Surrogate
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Only the options that the user gave, under their Python names."""
+
+    kind: str
+    model_options: dict[str, Any]
+    fit_options: dict[str, Any]
+
+    def model(self, data: "Data") -> "Surrogate":
+        from pyro_ops.models import MODELS
+
+        build = MODELS[self.kind]
+        for name in sorted(self.model_options.keys() - inspect.signature(build).parameters.keys()):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to --model {self.kind}; leave it out")
+        return build(data, **self.model_options)
+
+    def keywords(self, source: Source) -> dict[str, Any]:
+        """For `pyro_ops.fit`, with a validation file read."""
+        options = dict(self.fit_options)
+        if isinstance(options.get("validation"), str):
+            options["validation"] = source.read_other(options["validation"])
+        return options
+
+
+def _number_or_text(_: click.Context, __: click.Parameter, value: str | None) -> float | str | None:
+    try:
+        return None if value is None else float(value)
+    except ValueError:
+        return value
+
+
+def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[int, float] | None:
+    try:
+        return {int(axis): float(period) for axis, period in (value.split(":") for value in values)} or None
+    except ValueError:
+        raise click.BadParameter("write AXIS:PERIOD, as in 0:1 for a period of 1 in the first column") from None
+
+
+_CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"]
+_MODEL: dict[str, dict[str, Any]] = {
+    "width": {"type": int, "help": "Of the hidden layers."},
+    "depth": {"type": int, "help": "Layers of a DeepONet, or steps through an SDE network."},
+    "noise": {
+        "metavar": "SIGMA|learned|field",
+        "callback": _number_or_text,
+        "help": "A known standard deviation, one learned level, or one that varies.  [default: field]",
+    },
+    "prior_scale": {"type": float, "help": "The prior's standard deviation.  [default: fitted]"},
+    "periodic": {
+        "multiple": True,
+        "metavar": "AXIS:PERIOD",
+        "callback": _periods,
+        "help": "A periodic column of the coordinates. Repeat it for several.",
+    },
+    "branch": {"type": click.Choice(["mlp", "separate", "conv"]), "help": "[default: from the data]"},
+    "trunk": {"type": click.Choice(["mlp", "pod"]), "help": "[default: from the data]"},
+    "cut": {"type": click.Choice(_CUTS), "help": "Which weights of an SDE model are random.  [default: ode-first]"},
+    "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
+    "preset": {"type": click.Choice(["paper"]), "help": "The paper's own network and training recipe."},
+}
+_FIT: dict[str, dict[str, Any]] = {
+    "alpha": {"type": float, "help": "The order of the Rényi divergence; 1 is KL.  [default: 1]"},
+    "guide": {
+        "metavar": "gauss-newton|mean-field|point",
+        "help": "A DeepONet's approximate posterior.  [default: gauss-newton]",
+    },
+    "prior_weight": {"type": float, "help": "Multiplies the divergence; 1 is Bayes."},
+    "particles": {"type": int, "help": "Weight draws in each step."},
+    "steps": {"type": int, "help": "[default: from the data]"},
+    "batch": {"type": int, "help": "Functions in each step.  [default: from the data]"},
+    "learning_rate": {"type": float, "help": "Its peak."},
+    "max_seconds": {"type": float, "help": "Compress training to this long if it would take longer."},
+    "validation": {
+        "metavar": "FRACTION|FILE",
+        "callback": _number_or_text,
+        "help": "The functions held out, to stop and to calibrate.  [default: up to 0.24]",
+    },
+    "seed": {"type": int, "help": "[default: 0]"},
+    "device": {"help": "cpu, cuda or cuda:N.  [default: cpu]"},
+}
+
+
+def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the model's and the fit's options, which reach the command as one argument, `settings`."""
+
+    @functools.wraps(command)
+    def with_settings(*arguments: Any, kind: str, no_calibrate: bool, **options: Any) -> Any:
+        model, fit = ({n: value for n in names if (value := options.pop(n)) is not None} for names in (_MODEL, _FIT))
+        settings = Settings(kind, model, fit | ({"calibrate": False} if no_calibrate else {}))
+        return command(*arguments, settings=settings, **options)
+
+    kinds = click.Choice(["deeponet", "sde-net", "sde-deeponet"])
+    parameters = [
+        click.option("--model", "kind", type=kinds, default="deeponet", show_default=True),
+        *(click.option(f"--{name.replace('_', '-')}", **how) for name, how in (_MODEL | _FIT).items()),
+        click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band."),
+    ]
+    for parameter in reversed(parameters):
+        with_settings = parameter(with_settings)
+    return with_settings

@@ -1,0 +1,31 @@
+"""`pyro-ops predict`."""
+
+from pathlib import Path
+
+import click
+
+from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.files import naming, require_output
+from pyro_ops.cli.prediction_options import prediction_options
+
+
+@click.command()
+@click.argument("model", type=Path)
+@data_options
+@click.option("--out", required=True, metavar="PRED.npz", type=Path, help="The file to write.")
+@prediction_options
+@click.option("--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws.")
+@click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
+def predict(
+    model: Path, source: Source, out: Path, level: float, draws: int | None, device: str, samples: int, no_calibrate: bool
+) -> None:
+    """Predict the outputs for DATA, with error bars."""
+    require_output(out, source, model)
+    import pyro_ops
+
+    posterior, data = pyro_ops.load(model, device=device), source.read(need_outputs=False)
+    with naming(source):
+        data = posterior.model.conform(data)
+    options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}
+    posterior.predict(data, progress=True, **options).save(out)  # type: ignore[arg-type]
+    click.echo(f"Wrote {out}: {len(data)} functions.", err=True)
