@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyro_ops.posterior import Posterior as Posterior
     from pyro_ops.posterior import Prediction as Prediction
     from pyro_ops.posterior import load as load
+    from pyro_ops.posterior.arviz import convergence as convergence
 
 # Names load on first use, because importing torch would cost `pyro-ops --help` seconds.
 _HOMES = {
@@ -27,10 +28,11 @@ _HOMES = {
     "Prediction": "posterior",
     "ReliabilityWarning": "errors",
     "RenyiPriorELBO": "objective",
+    "convergence": "posterior.arviz",
     "fit": "fitting",
     "load": "posterior",
 }
-_MODULES = ("guides", "problems")
+_MODULES = ("guides", "plots", "problems")
 __all__ = [*_HOMES, *_MODULES]
 
 

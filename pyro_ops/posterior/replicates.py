@@ -1,0 +1,90 @@
+"""What each draw of the latents says about a data set, gathered a block at a time."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.posterior.moments import count
+
+
+class Cells(NamedTuple):
+    """Some functions at some points, in rising order. A classifier's classes stand for its points."""
+
+    functions: Int[Tensor, " functions"]
+    points: Int[Tensor, " points"]
+
+
+class Replicates(NamedTuple):
+    """In the user's units. A classifier has class probabilities as one channel of `mean`, and no noise."""
+
+    mean: Float[Tensor, "draws kept_functions kept_points channels"]
+    noise: Float[Tensor, "draws kept_functions kept_points channels"]
+    log_likelihood: Float[Tensor, "draws functions"]  # over all observed points, not only those kept
+
+
+def _ranges(size: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def _within(kept: Int[Tensor, " kept"], part: slice) -> tuple[slice, Int[Tensor, " inside"]]:
+    """Where the indices that fall in `part` stand in `kept`, and where they stand in `part`."""
+    place = slice(int((kept < part.start).sum()), int((kept < part.stop).sum()))
+    return place, kept[place] - part.start
+
+
+@torch.no_grad()
+def replicates(
+    model: Surrogate, latents: Latents, data: Data, kept: Cells, bar: tqdm | None = None
+) -> Replicates:
+    """`bar` advances by one for each draw of each function."""
+    draws, points = count(latents), model.classes or data.points
+    block = model.block(data, draws)
+    shape = (draws, len(kept.functions), len(kept.points), model.signature.channels)
+    result = Replicates(
+        *(torch.zeros(size, dtype=torch.float64) for size in (shape, shape, (draws, len(data))))
+    )
+    for functions in _ranges(len(data), block.functions):
+        own = data[functions].to(model.device)
+        row_place, rows = _within(kept.functions, functions)
+        for part, some in product(
+            _ranges(points, model.classes or block.points), _ranges(draws, block.draws)
+        ):
+            drawn = {name: values[some] for name, values in latents.items()}
+            mean, noise, log_likelihood = (
+                _classified(model, drawn, own) if model.classes else _regressed(model, drawn, own, part)
+            )
+            column_place, columns = _within(kept.points, part)
+            result.mean[some, row_place, column_place] = mean[:, rows][:, :, columns].cpu()
+            result.noise[some, row_place, column_place] = noise.expand_as(mean)[:, rows][:, :, columns].cpu()
+            result.log_likelihood[some, functions] += log_likelihood.cpu()
+            if bar is not None and part.stop == points:
+                bar.update(len(own) * count(drawn))
+    return result
+
+
+def _classified(model: Surrogate, latents: Latents, data: Data) -> Replicates:
+    log_probs = model.respond(latents, data.batch())[0].double().log_softmax(-1)
+    zero = log_probs.new_zeros(())
+    log_likelihood = zero if data.labels is None else log_probs[:, torch.arange(len(data)), data.labels]
+    return Replicates(log_probs.exp()[..., None], zero, log_likelihood)
+
+
+def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) -> Replicates:
+    standard_mean, standard_noise = model.respond(latents, data.batch(points=points))
+    assert standard_noise is not None
+    units = model.scaling.outputs
+    mean, noise = units.restore(standard_mean), units.scale * standard_noise
+    if data.values is None:
+        return Replicates(mean, noise, mean.new_zeros(()))
+    log_density = (
+        -((data.values[:, points] - mean) / noise).square() / 2 - (noise * math.sqrt(2 * math.pi)).log()
+    )
+    return Replicates(mean, noise, log_density.masked_fill(data.values[:, points].isnan(), 0).sum((-2, -1)))
