@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
     from pyro_ops.fitting import fit as fit
     from pyro_ops.models import DeepONet as DeepONet
+    from pyro_ops.models import SDENet as SDENet
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
     from pyro_ops.posterior import Posterior as Posterior
     from pyro_ops.posterior import Prediction as Prediction
@@ -22,6 +23,7 @@ _HOMES = {
     "Data": "data",
     "read_data": "data",
     "DeepONet": "models",
+    "SDENet": "models",
     "FitError": "errors",
     "InputError": "errors",
     "Posterior": "posterior",
@@ -32,7 +34,7 @@ _HOMES = {
     "fit": "fitting",
     "load": "posterior",
 }
-_MODULES = ("guides", "plots", "problems")
+_MODULES = ("data", "guides", "plots", "problems")
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -35,7 +35,7 @@ class Source:
 
         return read(**asdict(self), need_outputs=need_outputs)
 
-    def read_other(self, path: str) -> "Data":
+    def read_other(self, path: str, need_outputs: bool = True) -> "Data":
         """All of another file, under the same array names.
 
         Options that name files of their own are not carried over: those hold the training set.
@@ -46,9 +46,8 @@ class Source:
             return () if any(own_file(name)[0] for name in names) else names
 
         inputs, coords, outputs = map(arrays, (self.inputs, self.coords, self.outputs))
-        return replace(
-            self, path=str(path), inputs=inputs, coords=coords, outputs=outputs, select=None
-        ).read()
+        other = replace(self, path=str(path), inputs=inputs, coords=coords, outputs=outputs, select=None)
+        return other.read(need_outputs)
 
 
 def _arrays(name: str, text: str) -> Callable[..., Any]:

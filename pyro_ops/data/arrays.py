@@ -56,8 +56,11 @@ def device_of(given: Any) -> torch.device | None:
 
 def _numpy(name: str, value: Any) -> np.ndarray:
     if isinstance(value, Tensor):
-        value = value.detach().cpu().to_dense()
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        try:
+            value = value.detach().cpu().to_dense()
+            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(f"{name} is not a plain tensor; convert it to a dense float tensor") from error
     if sparse.issparse(value):
         return value.toarray()
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf" and np.ma.is_masked(value):

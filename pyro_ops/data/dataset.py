@@ -20,7 +20,8 @@ class Batch(NamedTuple):
 
     fields: tuple[Shaped[Tensor, "functions *sensors"], ...]
     locations: Float[Tensor, "distinct dim"]
-    index: Int[Tensor, "functions points"] | None  # None: every function has every location
+    # None: every function has every location. The name hides `tuple.index`, which nothing needs.
+    index: Int[Tensor, "functions points"] | None  # type: ignore[assignment]
 
 
 class Data(Layout):

@@ -22,7 +22,7 @@ def _points(data: Data) -> str:
     assert data.coords is not None
     if data.implied_grid:
         grid = " x ".join(map(str, squeezed(data.point_shape) or (1,)))
-        return f"a grid of {grid}, at {'i/(n-1)' if data.grid_endpoint else 'i/n'}, since no coordinates were given"
+        return f"a grid of {grid}, at {'i/(n-1)' if data.grid_endpoint else 'i/n'} (no coordinates)"
     where = f"in {_counted(data.coords.shape[-1], 'dimension')}"
     if data.coords.ndim == 2:
         return f"{data.points} {where}, shared by all functions"

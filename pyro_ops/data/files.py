@@ -155,7 +155,7 @@ def _names(given: Names) -> tuple[str, ...]:
     listed = [given] if isinstance(given, str | os.PathLike) else [] if given is None else list(given)
     if not all(isinstance(name, str | os.PathLike) for name in listed):
         raise InputError("read_data takes the names of arrays or files; pass arrays themselves to Data")
-    return tuple(map(os.fspath, listed))
+    return tuple(os.fspath(name) for name in listed)
 
 
 def _selection(select: str | slice | None) -> slice | None:
@@ -163,7 +163,7 @@ def _selection(select: str | slice | None) -> slice | None:
         return select
     if not isinstance(select, str) or not (bounds := _SELECTION.fullmatch(select)):
         raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
-    return slice(*(bound and int(bound) for bound in bounds.groups()))
+    return slice(*(int(bound) if bound else None for bound in bounds.groups()))
 
 
 def _selected(data: Data, functions: slice) -> Data:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyro_ops.data.formats.entry import Contents
 
 _MOST_LISTED = 30
+_PACKED = ((2,), (3,))  # DeepXDE keeps one or two input functions and the coordinates in one array
 # Arrays that come with the Fourier neural operator's Burgers and Darcy files, derived from the inputs.
 _DERIVED = {"a_smooth", "a_smooth_x", "a_x", "Kcoeff", "Kcoeff_x", "Kcoeff_y"}
 
@@ -21,8 +22,9 @@ def _conventions(contents: Contents) -> Iterator[Roles]:
     for split in ("", "_train", "_test"):
         outputs = tuple(name for name in (f"y{split}", f"Y{split}") if name in contents)[:1]
         for x in (f"x{split}", f"X{split}"):
-            if x in contents and contents[x].kind in ("pickled", "list") and contents[x].shape == (2,):
-                yield Roles((f"{x}[0]",), (f"{x}[1]",), outputs)
+            if x in contents and contents[x].kind in ("pickled", "list") and contents[x].shape in _PACKED:
+                *branches, trunk = (f"{x}[{index}]" for index in range(contents[x].shape[0]))
+                yield Roles(tuple(branches), (trunk,), outputs)
             elif x in contents:
                 yield Roles((x,), (), outputs)
             elif f"{x}0" in contents and f"{x}1" in contents:

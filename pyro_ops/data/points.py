@@ -90,7 +90,7 @@ def readings(coords: Tensor, functions: int) -> list[Points]:
     found.insert(0 if gridded else len(found), shared)
     if len(coords) in (1, functions):  # points on a line, with no axis for the dimension
         own = coords.reshape(len(coords), -1, 1)
-        if len(squeezed(coords.shape[1:])) <= 1:
+        if len(squeezed(coords.shape[1:])) == 1:
             line = Points(own if len(coords) > 1 else own[0], (own.shape[1],))
             found.insert(0 if dim > _USUAL_DIM else len(found), line)
     return found
@@ -99,7 +99,7 @@ def readings(coords: Tensor, functions: int) -> list[Points]:
 def without_outputs(name: str, coords: Tensor, functions: int) -> Points:
     points = readings(coords, functions)[0]
     stacked = points.coords.ndim == 2 and len(squeezed(points.shape)) > 1
-    if stacked and points.coords.shape[-1] < len(squeezed(points.shape)):
+    if stacked and not _is_grid(points.coords.view(*squeezed(points.shape), -1)):
         raise InputError(
             f"axis 0 of {name} has {len(coords)} functions, but the inputs have {functions}; "
             "give coordinates for each function, or one shared array of shape (points, dim)"
@@ -116,7 +116,7 @@ def _fitted(points: Points, values: Tensor, channels_first: bool) -> Arranged | 
         values = values.reshape(len(values), -1, count).transpose(1, 2).contiguous()
         return Arranged(points.coords, values, squeezed(points.shape), True)
     for shape in (given[:-1], given) if len(given) > 1 else (given, ()):
-        if math.prod(shape) != count:
+        if math.prod(shape) != count or (not shape and points.coords.shape[-1] > _USUAL_DIM):
             continue
         if squeezed(shape) != squeezed(points.shape):
             # Flat outputs follow a grid in row-major order; flat coordinates must prove that they do.

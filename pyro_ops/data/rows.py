@@ -17,7 +17,7 @@ class Groups(NamedTuple):
 
     def gather(self, column: Tensor) -> Tensor:
         flat = column.reshape(len(column), -1)
-        require_paddable(*self.rows.shape, flat.shape[1])
+        require_paddable(len(self.rows), self.rows.shape[1], flat.shape[1])
         return flat[self.rows].masked_fill_((self.rows < 0)[..., None], torch.nan)
 
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -95,11 +96,13 @@ def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str], b
             yield reader.line_num, cells[1:] if cells[0] == "#" and delimiter == " " else cells, comment
 
 
-def _is_data(cells: list[str]) -> bool:
+def _is_data(cells: list[str], below: list[str]) -> bool:
     """A row with one mistyped number is still data, and must not be dropped as if it were a header."""
     numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
     missing = sum(cell.lower() in _MISSING for cell in cells)
     words = len(cells) - numbers - missing
+    if words and len(cells) < filled(below):
+        return False  # a title with a comma in it
     return numbers >= words or (numbers > 0 and words <= 3)
 
 
@@ -109,8 +112,9 @@ def read_cells(path: Path) -> Cells:
         raise InputError("it is not UTF-8 text (it may be UTF-16, or a workbook); save it as CSV UTF-8")
     lines = text.replace("\N{MINUS SIGN}", "-").split("\n")
     table = Cells(_delimiter(lines))
-    for line, cells, comment in _split(lines, table.delimiter):
-        if not table.rows and (comment or not _is_data(cells)):
+    rows = chain(_split(lines, table.delimiter), [(0, [], True)])
+    for (line, cells, comment), (_, below, _) in pairwise(rows):
+        if not table.rows and (comment or not _is_data(cells, below)):
             table.above.append(cells)
         elif not comment:
             table.add(line, cells)
@@ -128,7 +132,8 @@ def _require_one_decimal_mark(table: Cells) -> None:
     if len(table.marks) > 1:
         (line, cell), (other_line, other) = table.marks.values()
         raise InputError(
-            f"line {line} has {cell!r} but line {other_line} has {other!r}, so the decimal mark is unclear; {fix}"
+            f"line {line} has {cell!r} but line {other_line} has {other!r}, "
+            f"so the decimal mark is unclear; {fix}"
         )
     if table.marks and not table.mark_is_certain:
         ((line, cell),) = table.marks.values()

@@ -1,0 +1,79 @@
+"""Write the sample files beside this script, or into the folder given.
+
+Every input is u(x) = a + b sin(πx) + c cos(πx), and every output is known in closed form.
+"""
+
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from scipy.io import savemat
+
+FUNCTIONS = 40
+SENSORS = np.linspace(0, 1, 20)
+POINTS = np.linspace(0, 1, 12)
+
+
+def main(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    a, b, c = random.standard_normal((3, FUNCTIONS, 1))
+
+    def source(x):
+        return a + b * np.sin(np.pi * x) + c * np.cos(np.pi * x)
+
+    def integral(x):
+        return a * x + (b * (1 - np.cos(np.pi * x)) + c * np.sin(np.pi * x)) / np.pi
+
+    def npz(name, **arrays):
+        np.savez_compressed(folder / name, **{key: array.astype(np.float32) for key, array in arrays.items()})
+
+    def csv(name, header, *blocks):
+        np.savetxt(folder / name, np.hstack(blocks), "%.5f", ",", header=",".join(header), comments="")
+
+    u, s = source(SENSORS), integral(POINTS)
+    npz("shared_points.npz", inputs=u, coords=POINTS[:, None], outputs=s)
+
+    own = np.sort(random.random((FUNCTIONS, 12)))
+    npz("own_points.npz", inputs=u, coords=own[..., None], outputs=integral(own))
+
+    rows = {
+        "X_train0": u.repeat(12, 0),
+        "X_train1": own.reshape(-1, 1),
+        "y_train": integral(own).reshape(-1, 1),
+    }
+    npz("row_per_point.npz", **rows)
+
+    ragged = np.where(np.arange(12) < random.integers(6, 13, (FUNCTIONS, 1)), own, np.nan)
+    npz("ragged.npz", inputs=u, coords=ragged[..., None], outputs=integral(ragged))
+
+    grid = np.arange(8) / 8
+    field = source(grid)[:, :, None] * np.cos(np.pi * grid)
+    summed = integral(grid)[:, :, None] * np.cos(np.pi * grid)
+    torch.save({"x": torch.tensor(field).float(), "y": torch.tensor(summed).float()}, folder / "grid.pt")
+    npz("grid_channels.npz", inputs=u, outputs=np.stack([s, source(POINTS)], -1))
+
+    stiffness = random.uniform(1e9, 3e9, (FUNCTIONS, 1))
+    with h5py.File(folder / "several_inputs.h5", "w") as file:
+        file.update(load=u, stiffness=stiffness[:, 0], x=POINTS, displacement=s / stiffness)
+
+    savemat(
+        folder / "several_outputs.mat",
+        {"u": u, "x": POINTS, "metres": s / 1e3, "pascals": 1e6 * source(POINTS)},
+    )
+
+    sensor_names, point_names = [f"u{n}" for n in range(20)], [f"s{n}" for n in range(12)]
+    csv("inputs.csv", sensor_names, u)
+    csv("coords.csv", ["x"], POINTS[:, None])
+    csv("outputs.csv", point_names, s)
+    csv("table.csv", sensor_names + point_names, u, s)
+
+    labels = np.arange(2 * FUNCTIONS) % 2
+    angles = random.uniform(0, np.pi, len(labels)) + np.pi * labels
+    moons = np.stack([np.cos(angles) + labels, np.sin(angles) + labels / 2], -1)
+    np.savez(folder / "labels.npz", inputs=moons + random.normal(0, 0.1, moons.shape), outputs=labels)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent)
