@@ -44,6 +44,8 @@ def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
 
 def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Schedule) -> list[Group]:
     matrices, groups = model.matrices(), {}
+    for module in modules:
+        matrices |= module.matrices() if isinstance(module, Guide) else {}
     for name, parameter in (pair for module in modules for pair in module.named_parameters()):
         if not parameter.requires_grad:
             continue

@@ -5,7 +5,8 @@ from pyro_ops.guides.draws import Draws
 from pyro_ops.guides.gauss_newton import GaussNewton, gauss_newton
 from pyro_ops.guides.mean_field import MeanField, mean_field
 from pyro_ops.guides.point import Point
+from pyro_ops.guides.sde_path import SDEPath
 
-GUIDES: dict[str, type[Guide]] = {guide.kind: guide for guide in (MeanField, GaussNewton, Point, Draws)}
+GUIDES: dict[str, type[Guide]] = {guide.kind: guide for guide in (MeanField, GaussNewton, Point, SDEPath, Draws)}
 
-__all__ = ["GaussNewton", "MeanField", "Point", "gauss_newton", "mean_field"]
+__all__ = ["GaussNewton", "MeanField", "Point", "SDEPath", "gauss_newton", "mean_field"]

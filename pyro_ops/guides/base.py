@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pyro_ops.isolation import unique_name
 from pyro_ops.models.surrogate import Latents
+from pyro_ops.networks.part import Matrices
 
 
 class Guide(nn.Module):
@@ -21,6 +22,10 @@ class Guide(nn.Module):
         self.store_name = unique_name(self.kind)  # for `pyro.module`
 
     def config(self) -> dict[str, Any]:
+        return {}
+
+    def matrices(self) -> dict[str, Matrices]:
+        """The layers in any flat parameter that is not a site's mean, by name, for the optimiser."""
         return {}
 
     def draw(self, draws: int) -> Latents:

@@ -1,0 +1,195 @@
+"""The partially stochastic infinitely deep network."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.errors import InputError, require_choice, require_count
+from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
+from pyro_ops.models.scaling import grid_axes
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
+from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
+from pyro_ops.networks.dynamics_images import ImageDynamics, ImageStem, PaddingStem, PosterDynamics, quadrants
+from pyro_ops.networks.flow import Flow
+from pyro_ops.networks.mlp import MLP
+from pyro_ops.networks.part import Matrices, Part
+
+PATH, HEAD = "path", "head"
+_POSTER_PRIOR_WEIGHT = 2e-3  # twice its κ
+_IMAGES_MEASURED = 5000
+
+
+class SDENet(Surrogate):
+    """A neural ODE whose weights follow an SDE through part of its depth, under a Bayesian linear head.
+
+    Integer outputs are class labels, and others are regression targets. One input with two long axes
+    is an image and gets convolutions; anything else is flattened.
+
+    Args:
+        data: gives the shapes and the scales.
+        cut: "ode-first", "sde-first", "fixed-w2", "horizontal", "full", or a stochastic window (t₁, t₂).
+            The baselines have no Brownian motion: "ode" keeps its weights, "hyper-ode" drifts them.
+        ratio: the stochastic share of the depth (0.1), or for "horizontal" of the weights (0.5).
+        width: features or channels of the hidden state.
+        depth: Euler steps in unit time.
+        noise: for regression, a standard deviation in the outputs' units, "learned" or "field".
+        prior_scale: the diffusion σ (0.1); for the baselines, the weights' standard deviation (1).
+        dynamics: a `torch.nn.Module` called as `dynamics(t, h)`, whose parameters follow the path.
+        augmentation: of training images: "warp", "mirror" or "none". Left out, labelled images choose.
+        checkpoint_depth: trade a second forward pass for memory.
+        preset: "paper" for an image network of the poster's size and its training recipe. It needs a GPU.
+    """
+
+    kind = "sde-net"
+    guides = ("sde-path", "mean-field", "point")
+
+    def __init__(
+        self,
+        data: Data | Signature,
+        *,
+        cut: str | Sequence[float] = "ode-first",
+        ratio: float | None = None,
+        width: int | None = None,
+        depth: int | None = None,
+        noise: float | str | None = None,
+        prior_scale: float | None = None,
+        dynamics: nn.Module | None = None,
+        augmentation: str | None = None,
+        checkpoint_depth: bool = False,
+        preset: str | None = None,
+    ) -> None:
+        options: dict[str, Any] = {"cut": cut, "ratio": ratio, "width": width, "depth": depth, "noise": noise}
+        options |= {"prior_scale": prior_scale, "dynamics": dynamics, "augmentation": augmentation}
+        options |= {"checkpoint_depth": checkpoint_depth, "preset": preset}
+        super().__init__(data, options, "learned" if noise is None else noise, classifies=True)
+        shapes = self.signature.input_shapes
+        self.image_axes = grid_axes(shapes[0]) if len(shapes) == 1 and len(grid_axes(shapes[0])) == 2 else ()
+        self.grid = tuple(shapes[0][axis] for axis in self.image_axes)
+        self.input_channels = sum(map(math.prod, shapes)) // math.prod(self.grid)
+        self._check_options(data)
+
+        self.preset = preset
+        self.width = width or (64 if self.input_channels > (1 if self.grid else 16) else 32)
+        self.depth = depth or (30 * PosterDynamics.blocks if preset else 10)
+        self.augmentation = augmentation or self._suited_augmentation(data)
+        stem, field, features = self._parts()
+        if dynamics is not None:
+            field = ModuleDynamics(dynamics)
+        stretches = 1 if preset else 3
+        self.flow = Flow(
+            PATH, stem, field, cut, ratio, self.depth, prior_scale, stretches, 2, checkpoint_depth
+        )
+        self.targets = (math.prod(self.signature.point_shape), self.signature.channels)
+        self.head = MLP([features, self.classes or math.prod(self.targets)], last_gain=0.1)
+
+    def _check_options(self, data: Data | Signature) -> None:
+        options = self.options
+        require_count(1024, width=options["width"])
+        require_count(1000, depth=options["depth"])
+        if not self.signature.implied_grid:
+            raise InputError("an sde-net takes no coordinates; leave out --coords, or use a DeepONet")
+        if self.classes and isinstance(data, Data):
+            self.signature.require_labels(data)
+        if self.classes and options["noise"] is not None:
+            raise InputError("integer outputs are classes, which have no noise; leave it out, or give floats")
+        if not isinstance(options["dynamics"], nn.Module | None):
+            raise InputError("dynamics must be a torch.nn.Module; for a saved model, give it again to `load`")
+        if options["preset"] is not None:
+            require_choice(("paper",), preset=options["preset"])
+            if not self.grid or options["dynamics"] is not None:
+                raise InputError(
+                    "the poster's network is for images, and has its own dynamics; leave out preset"
+                )
+        if options["augmentation"] is not None:
+            require_choice(AUGMENTATIONS if self.grid else ("none",), augmentation=options["augmentation"])
+
+    def _suited_augmentation(self, data: Data | Signature) -> str:
+        if not (self.grid and self.classes and isinstance(data, Data) and data.labels is not None):
+            return "none"
+        every = math.ceil(len(data) / _IMAGES_MEASURED)
+        return suited_augmentation(self._images(data.fields[0][::every].float()), data.labels[::every])
+
+    def _parts(self) -> tuple[Part, Dynamics, int]:
+        """The stem, the dynamics, and the number of features that the head reads."""
+        channels, width = self.input_channels, self.width
+        if self.preset:
+            padded = math.prod(side + -side % 4 for side in self.grid)
+            return PaddingStem(), PosterDynamics(channels, width), channels * padded
+        if self.grid:
+            return ImageStem(self.grid, channels, width), ImageDynamics(width), 4 * width
+        return MLP([channels, width]), DenseDynamics(width), width
+
+    def _images(self, field: Tensor) -> Images:
+        return field.movedim([axis + 1 for axis in self.image_axes], [1, 2]).reshape(
+            len(field), *self.grid, -1
+        )
+
+    def network_priors(self) -> dict[str, dist.Distribution]:
+        unit = self.flow.stem_weights.new_ones(())
+        return {PATH: self.flow.prior(), HEAD: centred_normal(unit, self.head.size)}
+
+    def initial_network_values(self) -> dict[str, Tensor]:
+        return {PATH: self.flow.initial_value(), HEAD: self.head.initial_weights()}
+
+    def network_matrices(self) -> dict[str, Matrices]:
+        return self.flow.matrices("flow") | {HEAD: self.head.matrices}
+
+    def augment(self, batch: Batch) -> Batch:
+        if self.augmentation == "none":
+            return batch
+        field, axes = batch.fields[0], [axis + 1 for axis in self.image_axes]
+        images = augmented(self._images(field), self.augmentation)
+        return batch._replace(
+            fields=(images.reshape(field.movedim(axes, [1, 2]).shape).movedim([1, 2], axes),)
+        )
+
+    def network_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions ..."]:
+        if self.grid:
+            hidden = self.flow(latents[PATH], self._images(batch.fields[0]).contiguous())
+            hidden = hidden.flatten(2) if self.preset else quadrants(hidden)
+        else:
+            hidden = self.flow(latents[PATH], torch.cat([field.flatten(1) for field in batch.fields], 1))
+        output = self.head(latents[HEAD], hidden)
+        if self.classes:
+            return output
+        if len(batch.locations) != self.targets[0] or batch.index is not None:
+            raise InputError(
+                f"an sde-net gives all {self.targets[0]} outputs of an example at once, and no others;"
+                " leave out coordinates and point_batch, and give outputs in the shape it was fitted on"
+            )
+        return output.unflatten(-1, self.targets)
+
+    def config(self) -> dict[str, Any]:
+        cut, dynamics = self.options["cut"], self.options["dynamics"]
+        return self.options | {
+            "cut": cut if isinstance(cut, str) else [float(time) for time in cut],
+            "width": self.width,
+            "depth": self.depth,
+            "dynamics": None if dynamics is None else "custom",
+            "augmentation": self.augmentation,
+        }
+
+    def schedule(self, data: Data) -> Schedule:
+        batch = min(len(data), 128)
+        epoch = len(data) / batch
+        shared: dict[str, Any] = {"most_held_out": 2000, "checks": 10}
+        if not self.grid:
+            return Schedule(int(min(max(1500, 30 * epoch), 10_000)), batch, 1e-2, scale_rate=2e-2, **shared)
+        shared |= {"prior_weight": _POSTER_PRIOR_WEIGHT, "draws": 16}
+        if self.preset:
+            return Schedule(round(100 * epoch), batch, 7e-4, precondition=False, anneal=False, **shared)
+        return Schedule(int(min(max(500, 13 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)
+
+    def block(self, data: Data, draws: int) -> Block:
+        # Draws share whatever is deterministic, so as many as possible go together.
+        draws = min(draws, 16 if self.grid else 64)
+        state = self.width * max(1, math.prod(self.grid) // (1 if self.preset else 16))
+        rows = max(1, 2**22 // (draws * max(state, self.head.matrices[0][1])))
+        return Block(draws, min(len(data), rows), data.points)

@@ -1,0 +1,86 @@
+"""An infinitely deep network with a cut: a stem, then dh = f_h(t, h; w(t)) dt from t = 0 to 1."""
+
+from collections.abc import Sequence
+
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pyro_ops.errors import require_count, require_positive
+from pyro_ops.networks.dynamics import Dynamics, Hidden
+from pyro_ops.networks.part import Matrices, Part
+from pyro_ops.paths.baselines import ConstantWeights, HypernetworkWeights
+from pyro_ops.paths.cuts import BASELINES, Cut
+from pyro_ops.paths.weight_path import WeightPath, WeightsInDepth
+
+_DIFFUSION = 0.1  # the poster's
+
+
+class Flow(nn.Module):
+    """Has one sample site. Its point parameters are its own, and `guides.SDEPath` finds it in any model.
+
+    Args:
+        site: the name of the sample site.
+        stem: takes the inputs to h(0). Its weights are point parameters.
+        cut, ratio: as `SDENet`'s.
+        depth: Euler steps in unit time.
+        prior_scale: the diffusion σ; for the baseline cuts, the standard deviation of the weights' prior.
+        stretches, rank: the size of the drifts; see `Drift`.
+        checkpoint_depth: keep only h at each step, and recompute the rest in the backward pass.
+    """
+
+    def __init__(
+        self,
+        site: str,
+        stem: Part,
+        dynamics: Dynamics,
+        cut: str | Sequence[float] = "ode-first",
+        ratio: float | None = None,
+        depth: int = 10,
+        prior_scale: float | None = None,
+        stretches: int = 3,
+        rank: int = 2,
+        checkpoint_depth: bool = False,
+    ) -> None:
+        super().__init__()
+        require_count(1000, depth=depth)
+        require_positive(prior_scale=prior_scale)
+        window = Cut.of(cut, ratio)
+        scale = float(prior_scale or (1.0 if cut in BASELINES else _DIFFUSION))
+        self.site, self.stem, self.dynamics, self.checkpoint_depth = site, stem, dynamics, checkpoint_depth
+        self.stem_weights = nn.Parameter(stem.initial_weights(), requires_grad=stem.size > 0)
+        self.path: WeightsInDepth
+        if cut == "ode":
+            self.path = ConstantWeights(site, dynamics, depth, scale)
+        elif cut == "hyper-ode":
+            self.path = HypernetworkWeights(site, dynamics, depth, scale, stretches, rank)
+        else:
+            self.path = WeightPath(site, dynamics, window, depth, scale, stretches, rank)
+
+    def prior(self) -> dist.Distribution:
+        return self.path.prior()
+
+    def initial_value(self) -> Tensor:
+        return self.path.initial_value()
+
+    def matrices(self, prefix: str) -> dict[str, Matrices]:
+        """The layers in the site and in each parameter, for a model that holds this as `prefix`."""
+        found = {f"{prefix}.path.{name}": layers for name, layers in self.path.parameter_matrices.items()}
+        found |= {f"{prefix}.stem_weights": self.stem.matrices, self.site: self.path.site_matrices}
+        return {name: layers for name, layers in found.items() if layers}
+
+    def forward(self, value: Float[Tensor, "draws *event"], inputs: Float[Tensor, "rows ..."]) -> Hidden:
+        """h(1) for each draw of the site. Until the weights differ between draws, h is computed once."""
+        hidden, now = self.stem(self.stem_weights[None], inputs), 0.0
+        for step, weights in zip(self.path.steps, self.path(value), strict=True):
+            # A step's middle is never near a change of stage, however its ends are rounded.
+            earlier, now = now, step.time + step.length / 2
+            hidden = self.dynamics.carry(hidden, earlier, now)
+            if self.checkpoint_depth and torch.is_grad_enabled():
+                rate = checkpoint(self.dynamics, weights, now, hidden, use_reentrant=False)
+            else:
+                rate = self.dynamics(weights, now, hidden)
+            hidden = hidden.add(rate, alpha=step.length)
+        return self.dynamics.carry(hidden, now, 1.0)

@@ -1,0 +1,87 @@
+"""What training adds to the Ornstein–Uhlenbeck drift −w."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.networks.part import Matrices, Part, Weights, affine, initial_layer, pack, size_of, unpack
+from pyro_ops.paths.cuts import Step
+
+_HIDDEN = 128
+
+# From the number of a step and the weights at its start, to a rate of change.
+Field = Callable[[int, Float[Tensor, "draws size"]], Float[Tensor, "draws size"]]
+
+
+def sliced(matrices: Matrices, start: int, stop: int) -> Matrices:
+    """The layout of `flat[start:stop]`. A row that is cut through becomes a matrix of its own."""
+    pieces: Matrices = []
+    for rows, columns in matrices:
+        low, high = max(start, 0), min(stop, rows * columns)
+        if low < high:
+            head = min(-low % columns, high - low)
+            whole, tail = divmod(high - low - head, columns)
+            pieces += [(1, head), (whole, columns), (1, tail)]
+        start, stop = start - rows * columns, stop - rows * columns
+    return [(rows, columns) for rows, columns in pieces if rows * columns]
+
+
+class Drift(Part):
+    """trend(t) + feedback(t, w) on the given steps. Both terms start at zero.
+
+    The feedback is the hypernetwork size → rank → 128 → rank → size, gated by t. Alone it could move
+    the weights in only `rank` directions, so the trend adds a free vector for each stretch of depth,
+    laid out as the network's own layers so that it is preconditioned like them.
+    """
+
+    def __init__(self, layers: Matrices, steps: list[Step], stretches: int, rank: int) -> None:
+        """`stretches` is the number in the whole depth; these steps get their share of it."""
+        super().__init__()
+        self.steps, self.state_size = steps, size_of(layers)
+        duration = sum(step.length for step in steps)
+        self.stretches = min(len(steps), math.ceil(stretches * duration * (1 - 1e-9)))
+        # With this gain a stretch moves the weights by its own vector, so one learning rate suits both.
+        self.gain = self.stretches / duration
+        self.hypernetwork: Matrices = [
+            (self.state_size + 1, rank),
+            (rank + 1, _HIDDEN),
+            (4, _HIDDEN),  # slope and offset in t, of a gate and of a shift
+            (_HIDDEN + 1, rank),
+            (rank + 1, self.state_size),
+        ]
+        self.matrices = layers * self.stretches + self.hypernetwork
+
+    def initial_weights(self) -> Float[Tensor, " weights"]:
+        size, rank = self.state_size, self.hypernetwork[0][1]
+        hypernetwork = [
+            initial_layer(size, rank, gain=size**0.5),
+            initial_layer(rank, _HIDDEN),
+            torch.randn(4, _HIDDEN, dtype=torch.float32),
+            initial_layer(_HIDDEN, rank),
+            initial_layer(rank, size, gain=0.0),
+        ]
+        return torch.cat([torch.zeros(self.stretches * size, dtype=torch.float32), pack(hypernetwork)])
+
+    def forward(self, weights: Weights) -> tuple[list[Float[Tensor, "draws size"]], Field]:
+        """The trend at each step, and the feedback."""
+        vectors, rest = weights.split([self.stretches * self.state_size, size_of(self.hypernetwork)], -1)
+        stretches = (self.gain * vectors).split(self.state_size, -1)
+        trend = [stretches[k * self.stretches // len(self.steps)] for k in range(len(self.steps))]
+
+        down, widen, timing, narrow, up = unpack(rest, self.hypernetwork)
+        times = weights.new_tensor([step.time for step in self.steps])[:, None, None, None]
+        slopes, offsets = timing.flatten(1)[:, None].chunk(2, -1)
+        gates, shifts = torch.addcmul(offsets, slopes, times).chunk(2, -1)
+        by_step = list(zip(gates.sigmoid(), shifts, strict=True))
+
+        def feedback(step: int, state: Tensor) -> Tensor:
+            gate, shift = by_step[step]
+            # Dividing the input, not the first layer, keeps an optimiser's step small at any size.
+            rows = state.view(len(weights), -1, self.state_size) if len(weights) == 1 else state[:, None]
+            hidden = affine(widen, affine(down, rows / self.state_size**0.5))
+            return affine(up, affine(narrow, torch.addcmul(shift, gate, hidden).tanh())).flatten(0, 1)
+
+        return trend, feedback

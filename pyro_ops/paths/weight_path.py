@@ -1,0 +1,108 @@
+"""The model's side of a weight path: from Brownian increments to the weights of every step."""
+
+from abc import ABC, abstractmethod
+
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.errors import InputError
+from pyro_ops.networks.part import Matrices, Part
+from pyro_ops.paths.cuts import Cut, Step
+from pyro_ops.paths.drift import Drift, sliced
+from pyro_ops.paths.solve import Increments, State, solve_ode, solve_prior
+
+
+class StandardIncrements(dist.Independent):
+    """N(0, I), with a type of its own so that the objective knows it for Brownian motion."""
+
+    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "StandardIncrements":
+        return StandardIncrements(self.base_dist.expand((*batch_shape, *self.event_shape)), 2)
+
+
+class WeightsInDepth(nn.Module, ABC):
+    """The weights of each of `steps`, as a function of one sample site."""
+
+    steps: list[Step]
+    site_matrices: Matrices  # empty where the site is not a flat vector of layers
+    parameter_matrices: dict[str, Matrices]
+    zero: Tensor
+
+    def __init__(self, site: str, scale: float) -> None:
+        super().__init__()
+        self.site, self.scale = site, scale
+        self.site_matrices, self.parameter_matrices = [], {}
+        self.register_buffer("zero", torch.zeros((), dtype=torch.float32), persistent=False)
+
+    def _normal(self, scale: float, *shape: int) -> dist.Normal:
+        return dist.Normal(self.zero.expand(shape), (self.zero + scale).expand(shape), validate_args=False)
+
+    def _learn(self, name: str, part: Part) -> None:
+        self.register_parameter(name, nn.Parameter(part.initial_weights()))
+        self.parameter_matrices[name] = part.matrices
+
+    @abstractmethod
+    def prior(self) -> dist.Distribution: ...
+
+    @abstractmethod
+    def initial_value(self) -> Tensor: ...
+
+    @abstractmethod
+    def forward(self, value: Float[Tensor, "draws *event"]) -> list[State]:
+        """Weights that are the same in every draw have a draw axis of length 1."""
+
+
+class WeightPath(WeightsInDepth):
+    """dw = −w dt + σ dB inside the cut's window, and a learned ODE for whatever is outside it.
+
+    The site is the standardised increments, `(steps in the window, stochastic weights)`. A step uses
+    the weights at its end: with those at its start, the last increment would reach nothing.
+    """
+
+    start: Tensor
+    restart: Tensor
+    drift_weights: Tensor
+
+    def __init__(
+        self, site: str, dynamics: Part, cut: Cut, depth: int, scale: float, stretches: int, rank: int
+    ) -> None:
+        super().__init__(site, scale)
+        self.cut, self.stretches, self.rank = cut, stretches, rank
+        self.before, self.window, self.after = cut.steps(depth)
+        self.steps = self.before + self.window + self.after
+        self.stochastic = round(cut.share * dynamics.size)
+        if not self.stochastic:
+            raise InputError(f"ratio {cut.share:g} of {dynamics.size} weights is none of them; raise it")
+        self.stochastic_layers = sliced(dynamics.matrices, 0, self.stochastic)
+        self.splits = self.stochastic < dynamics.size
+
+        self._learn("start", dynamics)
+        if cut.restarts:
+            self._learn("restart", dynamics)
+        layers = sliced(dynamics.matrices, self.stochastic * self.splits, dynamics.size)
+        if quiet_steps := (self.steps if self.splits else self.before + self.after):
+            self.drift = Drift(layers, quiet_steps, stretches, rank)
+            self._learn("drift_weights", self.drift)
+
+    def prior(self) -> dist.Distribution:
+        return StandardIncrements(self._normal(1.0, len(self.window), self.stochastic), 2)
+
+    def initial_value(self) -> Tensor:
+        return self.zero.new_zeros(len(self.window), self.stochastic)
+
+    def forward(self, value: Increments) -> list[State]:
+        start = self.start[None]
+        if self.splits:
+            noisy = solve_prior(start[:, : self.stochastic], value, self.window, self.scale)
+            quiet = self._follow(start[:, self.stochastic :], 0, len(self.steps))
+            return [torch.cat([a, b.expand(len(a), -1)], -1) for a, b in zip(noisy, quiet, strict=True)]
+        states = [start, *self._follow(start, 0, len(self.before))]
+        states += solve_prior(states[-1], value, self.window, self.scale)
+        resumed = self.restart[None] if self.cut.restarts else states[-1]
+        return states[1:] + self._follow(resumed, len(self.before), len(self.after))
+
+    def _follow(self, start: State, first: int, count: int) -> list[State]:
+        if not count:
+            return []
+        return solve_ode(self.drift, self.drift_weights[None], start, range(first, first + count))
