@@ -103,6 +103,7 @@ def test_only_whole_numbers_written_without_a_point_are_labels(read):
 
 def test_one_column_and_one_row(read):
     assert read("Title\nx\n0.5\n\n1.5\n").inputs.tolist() == [[0.5], [1.5]]
+    assert read("0\n0.0\n0.5\n").inputs.tolist() == read("0\n0.5\n").inputs.tolist() == [[0], [0.5]]
     assert read("x;\n0,5;\n1,5;\n").inputs.tolist() == [[0.5], [1.5]]
     assert read("0,0.25,0.5,0.75\n").inputs.tolist() == [[0, 0.25, 0.5, 0.75]]
 

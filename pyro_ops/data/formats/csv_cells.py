@@ -28,6 +28,7 @@ class Cells:
     delimiter: str
     above: list[list[str]] = field(default_factory=list)  # titles and headers
     first: list[str] = field(default_factory=list)  # the first row of numbers, as written
+    second: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     rows: list[np.ndarray] = field(default_factory=list)  # NaN where missing or text
     text: dict[int, list[Cell]] = field(default_factory=dict)  # by column
@@ -39,6 +40,7 @@ class Cells:
 
     def add(self, line: int, cells: list[str]) -> None:
         if self.rows:
+            self.second = self.second or cells
             self.integers = {c for c in self.integers if c < len(cells) and is_integer(cells[c])}
         else:
             self.first, self.integers = cells, set(range(len(cells)))

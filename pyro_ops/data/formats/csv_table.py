@@ -114,6 +114,8 @@ def _first_row_is_header(cells: Cells) -> bool:
     counted = _counts(numbers) and all(map(is_integer, cells.first[labelled : cells.width]))
     if counted and (cells.first[0] == "" or (len(numbers) > 2 and not cells.integers - {0})):
         return True
+    if counted and (cells.first[0], cells.second[0]) == ("0", "0.0"):  # one writer, one way to write zero
+        return True
     others = (row[labelled:] for row in cells.rows[1:])
     if _evenly_spaced(numbers) and not any(map(_evenly_spaced, others)):
         raise InputError(
