@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pyro_ops.posterior import Prediction as Prediction
     from pyro_ops.posterior import load as load
     from pyro_ops.posterior.arviz import convergence as convergence
+    from pyro_ops.report import write_report as write_report
 
 # Names load on first use, because importing torch would cost `pyro-ops --help` seconds.
 _HOMES = {
@@ -33,6 +34,7 @@ _HOMES = {
     "convergence": "posterior.arviz",
     "fit": "fitting",
     "load": "posterior",
+    "write_report": "report",
 }
 _MODULES = ("data", "guides", "plots", "problems")
 __all__ = [*_HOMES, *_MODULES]

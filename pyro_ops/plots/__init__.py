@@ -1,6 +1,7 @@
 """The report's figures. Each draws on the axes given, or on a new pyplot figure, and returns the axes."""
 
+from pyro_ops.plots.fitted import calibration, prediction
 from pyro_ops.plots.functions import band, maps, parity
 from pyro_ops.plots.scores import loss, novelty, reliability
 
-__all__ = ["band", "loss", "maps", "novelty", "parity", "reliability"]
+__all__ = ["band", "calibration", "loss", "maps", "novelty", "parity", "prediction", "reliability"]

@@ -13,7 +13,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.plots.style import BLUE, GREY, INK, as_array, columns, legend_above, new_axes, prepared, thinned
 
 _MOST_DOTS = 120  # with more, observations are drawn as a line
-_MOST_SCATTERED = 50_000
+_MOST_POINTS = 50_000
 
 
 def band(
@@ -36,9 +36,11 @@ def band(
     given |= {} if whole is None else {"band_lower": whole[0], "band_upper": whole[1]}
     flat = columns(**given)
     known = np.flatnonzero(~np.isnan(flat[0] + flat[1]))
+    ax = prepared(ax, "coordinate", "output")
+    known = known[thinned(ax, len(known), _MOST_POINTS)]
     order = known[flat[0][known].argsort()]
     line = {name: array[order] for name, array in zip(given, flat, strict=True)}
-    x, ax = line["coords"], prepared(ax, "coordinate", "output")
+    x = line["coords"]
     shade: dict[str, Any] = {"color": BLUE, "linewidth": 0}
     if whole is not None and np.isfinite(line["band_upper"] - line["band_lower"]).all():
         ax.fill_between(x, line["band_lower"], line["band_upper"], alpha=0.12, label="band", **shade)
@@ -103,7 +105,7 @@ def _painted(
         grid = np.full((len(ys), len(xs)), np.nan)
         grid[row, column] = values
         return ax.pcolormesh(xs, ys, grid, shading="nearest", rasterized=True, **colours)
-    kept = thinned(ax, len(x), _MOST_SCATTERED)
+    kept = thinned(ax, len(x), _MOST_POINTS)
     size = np.clip(20_000 / len(kept), 2, 60)
     return ax.scatter(x[kept], y[kept], size, values[kept], linewidths=0, rasterized=True, **colours)
 

@@ -1,0 +1,28 @@
+"""`pyro-ops report`."""
+
+from pathlib import Path
+
+import click
+
+from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.files import naming, require_output
+from pyro_ops.cli.prediction_options import prediction_options
+
+
+@click.command()
+@click.argument("model", type=Path)
+@data_options
+@click.option("--out", required=True, metavar="REPORT.html", type=Path, help="The page to write.")
+@prediction_options
+def report(model: Path, source: Source, out: Path, level: float, draws: int | None, device: str) -> None:
+    """Write an HTML page on how far a model can be trusted on DATA."""
+    require_output(out, source, model)
+    import pyro_ops
+
+    posterior, data = pyro_ops.load(model, device=device), source.read()
+    title = f"{model.name} on {Path(source.path or source.inputs[0]).name}"
+    with naming(source):
+        verdict = pyro_ops.write_report(
+            posterior, data, out, level=level, draws=draws, title=title, progress=True
+        )
+    click.echo(f"Wrote {out}. {verdict}.", err=True)

@@ -1,0 +1,88 @@
+"""The numbers behind a regression's figures, gathered without holding every prediction at once."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError
+from pyro_ops.models.surrogate import Latents
+from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.moments import moment_blocks, moments_of, residuals
+
+LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
+Values = Float[np.ndarray, "*functions points channels"]
+
+
+def regression_data(posterior: Posterior, data: Data) -> Data:
+    if posterior.model.classes:
+        raise InputError("a classifier has no intervals to draw; use plots.reliability")
+    return posterior._observed(data)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Errors are in units of each channel's spread in training. NaN marks a function observed nowhere."""
+
+    errors: Float[np.ndarray, " functions"]  # root mean square
+    observed: Float[np.ndarray, "functions channels"]  # how many points
+    covered: Float[np.ndarray, "functions channels"]  # how many of those the interval holds
+    curves: dict[str, Float[np.ndarray, " levels"]]  # coverage at each of LEVELS
+
+    @classmethod
+    def of(
+        cls, posterior: Posterior, data: Data, latents: Latents, level: float, progress: bool = False
+    ) -> Self:
+        kinds = {"calibrated": True} if posterior._calibration else {}
+        widths = {
+            name: [posterior._widths(each, calibrated).pointwise for each in LEVELS]
+            for name, calibrated in (kinds | {"uncalibrated": False}).items()
+        }
+        own_width = posterior._widths(level, True).pointwise
+        inside = dict.fromkeys(widths, torch.zeros(()))
+        blocks = []
+        for rows, moments in moment_blocks(posterior.model, latents, data, progress):
+            error = residuals(posterior.model, data[rows], moments.mean).abs()
+            score = error / moments.std
+            rms = error.double().square().flatten(1).nanmean(1).sqrt()
+            blocks.append((rms, (~error.isnan()).sum(1), (score <= own_width).sum(1)))
+            for name, ladder in widths.items():
+                inside[name] = (
+                    inside[name] + torch.stack([(score <= width).sum(1).sum(0) for width in ladder]).double()
+                )
+        errors, observed, covered = (torch.cat(parts).double() for parts in zip(*blocks, strict=True))
+        if not observed.any():
+            raise InputError(
+                "every output is NaN, so there is nothing to compare with; give observed outputs"
+            )
+        curves = {name: (counts / observed.sum(0)).nanmean(1).numpy() for name, counts in inside.items()}
+        return cls(errors.numpy(), observed.numpy(), covered.numpy(), curves)
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Some functions' predictions beside their truth, in the user's units. Padding is NaN."""
+
+    truth: Values
+    mean: Values
+    std: Values
+    interval: Values  # half-widths
+    band: Values
+
+    @classmethod
+    def of(cls, posterior: Posterior, data: Data, latents: Latents, level: float) -> Self:
+        moments, units = moments_of(posterior.model, latents, data), posterior.model.scaling.outputs
+        mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
+        if data.padding is not None:
+            mean = mean.masked_fill(data.padding.cpu()[..., None], torch.nan)
+        truth = torch.full_like(mean, torch.nan) if data.values is None else data.values.cpu().double()
+        widths = posterior._widths(level, True)
+        return cls(
+            *(array.numpy() for array in (truth, mean, std, widths.pointwise * std, widths.band * std))
+        )
+
+    def __getitem__(self, index: tuple[int | slice, ...]) -> Self:
+        return type(self)(*(array[index] for array in vars(self).values()))

@@ -1,0 +1,103 @@
+"""Figures drawn straight from a posterior and a data set."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError
+from pyro_ops.plots.assessment import LEVELS, Assessment, Predicted, regression_data
+from pyro_ops.plots.functions import band, maps, parity
+from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, as_array, legend_above, new_axes, prepared, thinned
+from pyro_ops.posterior import Posterior
+
+Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
+
+
+def calibration(posterior: Posterior, data: Data, *, ax: Axes | None = None) -> Axes:
+    """The share of the outputs in `data` that the pointwise interval holds, at each stated level."""
+    data = regression_data(posterior, data)
+    return draw_calibration(Assessment.of(posterior, data, posterior.draw(), 0.95), ax)
+
+
+def prediction(
+    posterior: Posterior,
+    data: Data,
+    function: int = 0,
+    *,
+    channel: int | str = 0,
+    level: float = 0.95,
+    axes: Sequence[Axes] | None = None,
+) -> list[Axes]:
+    """One function of `data` against its truth: on four axes in two dimensions, and otherwise on two."""
+    data = regression_data(posterior, data)
+    names = data.channel_names
+    channel = names.index(channel) if channel in names else channel
+    for name, index, size in (("function", function, len(data)), ("channel", channel, len(names))):
+        if not (isinstance(index, Integral) and 0 <= int(index) < size):
+            raise InputError(f"there is no {name} {index!r}; give a number from 0 to {size - 1}")
+    own = data[int(function)]
+    coords = coords_of(own)
+    if axes is not None and len(axes) != panels(coords):
+        raise InputError(f"this prediction is drawn on {panels(coords)} axes, not {len(axes)}")
+    predicted = Predicted.of(posterior, own, posterior.draw(), level)[0, :, int(channel)]
+    axes = new_axes(panels(coords)) if axes is None else list(axes)
+    draw_prediction(coords, predicted, axes)
+    if len(coords) == 1:
+        name = "".join(filter(str.isprintable, names[int(channel)]))
+        axes[0].set_ylabel(name, parse_math=False, usetex=False)
+    return axes
+
+
+def coords_of(function: Data) -> Coords:
+    """The columns of one function's coordinates, without any that never change."""
+    assert function.coords is not None
+    points = as_array(function.coords).reshape(function.points, -1)
+    own = points if function.padding is None else points[~function.padding[0].cpu().numpy()]
+    return {
+        f"coordinate {axis}" if points.shape[1] > 1 else "coordinate": points[:, axis]
+        for axis in range(points.shape[1])
+        if len(np.unique(own[:, axis])) > 1
+    }
+
+
+def panels(coords: Coords) -> int:
+    return 4 if len(coords) == 2 else 2
+
+
+def draw_prediction(coords: Coords, predicted: Predicted, axes: Sequence[Axes]) -> None:
+    """`predicted` has one axis. Good error bars are too thin to see, so a second panel shows them alone."""
+    truth, mean, half, whole = predicted.truth, predicted.mean, predicted.interval, predicted.band
+    if len(coords) == 2:
+        for ax in maps(np.stack([*coords.values()], -1), truth, mean, predicted.std, axes=axes):
+            prepared(ax, *coords)
+    elif len(coords) == 1:
+        ((label, x),) = coords.items()
+        for ax, origin, quantity in zip(axes, (0, mean), ("output", "difference from the mean"), strict=True):
+            centre = mean - origin
+            limits = (centre - whole, centre + whole)
+            band(x, centre, centre - half, centre + half, truth=truth - origin, whole=limits, ax=ax)
+            prepared(ax, label, quantity)
+    else:
+        parity(truth, mean, mean - half, mean + half, ax=axes[0])
+        ax, seen = (
+            prepared(axes[1], "prediction", "difference from the mean"),
+            np.flatnonzero(~np.isnan(truth)),
+        )
+        seen = seen[thinned(ax, len(seen))]
+        ax.vlines(mean[seen], -half[seen], half[seen], color=BLUE, alpha=0.25, linewidth=1, label="interval")
+        ax.plot(mean[seen], (truth - mean)[seen], ".", color=INK, markersize=3, label="truth")
+        legend_above(ax)
+
+
+def draw_calibration(assessment: Assessment, ax: Axes | None) -> Axes:
+    ax = prepared(ax, "stated level", "share of outputs inside")
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="ideal")
+    for (name, coverage), colour in zip(assessment.curves.items(), (BLUE, ORANGE), strict=False):
+        ax.plot(LEVELS, coverage, "o-", color=colour, markersize=3, linewidth=1.4, label=name)
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    legend_above(ax)
+    return ax

@@ -1,0 +1,191 @@
+"""The parts of a report that differ between a regression and a classifier."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from tqdm.auto import tqdm
+
+from pyro_ops import plots
+from pyro_ops.data import Data
+from pyro_ops.metrics import classification_scores
+from pyro_ops.plots.assessment import Assessment, Predicted
+from pyro_ops.plots.fitted import Coords, coords_of, draw_calibration, draw_prediction, panels
+from pyro_ops.plots.style import as_array
+from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.moments import each_draw
+from pyro_ops.posterior.prediction import class_prediction
+from pyro_ops.report import verdict
+from pyro_ops.report.page import Finding, Picture, embedded, panel
+
+_MOST_CHANNELS, _MOST_TARGETS, _MOST_EXAMPLES = 4, 8, 2000
+
+
+class View(NamedTuple):
+    heading: str
+    detail: str
+    coords: Coords
+    predicted: Predicted
+
+
+class Example(NamedTuple):
+    heading: str
+    detail: str
+    pictures: list[Picture]
+
+
+@dataclass
+class Body:
+    scores: dict[str, Any]
+    findings: list[Finding]
+    calibration: Picture
+    calibration_caption: str
+    novelty: Picture
+    note: str  # on how the predictions shown were chosen
+    examples: list[Example] = field(default_factory=list)
+    cases: list[list[Any]] = field(default_factory=list)  # a table, its column names first
+
+
+def _best_median_worst(errors: Float[np.ndarray, " functions"]) -> dict[int, str]:
+    """Fewer than three where there are fewer functions."""
+    known = np.flatnonzero(~np.isnan(errors))
+    order = known[errors[known].argsort(kind="stable")].tolist()
+    return {order[0]: "Best"} | {order[len(order) // 2]: "Median"} | {order[-1]: "Worst"}
+
+
+def regression(
+    posterior: Posterior,
+    data: Data,
+    novelty: Float[np.ndarray, " functions"],
+    level: float,
+    draws: int | None,
+    progress: bool,
+) -> Body:
+    latents, names = posterior.draw(draws), data.channel_names
+    predict = partial(Predicted.of, posterior, latents=latents, level=level)
+    assessment = Assessment.of(posterior, data, latents, level, progress)
+    scores = posterior.evaluate(data, level=level, draws=draws, progress=progress)
+    if data.points == 1 or (data.implied_grid and data.points <= _MOST_TARGETS):
+        views, notes = _across_functions(data, predict)
+    else:
+        views, notes = _ranked_functions(data, predict, assessment.errors, novelty)
+    if any(len(view.coords) != 2 for view in views):
+        notes.append(f"The interval should hold {verdict.percent(level)} of the points.")
+    if scores["band_coverage"] is None:
+        notes.append("The whole-function band is infinite, and is not drawn.")
+    elif any(len(view.coords) == 1 for view in views):
+        notes.append("The band should hold that share of whole functions.")
+    against_error = plots.novelty(novelty, assessment.errors, ax=panel())
+    against_error.set_ylabel("error / outputs’ spread")
+    return Body(
+        scores,
+        list(verdict.regression(assessment, scores, names)),
+        embedded(draw_calibration(assessment, panel()), "Coverage against the stated level"),
+        "Below the diagonal, the intervals are too narrow; above it, wider than they need be.",
+        embedded(against_error, "Each function’s error against its novelty"),
+        " ".join(notes),
+        examples=[
+            _drawn(view) for view in tqdm(views, desc="drawing", disable=not progress, delay=2, leave=False)
+        ],
+    )
+
+
+def _ranked_functions(
+    data: Data,
+    predict: Callable[[Data], Predicted],
+    errors: Float[np.ndarray, " functions"],
+    novelty: Float[np.ndarray, " functions"],
+) -> tuple[list[View], list[str]]:
+    views, names = [], data.channel_names
+    for function, rank in _best_median_worst(errors).items():
+        predicted, coords = predict(data[function]), coords_of(data[function])
+        error = verdict.percent(errors[function]) + " over all channels" * (len(names) > 1)
+        detail = f"function {function} · error {error} · novelty {novelty[function]:.2f}"
+        for channel, name in enumerate(names[:_MOST_CHANNELS]):
+            heading = f"{rank}: {name}" if len(names) > 1 else rank
+            views.append(View(heading, detail, coords, predicted[0, :, channel]))
+    notes = [
+        f"Ranked among all {len(data):,} functions by root-mean-square error, as a share of the outputs’"
+        " spread in training, and numbered from 0."
+    ]
+    if len(names) > _MOST_CHANNELS:
+        notes.append(f"The first {_MOST_CHANNELS} of {len(names)} channels are drawn.")
+    return views, notes
+
+
+def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple[list[View], list[str]]:
+    """A few numbers for each input make no curve, so each is shown over all the inputs."""
+    some = data[:: -(-len(data) // _MOST_EXAMPLES)]
+    one_feature = sum(field[0].numel() for field in data.fields) == 1
+    coords = {"input": as_array(some.fields[0]).ravel()} if one_feature and len(some) > 1 else {}
+    predicted, targets = predict(some), list(product(enumerate(data.channel_names), range(data.points)))
+    views = [
+        View(name, f"column {point}" if data.points > 1 else "", coords, predicted[:, point, channel])
+        for (channel, name), point in targets[:_MOST_TARGETS]
+    ]
+    notes = [
+        f"Drawn for {'all' if len(some) == len(data) else f'{len(some):,} of the'} {len(data):,} inputs."
+    ]
+    if len(targets) > _MOST_TARGETS:
+        notes.append(f"The first {_MOST_TARGETS} of {len(targets)} outputs are drawn.")
+    return views, notes
+
+
+def _drawn(view: View) -> Example:
+    mapped = panels(view.coords) == 4
+    shown = (
+        ("truth", "mean", "standard deviation", "error")
+        if mapped
+        else ("prediction and truth", "error and interval")
+    )
+    axes = [panel(3.0, 2.6) if mapped else panel(height=2.9) for _ in shown]
+    draw_prediction(view.coords, view.predicted, axes)
+    pictures = [embedded(ax, f"{view.heading}: {what}") for ax, what in zip(axes, shown, strict=True)]
+    return Example(view.heading, view.detail, pictures)
+
+
+def classification(
+    posterior: Posterior,
+    data: Data,
+    novelty: Float[np.ndarray, " functions"],
+    draws: int | None,
+    progress: bool,
+) -> Body:
+    assert data.labels is not None
+    logits = each_draw(posterior.model, posterior.draw(draws), data, progress)
+    predicted, labels = class_prediction(logits, torch.from_numpy(novelty), None), data.labels.cpu().numpy()
+    probs = predicted.probs
+    scores = classification_scores(probs, labels) | {"novel_fraction": float((novelty > 1).mean())}
+    scores |= {name: float(getattr(predicted, name).mean()) for name in ("entropy", "mutual_information")}
+    right = probs[np.arange(len(labels)), labels]
+    cases: list[list[Any]] = [
+        ["", "Example", "Label", "Its probability", "Predicted", "Its probability", "Novelty"]
+    ]
+    cases += [
+        [
+            rank,
+            str(row),
+            int(labels[row]),
+            right[row],
+            int(probs[row].argmax()),
+            probs[row].max(),
+            float(novelty[row]),
+        ]
+        for row, rank in _best_median_worst(-right).items()
+    ]
+    histogram = plots.novelty(novelty, ax=panel())
+    histogram.set_ylabel("examples")
+    return Body(
+        scores,
+        list(verdict.classification(probs, labels, scores)),
+        embedded(plots.reliability(probs, labels, panel()), "Reliability diagram"),
+        "Below the diagonal, the classifier is overconfident; above it, underconfident.",
+        embedded(histogram, "Histogram of novelty"),
+        f"Ranked among all {len(data):,} examples by the probability of the true label, and numbered from 0.",
+        cases=cases,
+    )

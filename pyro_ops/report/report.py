@@ -1,0 +1,132 @@
+"""`write_report`: one page that says how far a fitted model can be trusted."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyro_ops import plots
+from pyro_ops.atomic import require_writable
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError
+from pyro_ops.posterior import Posterior
+from pyro_ops.report import bodies, verdict
+from pyro_ops.report.page import Finding, embedded, panel, write_page
+
+_MOST_COLUMNS = 8
+_PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
+_USES = {"train": "train on", "validation": "stop by", "calibration": "calibrate on"}
+_MEANINGS = {
+    "nmse": "Squared error over squared norm, averaged over functions",
+    "pooled_nmse": "The same, with all functions pooled first",
+    "accuracy": "Share of labels that are the likeliest class",
+    "ece": "Mean gap between confidence and accuracy",
+    "nll": "Negative log-likelihood of an output; lower is better",
+    "crps": "Error of the whole predictive distribution, in the outputs’ units",
+    "brier": "Squared error of the probabilities",
+    "coverage": "Share of outputs inside the interval",
+    "uncalibrated_coverage": "The same, for a Gaussian interval",
+    "band_coverage": "Share of functions wholly inside the band",
+    "entropy": "Mean uncertainty about the label, in nats",
+    "mutual_information": "The part of it that comes from the weights",
+    "novel_fraction": "Share of inputs unlike the training set",
+}
+
+
+def write_report(
+    posterior: Posterior,
+    data: Data,
+    path: str | Path,
+    *,
+    level: float = 0.95,
+    draws: int | None = None,
+    title: str = "Surrogate report",
+    progress: bool = False,
+) -> str:
+    """Write a self-contained HTML page on how `posterior` does on `data`, and return its verdict.
+
+    `data` needs outputs, and should have played no part in the fit.
+    """
+    require_writable(path)
+    model, data = posterior.model, posterior._observed(data)
+    if not len(data):
+        raise InputError("the data has no functions to report on; select at least one")
+    novelty = posterior._novelty(model, data)
+    if model.classes:
+        body = bodies.classification(posterior, data, novelty.numpy(), draws, progress)
+    else:
+        body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress)
+    of_inputs = verdict.inputs(novelty.numpy(), posterior._cautions(data, novelty, level))
+    findings = [*_of_chains(posterior, data), *body.findings, *of_inputs, *verdict.fitting(posterior.summary)]
+    headline, findings = verdict.ranked(findings)
+
+    channels = body.scores.get("channels", {})
+    shown = list(channels.items())[:_MOST_COLUMNS] if len(channels) > 1 else []
+    loss = plots.loss(posterior.losses, ax=panel()) if np.isfinite(posterior.losses).any() else None
+    write_page(
+        "report.html",
+        path,
+        title=title,
+        subtitle=_subtitle(posterior, data),
+        headline=headline,
+        findings=findings,
+        body=body,
+        columns=["", f"All {len(channels)} channels", *(name for name, _ in shown)] if shown else [],
+        scores=[
+            [name, body.scores[name], *(own.get(name, "") for _, own in shown)]
+            for name in _MEANINGS
+            if name in body.scores
+        ],
+        meanings=_MEANINGS,
+        loss=loss and embedded(loss, "Loss at each step"),
+        settings=_settings(posterior),
+    )
+    return headline
+
+
+def _of_chains(posterior: Posterior, data: Data) -> Iterator[Finding]:
+    if not posterior.chains:
+        return
+    from pyro_ops.posterior.arviz import convergence  # importing ArviZ takes seconds
+
+    each = posterior.model.classes or data.points * posterior.model.signature.channels
+    some = data[:: -(-len(data) * each // _PREDICTIONS_CHECKED)]
+    checked = (
+        "every prediction" if len(some) == len(data) else f"the predictions for {len(some):,} of the inputs"
+    )
+    diverging = posterior.sample_stats.get("diverging")
+    share = 0.0 if diverging is None else float(diverging.float().mean())
+    yield verdict.chains(posterior.chains, *convergence(posterior, some), share, checked)
+
+
+def _subtitle(posterior: Posterior, data: Data) -> str:
+    def listed(names: tuple[str, ...]) -> str:
+        return ", ".join(names[:_MOST_COLUMNS]) + (", …" if len(names) > _MOST_COLUMNS else "")
+
+    if posterior.model.classes:
+        size = f"{len(data):,} examples of {posterior.model.classes} classes"
+    elif data.points == 1:
+        size = f"{len(data):,} examples"
+    else:
+        size = f"{len(data):,} functions at {'up to ' * (data.padding is not None)}{data.points:,} points"
+    return f"{listed(data.input_names)} → {listed(data.channel_names)} · {size}"
+
+
+def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
+    summary = posterior.summary
+    rows = {
+        "Model": posterior.model.kind,
+        "Guide": None if posterior.chains else summary["guide"],
+        "Markov chains": posterior.chains or None,
+        "Latent variables": sum(prior.event_shape.numel() for prior in posterior.model.priors().values()),
+        "α": summary.get("alpha"),
+        "Prior weight": summary.get("prior_weight"),
+        "Steps": summary.get("steps"),
+        "Seconds": summary.get("seconds"),
+        "Seed": summary.get("seed"),
+    }
+    rows |= {
+        f"Functions to {_USES.get(use, use)}": size for use, size in summary.get("functions", {}).items()
+    }
+    return [(name, value) for name, value in rows.items() if value is not None]

@@ -1,0 +1,190 @@
+"""Plain findings from the scores. docs/diagnostics.md lists the thresholds."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.stats import binom
+
+from pyro_ops.metrics import reliability_bins
+from pyro_ops.plots.assessment import Assessment
+from pyro_ops.report.page import Finding
+
+_HEADLINES = {
+    "fail": "Do not rely on this model for these inputs",
+    "caution": "Use this model with care",
+    "pass": "The error bars hold on these inputs",
+}
+_FEWEST_FUNCTIONS = 20
+_CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample
+_LARGE_ERROR, _USELESS_ERROR = 0.3, 0.9  # of the outputs' spread
+_RIDGE_MARGIN = 1.1
+_MOST_ECE = 0.05
+_MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENCES = 1.05, 100, 0.01
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[str, list[Finding]]:
+    """The headline, and the findings with the gravest first."""
+    ordered = sorted(findings, key=lambda finding: list(_HEADLINES).index(finding.grade))
+    return _HEADLINES[ordered[0].grade], ordered
+
+
+def _tolerance(level: float) -> float:
+    """Two points at a level of 95%."""
+    return min(0.05, 0.4 * (1 - level))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%" if share < 10 else f"{share:,.0%}"
+
+
+def coverage(
+    covered: Float[np.ndarray, " functions"],
+    observed: Float[np.ndarray, " functions"],
+    level: float,
+    where: str = "",
+) -> Finding:
+    covered, observed = covered[observed > 0], observed[observed > 0]
+    share, functions = covered.sum() / observed.sum(), len(observed)
+    # A function's errors move together, so the sample is of functions, not of points.
+    spread = (
+        math.sqrt(np.square(covered - share * observed).sum() * functions / max(functions - 1, 1))
+        / observed.sum()
+    )
+    evidence = f"The {percent(level)} interval holds {percent(share)} of the outputs{where}."
+    if share < level - _tolerance(level):
+        if share + 2 * spread < level and functions > 1:
+            return Finding("fail", "The intervals are too narrow.", evidence)
+        return Finding(
+            "caution",
+            "The intervals may be too narrow.",
+            f"{evidence} In a sample this small, that could be chance.",
+        )
+    if 1 - share < (1 - level) / 5:
+        return Finding("pass", "The intervals hold, and are wider than they need be.", evidence)
+    return Finding("pass", "The intervals hold.", evidence)
+
+
+def regression(assessment: Assessment, scores: dict[str, Any], names: tuple[str, ...]) -> Iterator[Finding]:
+    level, seen = scores["level"], assessment.observed.any(1)
+    overall = coverage(assessment.covered.sum(1), assessment.observed.sum(1), level)
+    shares = assessment.covered.sum(0) / np.where(
+        assessment.observed.any(0), assessment.observed.sum(0), np.nan
+    )
+    worst = int(np.nanargmin(shares))
+    own = coverage(assessment.covered[:, worst], assessment.observed[:, worst], level, f" of {names[worst]}")
+    yield own if len(names) > 1 and own.grade != "pass" and ranked([own, overall])[1][0] is own else overall
+
+    if (held := scores["band_coverage"]) is not None:
+        evidence = f"{percent(held)} of the functions lie wholly inside the {percent(level)} band."
+        if held >= level - 2.5 * _tolerance(level):
+            yield Finding("pass", "The whole-function bands hold.", evidence)
+        elif binom.cdf(round(held * seen.sum()), seen.sum(), level) < _CHANCE:
+            yield Finding("fail", "The whole-function bands are too narrow.", evidence)
+        else:
+            yield Finding("caution", "The whole-function bands may be too narrow.", evidence)
+
+    error = math.sqrt(np.square(assessment.errors[seen]).mean())
+    evidence = f"The root-mean-square error is {percent(error)} of the outputs’ spread in training."
+    if not error < _USELESS_ERROR:
+        yield Finding(
+            "fail", "The errors are about as large as the outputs’ own variation, or larger.", evidence
+        )
+    elif error > _LARGE_ERROR:
+        yield Finding("caution", "The errors are large.", f"{evidence} Noise in the data counts towards it.")
+    else:
+        yield Finding("pass", "The predictions follow the outputs.", evidence)
+    yield from _sample_size(int(seen.sum()))
+
+
+def classification(
+    probs: Float[np.ndarray, "functions classes"],
+    labels: Int[np.ndarray, " functions"],
+    scores: dict[str, Any],
+) -> Iterator[Finding]:
+    accuracy, commonest = scores["accuracy"], np.bincount(labels).max() / len(labels)
+    evidence = (
+        f"Accuracy is {percent(accuracy)}; always naming the commonest class gives {percent(commonest)}."
+    )
+    if accuracy > commonest or accuracy == 1:
+        yield Finding("pass", "The classifier has learned something.", evidence)
+    else:
+        yield Finding(
+            "fail" if commonest < 1 else "caution",
+            "The classifier does no better than a constant guess.",
+            evidence,
+        )
+
+    confidence, _, counts = reliability_bins(probs, labels)
+    # Even perfect probabilities show some calibration error in a finite sample.
+    by_chance = np.sqrt(counts * confidence * (1 - confidence)).sum() / len(labels)
+    stated = probs.max(1).mean()
+    evidence = (
+        f"Mean confidence is {percent(stated)}, and the calibration error (ECE) is {scores['ece']:.3f}."
+    )
+    if scores["ece"] <= _MOST_ECE:
+        yield Finding("pass", "The probabilities are calibrated.", evidence)
+    elif scores["ece"] <= 2 * by_chance:
+        yield Finding(
+            "caution",
+            "The probabilities may be miscalibrated.",
+            f"{evidence} In a sample this small, that could be chance.",
+        )
+    elif stated > accuracy:
+        yield Finding("fail", "The classifier is overconfident.", evidence)
+    else:
+        yield Finding("caution", "The classifier is underconfident.", evidence)
+    yield from _sample_size(len(labels))
+
+
+def _sample_size(functions: int) -> Iterator[Finding]:
+    if functions < _FEWEST_FUNCTIONS:
+        yield Finding(
+            "caution",
+            "There is too little data to judge by.",
+            f"Give at least {_FEWEST_FUNCTIONS} inputs with outputs, not {functions}.",
+        )
+
+
+def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[str]) -> Iterator[Finding]:
+    """`cautions` are what `predict` would warn of, each a statement and then its explanation."""
+    for caution in cautions:
+        end = min(
+            (place for mark in (" (", ": ", "; ") if (place := caution.find(mark)) > 0), default=len(caution)
+        )
+        claim, rest = caution[0].upper() + caution[1:end], caution[end:]
+        yield Finding("caution", claim + rest[:1], f"{rest[1:].strip()}." if rest else "")
+    if not (novelty > 1).any():
+        yield Finding(
+            "pass",
+            "The inputs are like the training set.",
+            f"The largest novelty is {novelty.max():.2f}; above 1 is novel.",
+        )
+
+
+def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
+    ridge, network = summary.get("ridge_nmse"), summary.get("validation", {}).get("nmse")
+    if ridge is not None and network is not None:
+        evidence = f"On the validation functions its NMSE was {ridge:.3g}, and the network’s {network:.3g}."
+        if ridge <= _RIDGE_MARGIN * network:
+            yield Finding("caution", "Ridge regression does as well, so no network may be needed.", evidence)
+        else:
+            yield Finding("pass", "Ridge regression does worse.", evidence)
+    if summary.get("interrupted"):
+        yield Finding("caution", "Training was interrupted.", "Fit again with --resume to finish it.")
+    if summary["guide"] == "point":
+        yield Finding(
+            "caution", "This is a point estimate.", "Its error bars hold no uncertainty about the weights."
+        )
+
+
+def chains(count: int, max_rhat: float, min_ess: float, diverging: float, checked: str) -> Finding:
+    evidence = f"the smallest ESS is {min_ess:.0f}, and {percent(diverging)} of the transitions diverged."
+    if count == 1:
+        return Finding("caution", "One chain cannot show convergence.", f"Over {checked}, {evidence}")
+    evidence = f"Over {checked}, the largest R-hat is {max_rhat:.3f}, {evidence}"
+    if max_rhat <= _MOST_RHAT and min_ess >= _LEAST_ESS and diverging < _MOST_DIVERGENCES:
+        return Finding("pass", "The chains have converged.", evidence)
+    return Finding("fail", "The chains have not converged.", evidence)
