@@ -58,6 +58,8 @@ _CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"]
 _MODEL: dict[str, dict[str, Any]] = {
     "width": {"type": int, "help": "Of the hidden layers."},
     "depth": {"type": int, "help": "Layers of a DeepONet, or steps through an SDE network."},
+    "latent": {"type": int, "help": "A DeepONet's basis functions."},
+    "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
     "noise": {
         "metavar": "SIGMA|learned|field",
         "callback": _number_or_text,

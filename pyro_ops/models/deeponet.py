@@ -15,7 +15,7 @@ from pyro_ops.errors import InputError, require_choice, require_count, require_p
 from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
-from pyro_ops.networks.branch import Branch, Compression
+from pyro_ops.networks.branch import MOST_SENSORS, Branch, Compression
 from pyro_ops.networks.convolution import ConvolutionalEncoder
 from pyro_ops.networks.linearised import linearised
 from pyro_ops.networks.mlp import MLP
@@ -51,6 +51,7 @@ class DeepONet(Surrogate):
         trunk: "mlp", "pod", or a module from standardised coordinates to `(points, channels · latent)`.
             Left out, outputs that are complete on shared points get "pod".
         latent: the number of basis functions.
+        components: the most principal components of each input that a dense layer reads.
         preset: "paper" for the paper's plain network and its training recipe.
         linearised: expand the network around the buffer `anchor`, as the Gauss–Newton guide does.
     """
@@ -72,12 +73,14 @@ class DeepONet(Surrogate):
         branch: str | nn.Module | None = None,
         trunk: str | nn.Module | None = None,
         latent: int | None = None,
+        components: int | None = None,
         preset: str | None = None,
         linearised: bool = False,
     ) -> None:
         options = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
         options |= {"periodic": periodic, "branch": branch, "trunk": trunk, "latent": latent, "preset": preset}
-        require_count(4096, width=width, latent=latent)
+        options["components"] = components
+        require_count(4096, width=width, latent=latent, components=components)
         require_count(64, depth=depth)
         require_positive(prior_scale=prior_scale)
         if preset is not None:
@@ -163,7 +166,8 @@ class DeepONet(Surrogate):
 
     def _branch(self, data: Data | Signature) -> Branch:
         shapes = self.signature.input_shapes
-        compressions = [Compression(shape, enabled=not self.preset) for shape in shapes]
+        most = self.options["components"] or (None if self.preset else MOST_SENSORS)
+        compressions = [Compression(shape, most) for shape in shapes]
         encoders: list[Part | None] = []
         features = 0
         for shape, compression in zip(shapes, compressions, strict=True):
@@ -239,7 +243,7 @@ def operator_block(data: Data, draws: int, signature: Signature) -> Block:
     """Square enough that neither branch nor trunk is run again for little."""
     points = min(data.points, 1024)
     own_points = data.coords is not None and data.coords.ndim == 3
-    cells = 2**13 if own_points else 2**19 // signature.channels
+    cells = 2**11 if own_points else 2**19 // signature.channels
     sensors = sum(map(math.prod, signature.input_shapes))
     functions = max(1, min(len(data), cells // points, 2**17 // sensors))
     return Block(min(draws, 8), functions, points)

@@ -23,10 +23,10 @@ class Compression(nn.Module):
 
     components: Float[Tensor, "sensors features"] | None
 
-    def __init__(self, shape: tuple[int, ...], enabled: bool = True) -> None:
+    def __init__(self, shape: tuple[int, ...], most: int | None = MOST_SENSORS) -> None:
         super().__init__()
         sensors = math.prod(shape)
-        self.features = min(sensors, MOST_SENSORS) if enabled else sensors
+        self.features = min(sensors, most or sensors)
         components = torch.zeros(sensors, self.features, dtype=torch.float32) if self.features < sensors else None
         self.register_buffer("components", components)
 
