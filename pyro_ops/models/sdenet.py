@@ -179,13 +179,13 @@ class SDENet(Surrogate):
     def schedule(self, data: Data) -> Schedule:
         batch = min(len(data), 128)
         epoch = len(data) / batch
-        shared: dict[str, Any] = {"most_held_out": 2000, "checks": 10}
+        shared: dict[str, Any] = {"most_held_out": 2000, "checks": 5}
         if not self.grid:
             return Schedule(int(min(max(1500, 30 * epoch), 10_000)), batch, 1e-2, scale_rate=2e-2, **shared)
         shared |= {"prior_weight": _POSTER_PRIOR_WEIGHT, "draws": 16}
         if self.preset:
             return Schedule(round(100 * epoch), batch, 7e-4, precondition=False, anneal=False, **shared)
-        return Schedule(int(min(max(500, 13 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)
+        return Schedule(int(min(max(500, 12 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)
 
     def block(self, data: Data, draws: int) -> Block:
         # Draws share whatever is deterministic, so as many as possible go together.

@@ -39,7 +39,7 @@ def by_draw(function: Callable[[Tensor, Tensor], Tensor], weights: Tensor, hidde
 
 
 class DenseDynamics(Dynamics):
-    """speed · W₂ silu(W₁ h + b₁ + t c) + b₂. The speed lets unit time hold several layers' worth of change."""
+    """speed · (W₂ silu(W₁ h + b₁ + t c) + b₂). The speed lets unit time do several layers' work."""
 
     def __init__(self, width: int, speed: float = 4.0) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class DenseDynamics(Dynamics):
 
 
 class ModuleDynamics(Dynamics):
-    """A user's module, called as `module(t, h)`, with h `(rows, width)` or `(rows, width, height, breadth)`."""
+    """A user's `module(t, h)`, with h `(rows, width)` or, for images, `(rows, width, height, breadth)`."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

@@ -54,21 +54,19 @@ class ImageStem(Part):
     def __init__(self, grid: tuple[int, ...], channels: int, width: int) -> None:
         super().__init__()
         halvings = max(0, math.ceil(math.log2(math.sqrt(math.prod(grid)) / _LONGEST_FLOW_SIDE)))
-        self.strided = halvings > 1  # the first halving, where pooling would cost most
-        self.poolings = halvings - self.strided
+        self.strides = [1] * (2 - halvings) + [2] * halvings
         first = max(1, width // 2)
-        self.matrices = [(channels * (16 if self.strided else 9) + 1, first), (9 * first + 1, width)]
-        self.matrices += [(9 * width + 1, width)] * max(0, self.poolings - 1)
+        self.matrices = [(channels * (2 + self.strides[0]) ** 2 + 1, first), (9 * first + 1, width)]
+        self.matrices += [(9 * width + 1, width)] * (halvings - 2)
 
     def initial_weights(self) -> Float[Tensor, " weights"]:
         return pack(initial_layer(rows - 1, columns) for rows, columns in self.matrices)
 
     def forward(self, weights: Float[Tensor, "1 weights"], images: Images) -> Hidden:
         first, *others = unpack(weights.squeeze(0), self.matrices)
-        images = _convolve(first, images, 4, 2) if self.strided else _convolve(first, images)
-        for layer in others:
-            images = _convolve(layer, _activated(images))
-            images = _halved(images) if self.poolings else images
+        images = _convolve(first, images, 2 + self.strides[0], self.strides[0])
+        for layer, stride in zip(others, self.strides[1:], strict=True):
+            images = _convolve(layer, _activated(images), stride=stride)
         return images[None]
 
 

@@ -50,7 +50,7 @@ class Flow(nn.Module):
         window = Cut.of(cut, ratio)
         scale = float(prior_scale or (1.0 if cut in BASELINES else _DIFFUSION))
         self.site, self.stem, self.dynamics, self.checkpoint_depth = site, stem, dynamics, checkpoint_depth
-        self.stem_weights = nn.Parameter(stem.initial_weights(), requires_grad=stem.size > 0)
+        self.stem_weights = (nn.Parameter if stem.size else nn.Buffer)(stem.initial_weights())
         self.path: WeightsInDepth
         if cut == "ode":
             self.path = ConstantWeights(site, dynamics, depth, scale)

@@ -1,19 +1,21 @@
 """What training adds to the Ornstein–Uhlenbeck drift −w."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pyro_ops.networks.part import Matrices, Part, Weights, affine, initial_layer, pack, size_of, unpack
+from pyro_ops.networks.part import Matrices, Part, Weights, initial_layer, pack, size_of, unpack
 from pyro_ops.paths.cuts import Step
 
 _HIDDEN = 128
 
-# From the number of a step and the weights at its start, to a rate of change.
-Field = Callable[[int, Float[Tensor, "draws size"]], Float[Tensor, "draws size"]]
+# From a step's number and the weights at its start, to a rate of change. A drift with one set of
+# parameters also takes a slice of steps at once.
+Field = Callable[[Any, Float[Tensor, "*steps draws size"]], Float[Tensor, "*steps draws size"]]
 
 
 def sliced(matrices: Matrices, start: int, stop: int) -> Matrices:
@@ -52,7 +54,7 @@ class Drift(Part):
             (_HIDDEN + 1, rank),
             (rank + 1, self.state_size),
         ]
-        self.matrices = layers * self.stretches + self.hypernetwork
+        self.matrices = [*layers * self.stretches, *self.hypernetwork]
 
     def initial_weights(self) -> Float[Tensor, " weights"]:
         size, rank = self.state_size, self.hypernetwork[0][1]
@@ -72,16 +74,25 @@ class Drift(Part):
         trend = [stretches[k * self.stretches // len(self.steps)] for k in range(len(self.steps))]
 
         down, widen, timing, narrow, up = unpack(rest, self.hypernetwork)
+        down, widen, narrow, up = (
+            layer.split([layer.shape[1] - 1, 1], 1) for layer in (down, widen, narrow, up)
+        )
         times = weights.new_tensor([step.time for step in self.steps])[:, None, None, None]
         slopes, offsets = timing.flatten(1)[:, None].chunk(2, -1)
         gates, shifts = torch.addcmul(offsets, slopes, times).chunk(2, -1)
-        by_step = list(zip(gates.sigmoid(), shifts, strict=True))
+        gates = gates.sigmoid()
 
-        def feedback(step: int, state: Tensor) -> Tensor:
-            gate, shift = by_step[step]
+        def feedback(step: int | slice, state: Tensor) -> Tensor:
             # Dividing the input, not the first layer, keeps an optimiser's step small at any size.
-            rows = state.view(len(weights), -1, self.state_size) if len(weights) == 1 else state[:, None]
-            hidden = affine(widen, affine(down, rows / self.state_size**0.5))
-            return affine(up, affine(narrow, torch.addcmul(shift, gate, hidden).tanh())).flatten(0, 1)
+            rows = state.reshape(len(weights), -1, self.state_size) / self.state_size**0.5
+            hidden = _through(widen, _through(down, rows))
+            by_step = hidden.view(*state.shape[:-2], len(weights), -1, _HIDDEN)
+            gated = torch.addcmul(shifts[step], gates[step], by_step).tanh().view_as(hidden)
+            return _through(up, _through(narrow, gated)).view(state.shape)
 
         return trend, feedback
+
+
+def _through(layer: Sequence[Tensor], rows: Tensor) -> Tensor:
+    weight, bias = layer
+    return torch.baddbmm(bias, rows, weight)

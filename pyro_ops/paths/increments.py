@@ -81,8 +81,8 @@ class ShiftedIncrements(TorchDistribution):
         # A step starts where the one before it ended.
         ends = response(self.drift.steps, value)
         states = torch.cat([torch.zeros_like(ends[:1]), ends[:-1]]) @ kicks
-        corrections = [feedback(step, state) for step, state in enumerate(states.unbind(1))]
-        return (trend + torch.stack(corrections, 1)).view(value.shape)
+        corrections = feedback(slice(None), states.transpose(0, 1)).transpose(0, 1)
+        return (trend + corrections).reshape(value.shape)
 
     def log_prob(self, value: Increments) -> Float[Tensor, "*draws"]:
         noise = value - self.length**0.5 * self.control(value)
