@@ -26,7 +26,7 @@ class Convergence(NamedTuple):
 
 def container(groups: dict[str, Group]) -> Any:
     """An `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
-    datasets = {name: xarray.Dataset(**group) for name, group in groups.items()}
+    datasets: dict[str, Any] = {name: xarray.Dataset(**group) for name, group in groups.items()}
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**datasets)
     return xarray.DataTree.from_dict(datasets)

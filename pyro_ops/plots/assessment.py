@@ -78,7 +78,8 @@ class Predicted:
         mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
         if data.padding is not None:
             mean = mean.masked_fill(data.padding.cpu()[..., None], torch.nan)
-        truth = torch.full_like(mean, torch.nan) if data.values is None else data.values.cpu().double()
+        assert data.values is not None
+        truth = data.values.cpu().double()
         widths = posterior._widths(level, True)
         return cls(
             *(array.numpy() for array in (truth, mean, std, widths.pointwise * std, widths.band * std))

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from pyro_ops.errors import InputError
 from pyro_ops.plots.style import BLUE, GREY, INK, as_array, columns, legend_above, new_axes, prepared, thinned
 
-_MOST_DOTS = 120  # with more, observations are drawn as a line
 _MOST_POINTS = 50_000
 
 
@@ -48,8 +47,8 @@ def band(
     ax.plot(x, line["mean"], color=BLUE, linewidth=1.6, label="mean")
     if truth is not None:
         seen = ~np.isnan(line["truth"])
-        marks = "." if seen.sum() <= _MOST_DOTS else "--"
-        ax.plot(x[seen], line["truth"][seen], marks, color=INK, markersize=4, linewidth=1, label="truth")
+        size = 4 if seen.sum() <= 100 else 2
+        ax.plot(x[seen], line["truth"][seen], ".", color=INK, markersize=size, label="truth")
     legend_above(ax)
     return ax
 

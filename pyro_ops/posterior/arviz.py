@@ -4,25 +4,28 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Int
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyro_ops.arviz_versions import Convergence, Group, Variable, container, convergence_of
+from pyro_ops.arviz_versions import Convergence, Group, container, convergence_of
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError, require_count
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
-from pyro_ops.models.noise import LEVEL
 from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.posterior.arviz_groups import (
+    MOST_MEANS,
+    MOST_PER_SITE,
+    Builder,
+    by_chain,
+    chosen,
+    group_of,
+    spread,
+)
 from pyro_ops.posterior.moments import count
 from pyro_ops.posterior.posterior import Posterior
 from pyro_ops.posterior.replicates import Cells, Replicates, replicates
 
-# `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
-_MOST_PER_SITE, _MOST_MEANS = 256, 1024
 _MOST_PREDICTIVE = 2**22  # numbers in a predictive group
 _SVI_DRAWS, _PRIOR_DRAWS, _MOST_DRAWS = 256, 64, 100_000
 _LARGE_DATA = 2**22  # numbers; beyond it, the default is no more draws than `predict` takes
@@ -66,10 +69,8 @@ def arviz_groups(posterior: Posterior, data: Data | None, draws: int | None) -> 
     require_count(_MOST_DRAWS, draws=draws)
     model, data, chains = posterior.model, _data_for(posterior, data), posterior.chains or 1
     total, chunks = _posterior_draws(posterior, data, draws)
-    shown = _chosen(
-        model, len(data), model.classes or data.points, max(_MOST_PREDICTIVE // total, _MOST_MEANS)
-    )
-    builder = _Builder(model, data, shown)
+    shown = chosen(model, len(data), model.classes or data.points, max(_MOST_PREDICTIVE // total, MOST_MEANS))
+    builder = Builder(model, data, shown)
     work = total * len(data) + _PRIOR_DRAWS * len(shown.functions)
     with isolated(0, model.device), tqdm(desc="converting", total=work, delay=2, leave=False) as bar:
         latents, fitted = _gathered(model, chunks, data, shown, bar)
@@ -89,10 +90,10 @@ def arviz_groups(posterior: Posterior, data: Data | None, draws: int | None) -> 
         groups["constant_data"] = builder.coordinates()
     if posterior.chains and posterior.sample_stats:
         statistics = {
-            name: _by_chain(values[:, _spread(values.shape[1], total // chains)].flatten(), chains, ())
+            name: by_chain(values[:, spread(values.shape[1], total // chains)].flatten(), chains, ())
             for name, values in posterior.sample_stats.items()
         }
-        groups["sample_stats"] = _group(statistics, {})
+        groups["sample_stats"] = group_of(statistics, {})
     about = {"inference_library": "pyro_ops", "inference": "MCMC" if posterior.chains else "SVI"}
     about |= {"model": model.kind, "guide": str(posterior.summary["guide"])}
     if not posterior.chains:
@@ -116,17 +117,12 @@ def _data_for(posterior: Posterior, data: Data | None) -> Data:
     return data
 
 
-def _spread(size: int, most: int) -> Int[Tensor, " chosen"]:
-    """At most `most` indices below `size`, evenly spaced."""
-    return torch.arange(min(size, most)) * size // min(size, most)
-
-
 def _stored(posterior: Posterior, draws: int | None) -> Latents:
     """Each chain thinned to at most `draws`. None is repeated, which would pass for more evidence."""
     assert isinstance(posterior._sampler, Draws)
     chains = posterior.chains or 1
     length = posterior._sampler.draws // chains
-    kept = (length * torch.arange(chains)[:, None] + _spread(length, draws or length)).flatten()
+    kept = (length * torch.arange(chains)[:, None] + spread(length, draws or length)).flatten()
     return {name: values[kept] for name, values in posterior._sampler.named_buffers()}
 
 
@@ -147,15 +143,6 @@ def _prior_draws(model: Surrogate) -> Iterator[Latents]:
         yield {name: prior.sample((16,)) for name, prior in model.priors().items()}
 
 
-def _chosen(model: Surrogate, functions: int, points: int, most: int) -> Cells:
-    """About `most` numbers: whole functions where enough of them fit, and always every class."""
-    most = max(1, most // model.signature.channels)
-    kept = points if model.classes else min(points, max(most // min(functions, 8), 1))
-    # Not evenly spaced, which on a flattened grid could pick a single line of it.
-    somewhere = torch.randperm(points, generator=torch.Generator().manual_seed(0))[:kept].sort().values
-    return Cells(_spread(functions, max(1, most // kept)), somewhere)
-
-
 def _gathered(
     model: Surrogate, chunks: Iterable[Latents], data: Data, kept: Cells, bar: tqdm
 ) -> tuple[Latents, Replicates]:
@@ -164,104 +151,9 @@ def _gathered(
     for latents in chunks:
         flat = {name: values.reshape(len(values), -1) for name, values in latents.items()}
         entries.append(
-            {name: rows[:, _spread(rows.shape[1], _MOST_PER_SITE)].cpu() for name, rows in flat.items()}
+            {name: rows[:, spread(rows.shape[1], MOST_PER_SITE)].cpu() for name, rows in flat.items()}
         )
         parts.append(replicates(model, latents, data, kept, bar))
-    sites = {name: torch.cat([entry[name] for entry in entries]) for name in entries[0]}
+    # In single precision, a narrow posterior has too few distinct values for ArviZ's density plots.
+    sites = {name: torch.cat([entry[name] for entry in entries]).double() for name in entries[0]}
     return sites, Replicates(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _by_chain(values: Tensor, chains: int, dims: tuple[str, ...]) -> Variable:
-    return ("chain", "draw", *dims), values.unflatten(0, (chains, -1)).cpu().numpy()
-
-
-def _group(variables: dict[str, Variable], labels: dict[str, Any], **attrs: Any) -> Group:
-    """A dimension without `labels` is numbered from zero."""
-    sizes = {
-        dim: size for dims, values in variables.values() for dim, size in zip(dims, values.shape, strict=True)
-    }
-    coords = {dim: np.asarray(labels.get(dim, range(size))) for dim, size in sizes.items()}
-    return Group(data_vars=variables, coords=coords, attrs=attrs)
-
-
-class _Builder:
-    """Names the axes, and labels each kept function, point and weight with its place in the whole."""
-
-    def __init__(self, model: Surrogate, data: Data, shown: Cells) -> None:
-        self.model, self.data, self.shown = model, data.to("cpu"), shown
-        signature = model.signature
-        self.dims: tuple[str, ...] = ("functions", "classes" if model.classes else "points")
-        self.has_channels = not model.classes and (signature.channel_axis or signature.channels > 1)
-        self.dims += ("channels",) * self.has_channels
-
-    def parameters(self, sites: Latents, drawn: Replicates, chains: int) -> Group:
-        rows, columns = _chosen(self.model, *drawn.mean.shape[1:3], _MOST_MEANS)
-        labels = self._labels(Cells(self.shown.functions[rows], self.shown.points[columns]))
-        mean = self._without_lone_channel(drawn.mean[:, rows][:, :, columns])
-        variables = {"probs" if self.model.classes else "mean": _by_chain(mean, chains, self.dims)}
-        sizes = {"functions": len(self.data), "points": self.data.points}
-        for name, prior in self.model.priors().items():
-            size, dim = prior.event_shape.numel(), f"{name}_index"
-            if name == LEVEL and size <= _MOST_PER_SITE:
-                dim = "channels"
-            else:
-                labels[dim], sizes[dim] = _spread(size, _MOST_PER_SITE), size
-            variables[name] = _by_chain(sites[name], chains, (dim,))
-        return _group(variables, labels, kept=_kept(labels, sizes))
-
-    def predictive(self, drawn: Replicates, chains: int) -> Group:
-        if self.model.classes:
-            probs = drawn.mean.squeeze(-1)
-            labels = torch.distributions.Categorical(probs, validate_args=False).sample()
-            return self._at_shown({"obs": _by_chain(labels, chains, self.dims[:1])})
-        # Like is compared with like: nothing is replicated where nothing was observed.
-        values = (drawn.mean + drawn.noise * torch.randn_like(drawn.noise)).masked_fill(
-            self._unobserved(), torch.nan
-        )
-        return self._at_shown({"obs": _by_chain(self._without_lone_channel(values), chains, self.dims)})
-
-    def observed(self) -> Group:
-        if self.model.classes:
-            assert self.data.labels is not None
-            return self._at_shown({"obs": (self.dims[:1], self.data.labels[self.shown.functions].numpy())})
-        assert self.data.values is not None
-        values = self._without_lone_channel(self._cut(self.data.values)).double()
-        return self._at_shown({"obs": (self.dims, values.numpy())})
-
-    def coordinates(self) -> Group:
-        coords = self.data.coords
-        assert coords is not None
-        kept = coords[self.shown.points] if coords.ndim == 2 else self._cut(coords)
-        return self._at_shown({"coords": (("functions", "points", "dim")[-coords.ndim :], kept.numpy())})
-
-    def log_likelihood(self, drawn: Replicates, chains: int) -> Group:
-        """A function that was observed nowhere is left out: its constant zero would break `loo`."""
-        assert self.data.values is not None
-        seen = (~self.data.values.isnan()).flatten(1).any(1).nonzero().squeeze(1)
-        return _group(
-            {"obs": _by_chain(drawn.log_likelihood[:, seen], chains, ("functions",))}, {"functions": seen}
-        )
-
-    def _unobserved(self) -> Bool[Tensor, "#functions #points #channels"]:
-        if self.data.values is not None:
-            return self._cut(self.data.values).isnan()
-        return torch.tensor(False) if self.data.padding is None else self._cut(self.data.padding)[..., None]
-
-    def _cut(self, array: Tensor) -> Tensor:
-        return array[self.shown.functions[:, None], self.shown.points]
-
-    def _without_lone_channel(self, array: Tensor) -> Tensor:
-        return array if self.has_channels else array.squeeze(-1)
-
-    def _labels(self, cells: Cells) -> dict[str, Any]:
-        channels = self.model.signature.channel_names
-        return {"functions": cells.functions, self.dims[1]: cells.points, "channels": channels}
-
-    def _at_shown(self, variables: dict[str, Variable]) -> Group:
-        labels, sizes = self._labels(self.shown), {"functions": len(self.data), "points": self.data.points}
-        return _group(variables, labels, kept=_kept(labels, sizes))
-
-
-def _kept(labels: dict[str, Any], sizes: dict[str, int]) -> str:
-    cut = {dim: size for dim, size in sizes.items() if dim in labels and len(labels[dim]) < size}
-    return ", ".join(f"{len(labels[dim])} of {size} {dim}" for dim, size in cut.items()) or "everything"

@@ -74,7 +74,8 @@ def _classified(model: Surrogate, latents: Latents, data: Data) -> Replicates:
     log_probs = model.respond(latents, data.batch())[0].double().log_softmax(-1)
     zero = log_probs.new_zeros(())
     log_likelihood = zero if data.labels is None else log_probs[:, torch.arange(len(data)), data.labels]
-    return Replicates(log_probs.exp()[..., None], zero, log_likelihood)
+    # Rounded, because ArviZ cannot plot the density of draws that differ only in their last bits.
+    return Replicates(log_probs.exp().float()[..., None], zero, log_likelihood)
 
 
 def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) -> Replicates:

@@ -18,7 +18,7 @@ _MOST_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
 _USES = {"train": "train on", "validation": "stop by", "calibration": "calibrate on"}
 _MEANINGS = {
-    "nmse": "Squared error over squared norm, averaged over functions",
+    "nmse": "Squared error over squared norm, averaged over functions; outputs near zero inflate it",
     "pooled_nmse": "The same, with all functions pooled first",
     "accuracy": "Share of labels that are the likeliest class",
     "ece": "Mean gap between confidence and accuracy",
@@ -127,6 +127,7 @@ def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
         "Seed": summary.get("seed"),
     }
     rows |= {
-        f"Functions to {_USES.get(use, use)}": size for use, size in summary.get("functions", {}).items()
+        f"Functions to {_USES.get(use, use)}": size or None
+        for use, size in summary.get("functions", {}).items()
     }
     return [(name, value) for name, value in rows.items() if value is not None]

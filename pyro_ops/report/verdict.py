@@ -15,7 +15,7 @@ from pyro_ops.report.page import Finding
 _HEADLINES = {
     "fail": "Do not rely on this model for these inputs",
     "caution": "Use this model with care",
-    "pass": "The error bars hold on these inputs",
+    "pass": "This model passes every check on these inputs",
 }
 _FEWEST_FUNCTIONS = 20
 _CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample

@@ -1,0 +1,127 @@
+"""Which part of a large posterior ArviZ is given, and what its axes are called."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from pyro_ops.arviz_versions import Group, Variable
+from pyro_ops.data import Data
+from pyro_ops.models.noise import LEVEL
+from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.posterior.replicates import Cells, Replicates
+
+# `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
+MOST_PER_SITE, MOST_MEANS = 256, 1024
+
+
+def spread(size: int, most: int) -> Int[Tensor, " chosen"]:
+    """At most `most` indices below `size`, evenly spaced."""
+    return torch.arange(min(size, most)) * size // min(size, most)
+
+
+def chosen(model: Surrogate, functions: int, points: int, most: int) -> Cells:
+    """About `most` numbers: whole functions where enough of them fit, and always every class."""
+    most = max(1, most // model.signature.channels)
+    kept = points if model.classes else min(points, max(most // min(functions, 8), 1))
+    # Not evenly spaced, which on a flattened grid could pick a single line of it.
+    somewhere = torch.randperm(points, generator=torch.Generator().manual_seed(0))[:kept].sort().values
+    return Cells(spread(functions, max(1, most // kept)), somewhere)
+
+
+def by_chain(values: Tensor, chains: int, dims: tuple[str, ...]) -> Variable:
+    return ("chain", "draw", *dims), values.unflatten(0, (chains, -1)).cpu().numpy()
+
+
+def group_of(variables: dict[str, Variable], labels: dict[str, Any], **attrs: Any) -> Group:
+    """A dimension without `labels` is numbered from zero."""
+    sizes = {
+        dim: size for dims, values in variables.values() for dim, size in zip(dims, values.shape, strict=True)
+    }
+    coords = {dim: np.asarray(labels.get(dim, range(size))) for dim, size in sizes.items()}
+    return Group(data_vars=variables, coords=coords, attrs=attrs)
+
+
+class Builder:
+    """Names the axes, and labels each kept function, point and weight with its place in the whole."""
+
+    def __init__(self, model: Surrogate, data: Data, shown: Cells) -> None:
+        self.model, self.data, self.shown = model, data.to("cpu"), shown
+        signature = model.signature
+        self.dims: tuple[str, ...] = ("functions", "classes" if model.classes else "points")
+        self.has_channels = not model.classes and (signature.channel_axis or signature.channels > 1)
+        self.dims += ("channels",) * self.has_channels
+
+    def parameters(self, sites: Latents, drawn: Replicates, chains: int) -> Group:
+        rows, columns = chosen(self.model, len(self.shown.functions), len(self.shown.points), MOST_MEANS)
+        labels = self._labels(Cells(self.shown.functions[rows], self.shown.points[columns]))
+        mean = self._without_lone_channel(drawn.mean[:, rows][:, :, columns])
+        variables = {"probs" if self.model.classes else "mean": by_chain(mean, chains, self.dims)}
+        sizes = {"functions": len(self.data), "points": self.data.points}
+        for name, prior in self.model.priors().items():
+            size, dim = prior.event_shape.numel(), f"{name}_index"
+            if name == LEVEL and size <= MOST_PER_SITE:
+                dim = "channels"
+            else:
+                labels[dim], sizes[dim] = spread(size, MOST_PER_SITE), size
+            variables[name] = by_chain(sites[name], chains, (dim,))
+        return group_of(variables, labels, kept=_kept(labels, sizes))
+
+    def predictive(self, drawn: Replicates, chains: int) -> Group:
+        if self.model.classes:
+            probs = drawn.mean.squeeze(-1)
+            labels = torch.distributions.Categorical(probs, validate_args=False).sample()
+            return self._at_shown({"obs": by_chain(labels, chains, self.dims[:1])})
+        # Like is compared with like: nothing is replicated where nothing was observed.
+        values = (drawn.mean + drawn.noise * torch.randn_like(drawn.noise)).masked_fill(
+            self._unobserved(), torch.nan
+        )
+        return self._at_shown({"obs": by_chain(self._without_lone_channel(values), chains, self.dims)})
+
+    def observed(self) -> Group:
+        if self.model.classes:
+            assert self.data.labels is not None
+            return self._at_shown({"obs": (self.dims[:1], self.data.labels[self.shown.functions].numpy())})
+        assert self.data.values is not None
+        values = self._without_lone_channel(self._cut(self.data.values)).double()
+        return self._at_shown({"obs": (self.dims, values.numpy())})
+
+    def coordinates(self) -> Group:
+        coords = self.data.coords
+        assert coords is not None
+        kept = coords[self.shown.points] if coords.ndim == 2 else self._cut(coords)
+        return self._at_shown({"coords": (("functions", "points", "dim")[-coords.ndim :], kept.numpy())})
+
+    def log_likelihood(self, drawn: Replicates, chains: int) -> Group:
+        """A function that was observed nowhere is left out: its constant zero would break `loo`."""
+        assert self.data.values is not None
+        seen = (~self.data.values.isnan()).flatten(1).any(1).nonzero().squeeze(1)
+        return group_of(
+            {"obs": by_chain(drawn.log_likelihood[:, seen], chains, ("functions",))}, {"functions": seen}
+        )
+
+    def _unobserved(self) -> Bool[Tensor, "#functions #points #channels"]:
+        if self.data.values is not None:
+            return self._cut(self.data.values).isnan()
+        return torch.tensor(False) if self.data.padding is None else self._cut(self.data.padding)[..., None]
+
+    def _cut(self, array: Tensor) -> Tensor:
+        return array[self.shown.functions[:, None], self.shown.points]
+
+    def _without_lone_channel(self, array: Tensor) -> Tensor:
+        return array if self.has_channels else array.squeeze(-1)
+
+    def _labels(self, cells: Cells) -> dict[str, Any]:
+        channels = self.model.signature.channel_names
+        return {"functions": cells.functions, self.dims[1]: cells.points, "channels": channels}
+
+    def _at_shown(self, variables: dict[str, Variable]) -> Group:
+        labels, sizes = self._labels(self.shown), {"functions": len(self.data), "points": self.data.points}
+        return group_of(variables, labels, kept=_kept(labels, sizes))
+
+
+def _kept(labels: dict[str, Any], sizes: dict[str, int]) -> str:
+    cut = {dim: size for dim, size in sizes.items() if dim in labels and len(labels[dim]) < size}
+    return ", ".join(f"{len(labels[dim])} of {size} {dim}" for dim, size in cut.items()) or "everything"
