@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyro_ops.comparison import compare as compare
     from pyro_ops.data import Data as Data
     from pyro_ops.data import read_data as read_data
     from pyro_ops.errors import FitError as FitError
     from pyro_ops.errors import InputError as InputError
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
     from pyro_ops.fitting import fit as fit
+    from pyro_ops.mcmc import nuts as nuts
     from pyro_ops.models import DeepONet as DeepONet
+    from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
     from pyro_ops.posterior import Posterior as Posterior
@@ -24,6 +27,7 @@ _HOMES = {
     "Data": "data",
     "read_data": "data",
     "DeepONet": "models",
+    "SDEDeepONet": "models",
     "SDENet": "models",
     "FitError": "errors",
     "InputError": "errors",
@@ -32,7 +36,9 @@ _HOMES = {
     "ReliabilityWarning": "errors",
     "RenyiPriorELBO": "objective",
     "convergence": "posterior.arviz",
+    "compare": "comparison",
     "fit": "fitting",
+    "nuts": "mcmc",
     "load": "posterior",
     "write_report": "report",
 }

@@ -1,9 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pyro
 import pytest
 import torch
 from hypothesis import settings
+
+from pyro_ops import Data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -28,3 +31,21 @@ def public_data():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def small_operator():
+    """A nonlinear operator that a narrow network learns in a few hundred steps."""
+
+    def make(functions=120, points=12, channels=None, own_points=False, noise=0.0, seed=0):
+        generator = np.random.default_rng(seed)
+        weights = generator.normal(size=(functions, 2))
+        inputs = weights @ np.stack([np.ones(20), np.linspace(-1, 1, 20)])
+        y = generator.random((functions, points)) if own_points else np.linspace(0, 1, points)
+        outputs = weights[:, :1] * y + np.tanh(weights[:, 1:]) * y**2
+        outputs = outputs + noise * generator.normal(size=outputs.shape)
+        if channels:
+            outputs = np.stack([outputs * 100.0**channel + channel for channel in range(channels)], -1)
+        return Data(inputs, y[..., None], outputs)
+
+    return make

@@ -14,7 +14,8 @@ from pyro_ops.data import Data
 from pyro_ops.errors import InputError, ReliabilityWarning, require_choice, require_count, require_positive
 from pyro_ops.fitting.baseline import ridge_nmse
 from pyro_ops.fitting.holdout import Split, hold_out
-from pyro_ops.fitting.stages import level_correction, objective_for, train_latents, train_noise_field
+from pyro_ops.fitting.spread import set_spread
+from pyro_ops.fitting.stages import objective_for, train_latents, train_noise_field
 from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, gauss_newton
 from pyro_ops.guides.foreign import adopt
 from pyro_ops.isolation import isolated, usable_device
@@ -26,7 +27,6 @@ from pyro_ops.training.checkpoint import Checkpoint, fingerprint
 from pyro_ops.training.loop import Run
 
 _MOST_STEPS, _MOST_PARTICLES = 10**7, 1000
-_LEVEL_ROUNDS = 4
 
 
 def fit(
@@ -155,18 +155,5 @@ def _infer(
     posterior = Posterior.from_guide(model, guide, split.train)
     posterior.losses = losses
     if split.validation and LEVEL in model.priors() and not schedule.joint_noise:
-        _set_noise_level(posterior, guide, split.validation, alpha, schedule.prior_weight)
+        set_spread(posterior, guide, split.validation, alpha, schedule.prior_weight)
     return posterior
-
-
-def _set_noise_level(posterior: Posterior, guide: Guide, validation: Data, alpha: float, prior_weight: float) -> None:
-    """Training residuals understate the error on new functions, badly so when there are few."""
-    model = posterior.model
-    for _ in range(_LEVEL_ROUNDS):
-        latents = posterior.draw()
-        change = level_correction(model, latents, validation)
-        guide.set_moments(LEVEL, latents[LEVEL].mean(0) + change)
-        if isinstance(guide, GaussNewton) and isinstance(model, DeepONet):
-            varies = model.scaling.varies
-            guide.curvature /= (2 * (change * varies).sum() / varies.sum().clamp(min=1)).exp()
-            guide.solve(model, alpha, prior_weight)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Data
 from pyro_ops.fitting.holdout import Split
+from pyro_ops.fitting.spread import level_correction, scores
 from pyro_ops.guides import Guide, MeanField, Point
 from pyro_ops.isolation import isolated
 from pyro_ops.models.deeponet import K
@@ -140,22 +141,16 @@ def train_noise_field(
     def score() -> float:
         assert split.validation is not None
         latents = fixed | noise.centre()
+        z = scores(model, moments_of(model, latents, split.validation), split.validation)
         # The level is set on the held-out functions later, so only the field's shape is judged.
-        latents[LEVEL] = latents[LEVEL] + level_correction(model, latents, split.validation)
+        latents[LEVEL] = latents[LEVEL] + level_correction(z).to(model.device)
         return held_out_error(model, latents, split.validation, with_noise=True)
 
     steps = min(K("FS", _FIELD_STEPS), math.ceil(schedule.steps / 5))
-    schedule = replace(schedule, steps=steps, rate=K("FR", 3e-3), scale_rate=3e-3, particles=1, prior_weight=1.0, precondition=True)
+    schedule = replace(schedule, steps=steps, rate=K("FR", 3e-3), scale_rate=3e-3, checks=6, particles=1, prior_weight=1.0, precondition=True)
     loss = partial(objective_for(schedule, alpha).differentiable_loss, given, noise)
     groups = parameter_groups(model, [noise], schedule)
     limiter = _scale_limiter(model, noise, alpha)
     Trainer("noise field", loss, groups, split.train, schedule, run, split.validation and score, limiter).train(seconds)
     for site in noise.sites:
         guide.set_moments(site, *noise.moments(site))
-
-
-def level_correction(model: Surrogate, latents: Latents, data: Data) -> Float[Tensor, " channels"]:
-    """The change in log σ that would make the errors on `data` as large as the predicted spread."""
-    moments = moments_of(model, latents, data)
-    ratio = (residuals(model, data, moments.mean) / moments.std).square().nanmean((0, 1))
-    return (ratio.nan_to_num(1.0).clamp(1e-6, 1e12).log() / 2).to(model.device)

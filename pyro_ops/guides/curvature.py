@@ -14,8 +14,8 @@ from pyro_ops.networks.part import Matrices, pack, unpack
 
 MOST_DENSE_WEIGHTS = 5000
 _LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal
-_PROBES = 200
-_PROBE_OBSERVATIONS = 4096
+_PROBES = 120
+_PROBE_OBSERVATIONS = 2048
 
 
 class Eigenbasis(nn.Module):

@@ -66,7 +66,7 @@ class GaussNewton(Guide):
 
     def __init__(self, model: Surrogate, dense: bool = False) -> None:
         super().__init__()
-        if not isinstance(model, DeepONet):
+        if not isinstance(model, DeepONet) or self.kind not in model.guides:
             raise InputError(f"the Gauss–Newton guide is for a DeepONet; {model.kind} takes {', '.join(model.guides)}")
         size, self.dense = model.network.size, dense
         self.basis = Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS) if dense else Eigenbasis(model.network.matrices)

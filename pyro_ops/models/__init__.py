@@ -1,7 +1,8 @@
 """The Pyro models, by the names that the command line and model files use."""
 
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.surrogate import Surrogate
 
-MODELS: dict[str, type[Surrogate]] = {model.kind: model for model in (DeepONet, SDENet)}
+MODELS: dict[str, type[Surrogate]] = {model.kind: model for model in (DeepONet, SDENet, SDEDeepONet)}

@@ -7,32 +7,38 @@ from typing import Any
 
 import pyro.distributions as dist
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import InputError, require_choice, require_count, require_positive
-from pyro_ops.models.scaling import grid_axes
+from pyro_ops.models.operator_choices import (
+    PAPER_SCHEDULE,
+    branch_kind,
+    convolved_axes,
+    operator_block,
+    operator_schedule,
+    trunk_kind,
+)
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
 from pyro_ops.networks.branch import MOST_SENSORS, Branch, Compression
 from pyro_ops.networks.convolution import ConvolutionalEncoder
+from pyro_ops.networks.coordinates import CoordinateFeatures
 from pyro_ops.networks.linearised import linearised
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.module import ModulePart
 from pyro_ops.networks.operator import OperatorNetwork
-from pyro_ops.networks.part import Matrices, Part
-from pyro_ops.networks.periodic import PeriodicFeatures
+from pyro_ops.networks.part import Matrices, Part, pack, size_of
 from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
 from pyro_ops.ridge import ridge
+
 
 def K(name, default): return type(default)(os.environ.get(name, default))
 
 WEIGHTS = "weights"
-BRANCHES = ("mlp", "separate", "conv")
-TRUNKS = ("mlp", "pod")
-_MOST_MODES = 128
-_FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
+_HARMONICS = 8
+_NARROW = 16  # a narrower network is meant to be small, and gets no extra features
 
 
 class DeepONet(Surrogate):
@@ -57,7 +63,7 @@ class DeepONet(Surrogate):
     """
 
     kind = "deeponet"
-    guides = ("gauss-newton", "mean-field", "point")
+    guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
     prior_scales: Float[Tensor, " weights"]
     anchor: Float[Tensor, " weights"] | None
 
@@ -90,74 +96,65 @@ class DeepONet(Surrogate):
         super().__init__(data, options, noise)
         signature = self.signature
         self.noise_option, self.preset = noise, preset
+        if preset:
+            self.guides = ("mean-field", "gauss-newton", "point")
         self.periodic = {int(axis): period for axis, period in (periodic or {}).items()}
         # Table 1 of the paper, by what sets its four problems apart.
         self.width = width or ((35 if self.periodic else 25) if preset else K("W", 64))
         self.depth = depth or (3 if preset and signature.dim == 1 else K("D", 4))
-        self.branch_kind, self.trunk_kind = self._kinds(data, branch, trunk)
-
         own_branch = ModulePart(branch) if isinstance(branch, nn.Module) else None
-        own_trunk = ModulePart(trunk) if isinstance(trunk, nn.Module) else None
+        self.branch_kind = branch_kind(branch, signature, plain=bool(preset))
+        self.trunk_kind = trunk_kind(trunk, data, signature, bool(preset or own_branch), bool(self.periodic))
         if own_branch:
             example = [torch.zeros(2, *shape, dtype=torch.float32) for shape in signature.input_shapes]
             latent = own_branch.features("branch", *example)
-        self.features: nn.Module
+        self.features: Modes | CoordinateFeatures
         if self.trunk_kind == "pod":
-            self.features, self.latent = self._modes(data, latent, exactly=own_branch is not None)
             trunk_part: Part = FixedTrunk()
+            self.features, self.latent = self._modes(data, latent, exactly=own_branch is not None)
         else:
-            self.features = features = self._periodic_features()
-            if own_trunk:
-                basis = own_trunk.features("trunk", torch.zeros(2, features.features, dtype=torch.float32))
-                latent = latent or max(1, basis // signature.channels)
-                if basis != latent * signature.channels:
-                    raise InputError(
-                        f"the trunk module gives {basis} features, but {signature.channels} channels of"
-                        f" {latent} basis functions need {latent * signature.channels}"
-                    )
-            self.latent = latent or (self.width if preset else K("P", 32))
-            sizes = [features.features, *[self.width] * (self.depth - 1), self.latent * signature.channels]
-            trunk_part = own_trunk or self._mlp(sizes, first_gain=1.0 if preset else K("TG", 3.0))
+            self.features = self._coordinate_features()
+            trunk_part, self.latent = self._trunk(trunk, latent)
         self.network = OperatorNetwork(own_branch or self._branch(data), trunk_part, signature.channels)
-        size = self.network.size
+        size = size_of(self.network_matrices()[WEIGHTS])
         self.register_buffer("prior_scales", torch.full((size,), prior_scale or 1.0, dtype=torch.float32))
         self.register_buffer("anchor", torch.zeros(size, dtype=torch.float32) if linearised else None)
 
-    def _kinds(self, data: Data | Signature, branch: Any, trunk: Any) -> tuple[str, str]:
-        signature = self.signature
-        complete = signature.shared_coords and not (
-            isinstance(data, Data) and data.values is not None and bool(data.values.isnan().any())
-        )
-        if branch is None:
-            gridded = any(1 < len(grid_axes(shape)) < 4 for shape in signature.input_shapes)
-            branch = "conv" if gridded and not self.preset else "mlp"
-        if trunk is None:
-            plain = self.preset or self.periodic or isinstance(branch, nn.Module)
-            dense = math.prod(signature.point_shape) >= _FEWEST_POD_POINTS
-            trunk = "pod" if complete and dense and not plain else "mlp"
-        if not isinstance(branch, nn.Module):
-            require_choice(BRANCHES, branch=branch)
+    def _dense(self, role: str, inputs: int, outputs: int, first_gain: float, last_gain: float) -> Part:
+        """The main network of the branch or of the trunk."""
+        sizes = [inputs, *[self.width] * (self.depth - 1), outputs]
+        return MLP(sizes, "tanh") if self.preset else MLP(sizes, "silu", first_gain, last_gain)
+
+    def _coordinate_features(self) -> CoordinateFeatures:
+        dim, scale = self.signature.dim, self.scaling.coords.scale
+        for axis, period in self.periodic.items():
+            require_positive(period=period)
+            if not 0 <= axis < dim:
+                raise InputError(f"the periodic axis must be a column of coords, from 0 to {dim - 1}, not {axis}")
+        periods = {axis: period / scale[axis] for axis, period in self.periodic.items()}
+        plain = self.preset or self.trunk_kind == "custom" or self.width < _NARROW
+        return CoordinateFeatures(dim, periods, 1 if plain else K("H", _HARMONICS), edges=not plain)
+
+    def _trunk(self, trunk: str | nn.Module | None, latent: int | None) -> tuple[Part, int]:
+        channels, features = self.signature.channels, self.features.features
         if not isinstance(trunk, nn.Module):
-            require_choice(TRUNKS, trunk=trunk)
-        if trunk == "pod" and not complete:
-            raise InputError("a POD trunk needs every function observed at the same points; use --trunk mlp")
-        if trunk == "pod" and self.periodic:
-            raise InputError("a POD trunk cannot be made periodic; leave out --periodic or use --trunk mlp")
-        branch, trunk = (kind if isinstance(kind, str) else "custom" for kind in (branch, trunk))
-        return branch, trunk
-
-    def _mlp(self, sizes: list[int], first_gain: float = 1.0, last_gain: float = 1.0) -> MLP:
-        return MLP(sizes, "tanh" if self.preset else "silu", first_gain, last_gain)
-
-    def _periodic_features(self) -> PeriodicFeatures:
-        return periodic_features(self, self.periodic, 1 if self.preset else K("H", 6))
+            latent = latent or (self.width if self.preset else min(self.width, max(K("P", 32), self.width // 2)))
+            return self._dense("trunk", features, latent * channels, K("TG", 2.0), 1.0), latent
+        own = ModulePart(trunk)
+        basis = own.features("trunk", torch.zeros(2, features, dtype=torch.float32))
+        latent = latent or max(1, basis // channels)
+        if basis != latent * channels:
+            raise InputError(
+                f"the trunk module gives {basis} features, but {channels} channels of {latent} basis"
+                f" functions need {latent * channels}"
+            )
+        return own, latent
 
     def _modes(self, data: Data | Signature, latent: int | None, exactly: bool) -> tuple[Modes, int]:
-        signature, found = self.signature, None
+        signature, found, latent = self.signature, None, latent or 2 * self.width
         if isinstance(data, Data) and data.values is not None:
-            found = principal_modes(self.scaling.outputs(data.values.cpu()), latent or _MOST_MODES)
+            found = principal_modes(self.scaling.outputs(data.values.cpu()), latent)
             latent = latent if exactly else found.shape[-1]
-        latent = latent or _MOST_MODES
         modes = Modes(math.prod(signature.point_shape), signature.dim, signature.channels, latent)
         if found is not None:
             modes.modes[..., : found.shape[-1]] = found
@@ -168,33 +165,30 @@ class DeepONet(Surrogate):
         shapes = self.signature.input_shapes
         most = self.options["components"] or (None if self.preset else MOST_SENSORS)
         compressions = [Compression(shape, most) for shape in shapes]
-        encoders: list[Part | None] = []
-        features = 0
-        for shape, compression in zip(shapes, compressions, strict=True):
-            axes = grid_axes(shape) or tuple(axis for axis, size in enumerate(shape) if size > 16)
-            if self.branch_kind == "conv" and axes and (grid_axes(shape) or not any(map(grid_axes, shapes))):
-                encoders.append(encoder := ConvolutionalEncoder(shape, axes))
-                features += encoder.features
+        encoders: list[Part | None] = [None] * len(shapes)
+        sizes = [compression.features for compression in compressions]
+        for number, axes in enumerate(convolved_axes(self.signature)):
+            if self.branch_kind == "conv" and axes:
+                encoders[number] = encoder = ConvolutionalEncoder(shapes[number], axes)
+                sizes[number] = encoder.features
             elif self.branch_kind == "separate":
-                encoders.append(self._mlp([compression.features, self.width, self.width]))
-                features += self.width
-            else:
-                encoders.append(None)
-                features += compression.features
-        if self.branch_kind == "conv" and not any(encoders):
-            raise InputError(f"a convolutional branch needs an input on a grid, not shapes {shapes}; use --branch mlp")
-        sizes = [features, *[self.width] * (self.depth - 1), self.latent]
-        head = self._mlp(sizes, 1.0 if self.preset else K("BG", 0.5), 1.0 if self.preset else K("BL", 0.1))
-        branch = Branch(compressions, encoders, head, linear_path=not self.preset and self.depth > 1)
+                encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
+        head = self._dense("branch", sum(sizes), self.latent, K("BG", 0.5), K("BL", 0.1))
+        branch = Branch(compressions, encoders, head, linear_path=not self.preset and self.depth > 1 and K("LIN", 1))
         if isinstance(data, Data) and data.values is not None:
             fields = self.scaling(data.to("cpu").batch()).fields
             branch.measure(fields)
-            if isinstance(self.features, Modes) and branch.linear_shape:
-                modes = self.features.modes.flatten(0, 1).double()
-                targets = self.scaling.outputs(data.values.cpu()).flatten(1).double() @ modes
-                slopes = ridge(torch.cat(branch.vectors(fields), 1), targets / modes.norm(dim=0))
-                branch.linear_start = (slopes / modes.norm(dim=0)).float()
+            if isinstance(self.features, Modes) and branch.linear_shape and K("RI", 1):
+                targets = self.features.coefficients(self.scaling.outputs(data.values.cpu()))
+                branch.linear_start = ridge(torch.cat(branch.vectors(fields), 1), targets).float()
         return branch
+
+    def reads_input(self) -> Bool[Tensor, " weights"]:
+        """Marks the weights that multiply the input function itself."""
+        branch = self.network.branch
+        layers = branch.input_layers() if isinstance(branch, Branch) else range(len(branch.matrices))
+        marks = [torch.full(shape, number in layers) for number, shape in enumerate(self.network.matrices)]
+        return pack(marks).to(self.device)
 
     def network_priors(self) -> dict[str, dist.Distribution]:
         return {WEIGHTS: centred_normal(self.prior_scales, len(self.prior_scales))}
@@ -206,7 +200,7 @@ class DeepONet(Surrogate):
         return {WEIGHTS: self.network.matrices}
 
     def network_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions points channels"]:
-        network = partial(self.network, batch=batch._replace(locations=self.features(batch.locations)))
+        network = partial(self.network, batch=batch._replace(locations=self.features(batch.locations)), sites=latents)
         return (network if self.anchor is None else linearised(network, self.anchor))(latents[WEIGHTS])
 
     def config(self) -> dict[str, Any]:
@@ -223,27 +217,9 @@ class DeepONet(Surrogate):
 
     def schedule(self, data: Data) -> Schedule:
         if self.preset:
-            return Schedule(10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, joint_noise=True)
-        return Schedule(K("S", 4000), min(len(data), K("B", 128)), K("LR", 5e-3), scale_rate=K("SR", 1e-3))
+            return PAPER_SCHEDULE
+        network = self.network
+        return operator_schedule(data, network.branch.cost, network.trunk.cost, self.latent * self.signature.channels)
 
     def block(self, data: Data, draws: int) -> Block:
         return operator_block(data, draws, self.signature)
-
-
-def periodic_features(model: Surrogate, periodic: dict[int, float], harmonics: int) -> PeriodicFeatures:
-    dim, scale = model.signature.dim, model.scaling.coords.scale
-    for axis, period in periodic.items():
-        require_positive(period=period)
-        if not 0 <= axis < dim:
-            raise InputError(f"periodic axis {axis} is not a column of the coordinates, which has {dim}: use 0 to {dim - 1}")
-    return PeriodicFeatures(dim, {axis: period / scale[axis] for axis, period in periodic.items()}, harmonics)
-
-
-def operator_block(data: Data, draws: int, signature: Signature) -> Block:
-    """Square enough that neither branch nor trunk is run again for little."""
-    points = min(data.points, 1024)
-    own_points = data.coords is not None and data.coords.ndim == 3
-    cells = 2**11 if own_points else 2**19 // signature.channels
-    sensors = sum(map(math.prod, signature.input_shapes))
-    functions = max(1, min(len(data), cells // points, 2**17 // sensors))
-    return Block(min(draws, 8), functions, points)

@@ -44,7 +44,7 @@ class Surrogate(nn.Module, ABC):
     """
 
     kind: ClassVar[str]  # its name on the command line and in a model file
-    guides: ClassVar[tuple[str, ...]]  # the guides that suit it, the default first
+    guides: tuple[str, ...]  # the guides that suit it, the default first
     default_coords: Float[Tensor, "points dim"] | None
 
     def __init__(
@@ -185,7 +185,8 @@ class Surrogate(nn.Module, ABC):
         latents, particles = {}, torch.Size()
         for name, prior in self.priors().items():
             leading = values[name].shape[: values[name].ndim - len(prior.event_shape)]
-            latents[name] = values[name].reshape(-1, *prior.event_shape)
+            # Pyro's samplers move the latents in the likelihood's precision, which is double.
+            latents[name] = values[name].reshape(-1, *prior.event_shape).float()
             # `Predictive` pads its draws with fewer axes than there are plates.
             shape = leading[:-plates] if leading[-plates:].numel() == 1 else leading[:1]
             particles = max(particles, shape, key=lambda size: (size.numel(), len(size)))

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.networks.mlp import MLP
-from pyro_ops.networks.part import Part, Weights, size_of
+from pyro_ops.networks.part import Part, Sites, Weights, size_of
 
 MOST_SENSORS = 256
 
@@ -48,7 +48,7 @@ class Branch(Part):
     """
 
     def __init__(
-        self, compressions: list[Compression], encoders: list[Part | None], head: MLP, linear_path: bool
+        self, compressions: list[Compression], encoders: list[Part | None], head: Part, linear_path: bool
     ) -> None:
         super().__init__()
         self.compressions = nn.ModuleList(compressions)
@@ -61,6 +61,19 @@ class Branch(Part):
         self.matrices = [shape for group in groups for shape in group]
         self.sizes = [size_of(group) for group in groups]
         self.linear_start: Tensor | None = None
+
+    @property
+    def cost(self) -> int:
+        return sum(part.cost for part in self.children_with_weights()) + math.prod(self.linear_shape or (0,))
+
+    def input_layers(self) -> list[int]:
+        """The places in `matrices` of the layers that read an input as a vector."""
+        layers, place = [], 0
+        for part in self.children_with_weights():
+            if part is self.head and len(self.encoders) < len(self.compressions) or part is not self.head and isinstance(part, MLP):
+                layers.append(place)
+            place += len(part.matrices)
+        return layers + [place] * bool(self.linear_shape)
 
     def measure(self, fields: Sequence[Tensor]) -> None:
         for compression, field in zip(self.compressions, fields, strict=True):
@@ -85,16 +98,16 @@ class Branch(Part):
     def children_with_weights(self) -> list[Part]:
         return [part for part in (*self.encoders.values(), self.head) if isinstance(part, Part)]
 
-    def forward(
-        self, weights: Weights, *fields: Float[Tensor, "functions *sensors"]
+    def given(
+        self, sites: Sites, weights: Weights, *fields: Float[Tensor, "functions *sensors"]
     ) -> Float[Tensor, "draws functions latent"]:
         pieces, draws = iter(weights.split(self.sizes, -1)), len(weights)
         vectors = self.vectors(fields)
-        encoded = [vector.expand(draws, -1, -1) for vector in vectors]
+        encoded = [vector.expand(draws if self.encoders else 1, -1, -1) for vector in vectors]
         for name, encoder in self.encoders.items():
             source = vectors if isinstance(encoder, MLP) else fields
             encoded[int(name)] = encoder(next(pieces), source[int(name)])
-        coefficients = self.head(next(pieces), _joined(encoded))
+        coefficients = self.head.given(sites, next(pieces), _joined(encoded))
         if self.linear_shape is None:
             return coefficients
         linear = next(pieces).unflatten(-1, self.linear_shape)

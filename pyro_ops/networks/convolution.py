@@ -25,15 +25,22 @@ class ConvolutionalEncoder(Part):
         self.axes = axes
         self.grid = grid = [shape[axis] for axis in axes]
         channels = math.prod(shape) // math.prod(grid)
-        self.matrices, self.strides = [], []
+        self.matrices, self.strides, self._cost = [], [], 0
         # A small grid can afford one layer at full resolution.
         stride, width = (1 if math.prod(grid) <= 256 else 2), _FIRST_CHANNELS
+        from pyro_ops.models.deeponet import K
+        _COARSEST = K("CO", 4); stride = K("ST", stride)
         while not self.matrices or max(grid) > _COARSEST:
             self.matrices.append((channels * 3 ** len(axes) + 1, width))
             self.strides.append(stride)
             grid = [math.ceil(size / stride) for size in grid]
+            self._cost += math.prod(grid) * math.prod(self.matrices[-1])
             channels, stride, width = width, 2, min(2 * width, _MOST_CHANNELS)
         self.features = channels * math.prod(grid)
+
+    @property
+    def cost(self) -> int:
+        return self._cost
 
     def initial_weights(self) -> Float[Tensor, " weights"]:
         return pack(initial_layer(rows - 1, columns, gain=1.4) for rows, columns in self.matrices)
@@ -46,6 +53,8 @@ class ConvolutionalEncoder(Part):
         x = x.reshape(len(field), -1, *self.grid)
         for number, (layer, stride) in enumerate(zip(unpack(weights, self.matrices), self.strides, strict=True)):
             kernel = layer[:, :-1].mT.reshape(draws * layer.shape[2], -1, *[3] * rank)
+            # Channels last in memory: several times faster on a CPU.
+            kernel = kernel.movedim(1, -1).contiguous().movedim(-1, 1)
             # Draws lie side by side in the channels, each a group of its own after the first layer.
             groups = draws if number else 1
             x = functional.silu(_CONVOLVE[rank](x, kernel, layer[:, -1].flatten(), stride, 1, 1, groups))

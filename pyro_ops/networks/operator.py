@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Batch
-from pyro_ops.networks.part import Part, Weights
+from pyro_ops.networks.part import Part, Sites, Weights
 
 # Multiplying out every function at every location beats gathering until this many are wasted.
 _WORTHWHILE_WASTE = 16
@@ -41,7 +41,8 @@ class OperatorNetwork(Part):
         bias = torch.zeros(self.sizes[-1], dtype=torch.float32)
         return torch.cat([self.branch.initial_weights(), self.trunk.initial_weights(), bias])
 
-    def forward(self, weights: Weights, batch: Batch) -> Float[Tensor, "draws functions points channels"]:
+    def forward(self, weights: Weights, batch: Batch, sites: Sites | None = None) -> Float[Tensor, "draws functions points channels"]:
         branch, trunk, bias = weights.split(self.sizes, -1)
-        coefficients, basis = self.branch(branch, *batch.fields), self.trunk(trunk, batch.locations)
+        coefficients = self.branch.given(sites or {}, branch, *batch.fields)
+        basis = self.trunk.given(sites or {}, trunk, batch.locations)
         return combine(coefficients, basis, batch.index) + bias[:, None, None]

@@ -1,13 +1,14 @@
 """A piece of network as a pure function of a flat weight vector with a leading draw axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 Matrices = list[tuple[int, int]]
+Sites = Mapping[str, Float[Tensor, "draws *event"]]
 Weights = Float[Tensor, "draws weights"]
 
 
@@ -36,6 +37,9 @@ def initial_layer(fan_in: int, fan_out: int, gain: float = 1.0, bias: float = 0.
 def affine(
     layer: Float[Tensor, "draws fan_in_and_bias fan_out"], x: Float[Tensor, "*draws rows fan_in"]
 ) -> Float[Tensor, "draws rows fan_out"]:
+    if len(layer) == 1:  # a batched product of one is slower, above all backwards
+        weight, bias = layer.squeeze(0).split([layer.shape[1] - 1, 1])
+        return torch.addmm(bias, x.reshape(-1, x.shape[-1]), weight).view(-1, x.shape[-2], weight.shape[1])
     weight, bias = layer.split([layer.shape[1] - 1, 1], 1)
     return torch.baddbmm(bias, x.expand(len(layer), -1, -1), weight)
 
@@ -49,6 +53,15 @@ class Part(nn.Module, ABC):
     @property
     def size(self) -> int:
         return size_of(self.matrices)
+
+    @property
+    def cost(self) -> int:
+        """Roughly the multiply-adds for one row of input."""
+        return self.size
+
+    def given(self, sites: Sites, weights: Weights, *inputs: Tensor) -> Tensor:
+        """Run with the model's other sample sites at hand, for a part that has one of its own."""
+        return self(weights, *inputs)
 
     @abstractmethod
     def initial_weights(self) -> Float[Tensor, " weights"]: ...

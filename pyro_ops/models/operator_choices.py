@@ -1,0 +1,85 @@
+"""What a DeepONet chooses from the shape of its data: its networks, its training and its blocks."""
+
+import math
+from typing import Any
+
+from torch import nn
+
+from pyro_ops.data import Data, Signature
+from pyro_ops.errors import InputError, require_choice
+from pyro_ops.models.scaling import grid_axes
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Block
+
+PAPER_SCHEDULE = Schedule(
+    10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, joint_noise=True
+)
+_FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
+_TRUNK_ROWS = 3200  # in a step
+_BATCHES = (32, 128)
+# Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
+_WORK, _STEP_OVERHEAD = 3e11, 4e7
+_EPOCHS = (30, 1000)
+_FEWEST_STEPS = 1500
+
+
+def branch_kind(branch: Any, signature: Signature, plain: bool) -> str:
+    if isinstance(branch, nn.Module):
+        return "custom"
+    if branch is None:
+        gridded = any(len(grid_axes(shape)) in (2, 3) for shape in signature.input_shapes)
+        return "conv" if gridded and not plain else "mlp"
+    require_choice(("mlp", "separate", "conv"), branch=branch)
+    if branch == "conv" and not any(convolved_axes(signature)):
+        raise InputError(f"a convolution needs an input on a grid, not {signature.input_shapes}; use --branch mlp")
+    return branch
+
+
+def convolved_axes(signature: Signature) -> list[tuple[int, ...]]:
+    """For each input, the axes to convolve: those of the grids or, where there is none, of long vectors."""
+    grids = [grid_axes(shape) for shape in signature.input_shapes]
+    lines = [tuple(axis for axis, size in enumerate(shape) if size > 16) for shape in signature.input_shapes]
+    return grids if any(grids) else lines
+
+
+def trunk_kind(trunk: Any, data: Data | Signature, signature: Signature, plain: bool, periodic: bool) -> str:
+    if isinstance(trunk, nn.Module):
+        return "custom"
+    gaps = isinstance(data, Data) and data.values is not None and bool(data.values.isnan().any())
+    complete = signature.shared_coords and not gaps
+    if trunk is None:
+        dense = math.prod(signature.point_shape) >= _FEWEST_POD_POINTS
+        return "pod" if complete and dense and not (plain or periodic) else "mlp"
+    require_choice(("mlp", "pod"), trunk=trunk)
+    if trunk == "pod" and not complete:
+        raise InputError("a POD trunk needs every function observed at the same points; use --trunk mlp")
+    if trunk == "pod" and periodic:
+        raise InputError("a POD trunk cannot be made periodic; leave out --periodic, or use --trunk mlp")
+    return trunk
+
+
+def operator_schedule(data: Data, branch_cost: int, trunk_cost: int, point_cost: int) -> Schedule:
+    """The costs are multiply-adds: for a function, for a distinct point, and for an observation."""
+    distinct = len(data.batch().locations)
+    own_points = data.coords is not None and data.coords.ndim == 3
+    points, (fewest, batch) = data.points, _BATCHES
+    if trunk_cost and distinct > _TRUNK_ROWS:
+        points = min(points, _TRUNK_ROWS // fewest if own_points else _TRUNK_ROWS)
+        batch = min(batch, _TRUNK_ROWS // points) if own_points else batch
+    batch = min(len(data), batch, max(fewest, int(_STEP_OVERHEAD / (branch_cost + points * point_cost))))
+    rows = min(distinct, batch * points if own_points else points)
+    cost = _STEP_OVERHEAD + batch * (branch_cost + points * point_cost) + rows * trunk_cost
+    epoch = len(data) / batch * data.points / points
+    steps = max(min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS)
+    point_batch = points if points < data.points else None
+    from pyro_ops.models.deeponet import K
+    return Schedule(K("S", int(round(steps, -2))), K("B", batch), K("LR", 5e-3), point_batch, scale_rate=K("SR", 1e-3), checks=20)
+
+
+def operator_block(data: Data, draws: int, signature: Signature) -> Block:
+    """Square enough that neither branch nor trunk is run again for little."""
+    points = min(data.points, 1024)
+    own_points = data.coords is not None and data.coords.ndim == 3
+    cells = 2**11 if own_points else 2**19 // signature.channels
+    sensors = sum(map(math.prod, signature.input_shapes))
+    return Block(min(draws, 8), max(1, min(len(data), cells // points, 2**16 // sensors)), points)

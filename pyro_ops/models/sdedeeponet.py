@@ -1,0 +1,91 @@
+"""A DeepONet whose branch and trunk are infinitely deep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_ops.data import Data, Signature
+from pyro_ops.errors import InputError, require_choice
+from pyro_ops.models.deeponet import DeepONet, K
+from pyro_ops.networks.deep import DeepPart
+from pyro_ops.networks.dynamics import DenseDynamics
+from pyro_ops.networks.flow import Flow
+from pyro_ops.networks.mlp import MLP
+from pyro_ops.networks.part import Matrices, Part
+from pyro_ops.paths.cuts import BASELINES
+
+_DIFFUSION = 1e-3
+
+
+class SDEDeepONet(DeepONet):
+    """A `DeepONet` with a partially stochastic neural SDE in place of the branch's or the trunk's MLP.
+
+    The read-outs, the linear path and any encoder stay ordinary weights, under a standard normal prior.
+
+    Args:
+        cut, ratio: as `SDENet`'s.
+        deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
+        depth: Euler steps in unit time.
+        prior_scale: the diffusion σ.
+
+    The other arguments are `DeepONet`'s.
+    """
+
+    kind = "sde-deeponet"
+    guides = ("sde-path", "mean-field", "point")
+
+    def __init__(
+        self,
+        data: Data | Signature,
+        *,
+        cut: str | Sequence[float] = "ode-first",
+        ratio: float | None = None,
+        deep: str = "both",
+        width: int | None = None,
+        depth: int | None = None,
+        noise: float | str | None = None,
+        prior_scale: float | None = None,
+        periodic: dict[int, float] | None = None,
+        branch: str | torch.nn.Module | None = None,
+        trunk: str | torch.nn.Module | None = None,
+        latent: int | None = None,
+        components: int | None = None,
+    ) -> None:
+        require_choice(("branch", "trunk", "both"), deep=deep)
+        self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "prior_scale": prior_scale}
+        shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
+        shared |= {"latent": latent, "components": components}
+        super().__init__(data, width=width or K("SW", 48), depth=depth or K("SD", 4), **shared)
+        self.options = {name: value for name, value in self.options.items() if name != "preset"} | self.paths
+        if not self._flows():
+            raise InputError(f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own")
+
+    def _dense(self, role: str, inputs: int, outputs: int, first_gain: float, last_gain: float) -> Part:
+        paths: dict[str, Any] = self.paths
+        if paths["deep"] not in (role, "both"):
+            return super()._dense(role, inputs, outputs, first_gain, last_gain)
+        scale = paths["prior_scale"] or (None if paths["cut"] in BASELINES else K("SIG", _DIFFUSION))
+        stem, dynamics = MLP([inputs, self.width], first_gain=first_gain), DenseDynamics(self.width)
+        flow = Flow(f"{role}_path", stem, dynamics, paths["cut"], paths["ratio"], self.depth, scale)
+        return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain))
+
+    def _flows(self) -> dict[str, Flow]:
+        return {name: module for name, module in self.named_modules() if isinstance(module, Flow)}
+
+    def network_priors(self) -> dict[str, dist.Distribution]:
+        return super().network_priors() | {flow.site: flow.prior() for flow in self._flows().values()}
+
+    def initial_network_values(self) -> dict[str, Tensor]:
+        return super().initial_network_values() | {flow.site: flow.initial_value() for flow in self._flows().values()}
+
+    def network_matrices(self) -> dict[str, Matrices]:
+        matrices = super().network_matrices()
+        for name, flow in self._flows().items():
+            matrices |= flow.matrices(name)
+        return matrices
+
+    def config(self) -> dict[str, Any]:
+        return {name: value for name, value in super().config().items() if name != "linearised"}

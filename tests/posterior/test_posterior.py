@@ -1,0 +1,139 @@
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pyro
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+
+import pyro_ops
+from pyro_ops import Data, DeepONet, InputError, Posterior, ReliabilityWarning
+from pyro_ops.models.surrogate import Block
+from pyro_ops.posterior.calibration import Calibration
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+FIXTURES = Path(__file__).parent / "model_files"
+
+
+@pytest.fixture(scope="module")
+def data(small_operator):
+    return small_operator(160, channels=2)
+
+
+@pytest.fixture(scope="module")
+def posterior(data):
+    return pyro_ops.fit(DeepONet(data, width=8, depth=2), data, steps=150, progress=False)
+
+
+def test_the_fields_have_the_outputs_shape_and_agree_with_the_samples(posterior, data):
+    prediction = posterior.predict(data.inputs[:5], draws=40, samples=40)
+    assert prediction.band_upper.shape == (5, 12, 2) and prediction.novelty.shape == (5,)
+    np.testing.assert_allclose(prediction.samples.mean(0), prediction.mean, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(prediction.samples.std(0), prediction.epistemic_std, rtol=1e-2)
+    np.testing.assert_allclose(np.hypot(prediction.epistemic_std, prediction.aleatoric_std), prediction.std, rtol=1e-5)
+    assert (np.diff([prediction.band_lower, prediction.lower, prediction.mean, prediction.upper], axis=0) >= 0).all()
+
+
+def test_the_size_of_the_blocks_changes_nothing(posterior, data, monkeypatch):
+    whole = posterior.predict(data[:7], draws=7, samples=3)
+    monkeypatch.setattr(posterior.model, "block", lambda *_: Block(2, 3, 5))
+    for name, field in vars(posterior.predict(data[:7], draws=7, samples=3)).items():
+        np.testing.assert_allclose(field, getattr(whole, name), rtol=1e-3, atol=1e-3)
+
+
+def test_uncalibrated_intervals_are_gaussian(posterior, data):
+    prediction = posterior.predict(data, calibrated=False, level=0.9)
+    np.testing.assert_allclose((prediction.upper - prediction.mean) / prediction.std, 1.6449, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "caution"),
+    [
+        (lambda a, y: {"inputs": a + 0.2 * np.sin(np.arange(20))}, "unlike the training set"),
+        (lambda a, y: {"inputs": a, "coords": y + 0.5}, "outside the training range"),
+        (lambda a, y: {"inputs": a, "coords": np.linspace(0, 1, 50)}, "denser"),
+        (lambda a, y: {"inputs": a, "level": 0.999}, "band is infinite"),
+    ],
+)
+def test_predict_says_when_it_should_not_be_trusted(posterior, data, change, caution):
+    with warnings.catch_warnings(action="error"):
+        posterior.predict(data[:20])
+    with pytest.warns(ReliabilityWarning, match=caution):
+        prediction = posterior.predict(**change(data.inputs[:20].numpy(), data.coords.numpy()))
+    assert np.isinf(prediction.band_upper).all() == ("infinite" in caution)
+
+
+def test_conformal_bands_and_intervals_hold_over_repeated_splits():
+    bands, points = [], []
+    for _ in range(600):
+        errors = (torch.randn(79, 1, 1).exp() * torch.randn(79, 10, 1)).abs()
+        calibration, new = Calibration.from_scores(errors[:39]), errors[39:]
+        bands.append((new.amax((1, 2)) <= calibration.band_width(0.9)).float().mean())
+        points.append((new <= calibration.pointwise_width(0.9)).float().mean())
+    assert np.mean(bands) == pytest.approx(36 / 40, abs=0.008)
+    assert np.mean(points) == pytest.approx(0.9, abs=0.008)
+
+
+def test_a_hand_written_guide_is_wrapped(small_operator):
+    data = small_operator(10)
+    model = DeepONet(data, width=4, noise=0.1)
+    start = model.initial_values()["weights"]
+
+    def guide(data):
+        pyro.sample("weights", pyro.distributions.Normal(pyro.param("loc", start), 1e-5).to_event(1))
+
+    expected = pyro.poutine.condition(model, {"weights": start})(data)
+    np.testing.assert_allclose(Posterior.from_guide(model, guide, data).predict(data).mean, expected, atol=1e-3)
+
+
+def rewritten(path, change):
+    with safetensors.safe_open(path, "pt") as file:
+        header = file.metadata()
+    description = json.loads(header["description"])
+    change(header, description)
+    path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), header | {"description": json.dumps(description)}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-4] + b"oops"), "checksum"),
+        (lambda path: path.unlink(), "cannot be read"),
+        (lambda path: safetensors.torch.save_file({"x": torch.ones(1)}, path), "not a pyro_ops model"),
+        (lambda path: rewritten(path, lambda header, _: header.update(format_version="2")), "format version 2"),
+        (lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=10**9)), "width"),
+        (lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=4096, depth=64)), "declares"),
+    ],
+)
+def test_a_bad_model_file_is_refused_by_name(posterior, tmp_path, damage, cause):
+    posterior.save(path := tmp_path / "bad.safetensors")
+    damage(path)
+    with pytest.raises(InputError, match=f"bad.safetensors.*{cause}"):
+        pyro_ops.load(path)
+
+
+def test_a_full_disk_leaves_the_previous_model_whole(posterior, tmp_path, monkeypatch):
+    posterior.save(path := tmp_path / "model")
+    before, write = path.read_bytes(), Path.write_bytes
+
+    def fill_up(self, content):
+        write(self, content[:100])
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        posterior.save(path)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_files_of_every_format_version_still_predict_the_same(path):
+    stored = dict(np.load(path.with_suffix(".npz")))
+    prediction = pyro_ops.load(path).predict(Data(stored.pop("inputs"), stored.pop("coords", None)), draws=4000)
+    for name, expected in stored.items():
+        # Random streams differ between platforms, so spreads agree only as estimates.
+        np.testing.assert_allclose(getattr(prediction, name), expected, rtol=0.1 if name == "std" else 0, atol=0 if name == "std" else 0.02)

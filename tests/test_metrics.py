@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+from scipy import integrate, stats
+
+from pyro_ops.metrics import RegressionScores, auroc, classification_scores
+from pyro_ops.ridge import ridge
+
+
+def test_regression_scores_by_hand():
+    truth = torch.tensor([[3.0, 4.0], [0.0, 0.0], [1.0, torch.nan]])[..., None]
+    mean = torch.tensor([[3.0, 5.0], [0.0, 0.5], [4.0, 9.0]])[..., None]
+    scores = RegressionScores()
+    for rows in (slice(0, 2), slice(2, 3)):
+        scores.add(truth[rows], mean[rows], torch.full_like(mean[rows], 0.5), torch.tensor([2.5]), 1.96, 3.0)
+    found, errors = scores.summary(("u",)), [0, 1, 0, 0.5, 3]
+
+    def crps(error):
+        cdf = stats.norm(error, 0.5).cdf
+        return integrate.quad(lambda x: (cdf(x) - (x > 0)) ** 2, -10, 10, points=[0])[0]
+
+    assert found["nmse"] == pytest.approx((1 / 25 + 9) / 2) and found["zero_norm_functions"] == 1
+    assert found["pooled_nmse"] == pytest.approx(10.25 / 26)
+    assert found["nll"] == pytest.approx(-stats.norm(0, 0.5).logpdf(errors).mean())
+    assert found["crps"] == pytest.approx(np.mean([crps(error) for error in errors]))
+    assert [found[name] for name in ("coverage", "uncalibrated_coverage", "band_coverage")] == pytest.approx([0.8, 0.6, 2 / 3])
+
+
+def test_classification_scores_by_hand():
+    probs, labels = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65]]), np.array([0, 1, 1])
+    expected = {"accuracy": 2 / 3, "ece": (2 * 0.45 + 0.35) / 3, "nll": -np.log([0.95, 0.05, 0.65]).mean()}
+    assert classification_scores(probs, labels) == pytest.approx(expected | {"brier": 2 * (0.05**2 + 0.95**2 + 0.35**2) / 3})
+
+
+def test_auroc_is_the_mann_whitney_statistic():
+    familiar, shifted = np.random.default_rng(0).integers(0, 8, (2, 50)) + np.array([[0], [2]])
+    assert auroc(familiar, shifted) == pytest.approx(stats.mannwhitneyu(shifted, familiar).statistic / 2500)
+
+
+def test_ridge_recovers_a_linear_map_and_shrinks_pure_noise():
+    features, slopes = torch.randn(60, 20).double(), torch.randn(20, 3).double()
+    torch.testing.assert_close(ridge(features, features @ slopes + 2), torch.cat([slopes, 2 * slopes[:1] ** 0]))
+    assert ridge(features, torch.randn(60, 30))[:-1].abs().max() < 0.1
