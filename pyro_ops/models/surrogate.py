@@ -143,7 +143,9 @@ class Surrogate(nn.Module, ABC):
         `batch` and `point_batch` subsample the functions and the points: a number, or indices.
         """
         data = self.conform(data)
-        pyro.module(self.store_name, self)
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                pyro.param(f"{self.store_name}.{name}", parameter)
         latents, particles = self._with_one_draw_axis(self.sample_latents())
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:

@@ -37,7 +37,7 @@ class Calibration:
     def pointwise_width(self, level: float) -> Float[Tensor, " channels"]:
         # A function's errors move together, so the small-sample allowance counts functions, not points.
         functions = len(self.worst)
-        miss = (1 - level) * functions / (functions + 2)
+        miss = 1 - level ** (functions / (functions + 2))
         width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
         # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
         resolved = miss * functions * float(self.points) >= 1
