@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pyro_ops.cli.compare import compare
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.fit import fit
 from pyro_ops.cli.generate import generate
@@ -34,7 +35,7 @@ class _Program(click.Group):
                 raise click.ClickException(f"{where}{error.strerror or error}") from error
 
 
-@click.group(cls=_Program, commands=[generate, inspect, fit, predict, evaluate, report])
+@click.group(cls=_Program, commands=[generate, inspect, fit, predict, evaluate, report, compare])
 @click.version_option(package_name="pyro-operators")
 def main() -> None:
     """Neural surrogates with error bars: fit one to simulations, then predict with it."""

@@ -20,6 +20,7 @@ from pyro_ops.metrics import RegressionScores, auroc, classification_scores
 from pyro_ops.models.surrogate import Latents, Surrogate
 from pyro_ops.posterior import storage
 from pyro_ops.posterior.calibration import Calibration, functions_needed, gaussian_width
+from pyro_ops.posterior.embedding import Embedding
 from pyro_ops.posterior.moments import each_draw, moment_blocks, moments_of, residuals
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
@@ -159,6 +160,13 @@ class Posterior:
             other = alarms(model.conform(shifted))
             result |= {f"{name}_auroc": auroc(own[name], other[name]) for name in own if name not in ("probs", "samples")}
         return result
+
+    def embed(self, coords: Any = None, *, draws: int | None = None, seed: int = 0) -> Embedding:
+        """The prediction at `coords` as a differentiable function from inputs to a Pyro distribution.
+
+        The same `draws` weight draws serve every call, so that a sampler sees one smooth density.
+        """
+        return Embedding(self, coords, draws, seed)
 
     def to_arviz(self, data: Data | None = None, *, draws: int | None = None) -> Any:
         """ArviZ's container, with predictions for `data`: by default the training functions."""

@@ -1,0 +1,64 @@
+"""`pyro-ops compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.files import naming, require_output
+from pyro_ops.cli.fit_options import Settings, fit_options
+
+# Options of `fit` that a comparison fixes, each with its value there and the reason.
+_FIXED = {
+    "guide": (None, "every guide that suits the model is fitted"),
+    "prior_weight": (1, "NUTS samples Bayes' posterior, so it is 1"),
+    "batch": (None, "each step sees all the functions"),
+    "device": ("cpu", "a problem this small runs on the CPU"),
+}
+_PRINTED = ("mean_gap", "spread_ratio", "wasserstein", "nuts_coverage", "coverage", "seconds")
+
+
+@click.command()
+@data_options
+@click.option("--out", required=True, metavar="DIR", type=Path, help="The folder to write.")
+@click.option("--chains", type=int, default=4, show_default=True)
+@click.option("--draws", type=int, help="From each chain.  [default: until the chains agree]")
+@click.option("--warmup", type=int, default=200, show_default=True, help="Iterations that tune each chain.")
+@click.option("--workers", type=int, help="Processes that share the chains.  [default: one for each core]")
+@fit_options
+def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> None:
+    """Check the guides against NUTS on a small DATA.
+
+    Sizes that are left out are small, the noise is learned and a DeepONet's prior scale is 0.5. --alpha adds
+    to 0.5, 1 and 2. The methods are compared on --validation, or without it on DATA.
+    """
+    for name in ("summary.json", "report.html", "nuts.nc"):
+        require_output(out / name, source, settings.fit_options.get("validation"))
+    import pyro_ops
+    from pyro_ops.comparison.page import findings
+    from pyro_ops.isolation import isolated, usable_device
+
+    data, keywords = source.read(), settings.keywords(source)
+    keywords.pop("calibrate", None)
+    for name, (value, reason) in _FIXED.items():
+        if keywords.pop(name, value) != value:
+            click.echo(f"Warning: --{name.replace('_', '-')} has no effect here: {reason}.", err=True)
+    alphas = (0.5, 2.0, keywords.pop("alpha", 1.0))
+    with naming(source):
+        with isolated(keywords.get("seed", 0) % 2**32, usable_device("cpu")):
+            model = settings.model(data)
+        comparison = pyro_ops.compare(model, data, alphas=alphas, **keywords, **sampling)
+    comparison.save(out)
+    for finding in findings(comparison.summary):
+        click.echo(f"{finding.claim} {finding.evidence}")
+    click.echo(_table(comparison.summary["methods"]))
+    click.echo(f"Wrote {out / 'report.html'}, summary.json and a netCDF file for each method.")
+
+
+def _table(methods: dict[str, dict[str, Any]]) -> str:
+    from pyro_ops.report.page import number
+
+    rows = [["", *_PRINTED], *([name, *(number(row[c]) for c in _PRINTED)] for name, row in methods.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,151 @@
+"""`compare`: NUTS and several guides on one posterior."""
+
+import copy
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyro_ops.atomic import replacing
+from pyro_ops.comparison.distances import Predictions, distances
+from pyro_ops.comparison.page import write_comparison
+from pyro_ops.comparison.variational import Fitter
+from pyro_ops.data import Data
+from pyro_ops.errors import require_count, require_positive
+from pyro_ops.fitting.holdout import hold_out
+from pyro_ops.guides import GaussNewton, MeanField
+from pyro_ops.isolation import isolated
+from pyro_ops.mcmc import nuts
+from pyro_ops.mcmc.nuts import observed, require_settings
+from pyro_ops.mcmc.size import latent_count, require_small, shrunk
+from pyro_ops.models import Surrogate
+from pyro_ops.posterior import Posterior
+
+_PRIOR_SCALE = 0.5  # 1/√fan-in for the network that `shrunk` picks
+_MOST_PREDICTIONS = 5000
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        summary: the contents of summary.json.
+        posteriors: "nuts" and each guide's, under their names in `summary["methods"]`.
+        data: the functions on whose predictions they were compared.
+    """
+
+    summary: dict[str, Any]
+    posteriors: dict[str, Posterior]
+    data: Data
+
+    def save(self, folder: str | Path) -> None:
+        """Write summary.json, report.html, nuts.nc and a svi-*.nc for each guide."""
+        folder = Path(folder)
+        with replacing(folder / "summary.json") as draft:
+            draft.write_text(json.dumps(self.summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        write_comparison(folder / "report.html", self.summary, self.posteriors, self.data)
+        for name, posterior in self.posteriors.items():
+            with replacing(folder / f"{name if posterior.chains else f'svi-{name}'}.nc") as draft:
+                posterior.to_arviz().to_netcdf(str(draft))
+
+
+def compare(
+    model: Surrogate,
+    data: Data,
+    *,
+    alphas: Sequence[float] = (0.5, 1.0, 2.0),
+    validation: float | Data | None = None,
+    steps: int = Fitter.steps,
+    particles: int = Fitter.particles,
+    learning_rate: float = Fitter.learning_rate,
+    chains: int = 4,
+    draws: int | None = None,
+    warmup: int = 200,
+    max_seconds: float | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Fit NUTS and each guide that suits `model` under one prior and likelihood, at prior weight 1 and
+    uncalibrated, and measure how far each guide's predictions are from NUTS's.
+
+    `model` is not changed. If it is large, the sizes that were left open become small. A DeepONet's prior
+    scale, if left open, is 0.5. Point parameters are fitted first, and then frozen for every method.
+
+    Args:
+        alphas: of `RenyiPriorELBO`; 1 is always among them.
+        validation: functions that no method sees, on which they are compared: a fraction of `data`, or
+            separate data. Left out, they are compared on `data`.
+        steps, particles, learning_rate: for each guide.
+        chains, draws, warmup, workers: as for `nuts`.
+        max_seconds: for each method.
+    """
+    require_settings(model, chains, draws, warmup, max_seconds, workers, seed)
+    require_count(10**6, steps=steps)
+    require_count(1000, particles=particles)
+    require_positive(learning_rate=learning_rate)
+    for alpha in alphas:
+        require_positive(alpha=alpha)
+    data = observed(model, data)
+    validation = observed(model, validation) if isinstance(validation, Data) else validation
+    train, held_out, _ = hold_out(data, 0 if validation is None else validation, False, len(data), seed)
+    with isolated(seed, torch.device("cpu")):
+        model = _shared_model(model, train, afresh=isinstance(validation, Real) and validation > 0)
+    require_small(model, train)
+    each = model.classes or (held_out or train).points * model.signature.channels
+    judged = (held_out or train)[: math.ceil(_MOST_PREDICTIONS / each)]
+
+    fitter = Fitter(model, train, steps, particles, learning_rate, max_seconds, seed, progress)
+    fitter.settle_point_parameters()
+    guides = _guides(fitter, sorted({1.0, *map(float, alphas)}))
+    sampling: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup, "workers": workers}
+    check = held_out and judged
+    reference = nuts(
+        model, train, check=check, max_seconds=max_seconds, seed=seed, progress=progress, **sampling
+    )
+    posteriors = {"nuts": reference} | guides
+    summary = {
+        "nuts": reference.summary["nuts"],
+        "model": {"kind": model.kind, "latents": latent_count(model), **model.config()},
+        "functions": {"train": len(train), "compared": len(judged), "held_out": held_out is not None},
+        "methods": _measured(posteriors, judged),
+    }
+    return Comparison(
+        json.loads(json.dumps(summary, default=lambda number: number.item())), posteriors, judged
+    )
+
+
+def _shared_model(model: Surrogate, train: Data, afresh: bool) -> Surrogate:
+    """`afresh`, it takes no scale from functions that are now held out."""
+    fixed: dict[str, Any] = {}
+    if GaussNewton.kind in model.guides and model.options["prior_scale"] is None:
+        fixed["prior_scale"] = _PRIOR_SCALE
+    return shrunk(model.rebuilt(train, **fixed) if fixed or afresh else copy.deepcopy(model).to("cpu"), train)
+
+
+def _guides(fitter: Fitter, alphas: list[float]) -> dict[str, Posterior]:
+    kinds = [kind for kind in (MeanField.kind, "sde-path") if kind in fitter.model.guides]
+    fitted = {f"{kind}-alpha-{alpha:g}": fitter.fit(kind, alpha) for kind in kinds for alpha in alphas}
+    fitted["renyi-elbo"] = fitter.stock_renyi()
+    if GaussNewton.kind in fitter.model.guides:
+        fitted[GaussNewton.kind] = fitter.gauss_newton(fitted[f"{MeanField.kind}-alpha-1"])
+    return fitted
+
+
+def _measured(posteriors: dict[str, Posterior], data: Data) -> dict[str, dict[str, Any]]:
+    rows, reference = {}, Predictions.of(posteriors["nuts"], data)
+    for name, posterior in posteriors.items():
+        own = reference if posterior.chains else Predictions.of(posterior, data)
+        # NUTS's row sets half of its draws against the rest, to show what Monte Carlo error alone gives.
+        pair = own.flat(data).tensor_split(2) if posterior.chains else (own.flat(data), reference.flat(data))
+        rows[name] = {key: posterior.summary.get(key) for key in ("guide", "objective", "alpha")}
+        rows[name] |= distances(*pair)
+        rows[name]["coverage"] = None if posterior.model.classes else own.coverage(data)
+        rows[name] |= {key: posterior.summary[key] for key in ("seconds", "cpu_seconds")}
+    return rows

@@ -1,0 +1,109 @@
+"""Fitting several guides to one and the same model. `fit` would build a new one each time."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from pyro.infer import RenyiELBO
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.fitting.holdout import Split
+from pyro_ops.fitting.stages import objective_for, train_latents
+from pyro_ops.guides import GUIDES, Guide, MeanField, gauss_newton
+from pyro_ops.isolation import isolated
+from pyro_ops.models import DeepONet, Surrogate
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.posterior import Posterior
+from pyro_ops.training.loop import Run
+
+# On a small noisy problem scales end near the prior's, so they start larger and move faster than in `fit`.
+_INITIAL_SCALE, _SCALE_RATE = 1e-2, 3e-2
+STOCK_ALPHA = 0.5
+
+
+class _StockRenyi(RenyiELBO):
+    """Pyro's own objective, which has no `differentiable_loss`, in the form that the training loop calls."""
+
+    def differentiable_loss(self, *args: Any, **kwargs: Any) -> Float[Tensor, ""]:
+        # The gradients are in place already, and the optimiser does not mind their scale.
+        return torch.tensor(self.loss_and_grads(*args, **kwargs), requires_grad=True)
+
+
+@contextmanager
+def _timed(summary: dict[str, Any]) -> Iterator[None]:
+    began, cpu_began = time.monotonic(), time.process_time()
+    yield
+    summary["seconds"] = summary.get("seconds", 0) + time.monotonic() - began
+    summary["cpu_seconds"] = summary.get("cpu_seconds", 0) + time.process_time() - cpu_began
+
+
+@dataclass
+class Fitter:
+    """Every fit sees all of `data` at each step, and starts from the same values."""
+
+    model: Surrogate
+    data: Data
+    steps: int = 1500
+    particles: int = 8
+    learning_rate: float = 2e-2
+    max_seconds: float | None = None
+    seed: int = 0
+    progress: bool = False
+
+    def settle_point_parameters(self) -> None:
+        """Fit any that the model has under its default guide, and then freeze them."""
+        if any(parameter.requires_grad for parameter in self.model.parameters()):
+            self.fit(self.model.guides[0])
+        self.model.requires_grad_(False)
+
+    def fit(self, kind: str, alpha: float = 1.0, prior_weight: float = 1.0) -> Posterior:
+        objective = objective_for(replace(self._schedule(), prior_weight=prior_weight), alpha)
+        return self._train(kind, objective, {"objective": "RenyiPriorELBO", "prior_weight": prior_weight})
+
+    def stock_renyi(self) -> Posterior:
+        objective = _StockRenyi(
+            STOCK_ALPHA, max(self.particles, 2), max_plate_nesting=2, vectorize_particles=True
+        )
+        return self._train(MeanField.kind, objective, {"objective": "RenyiELBO", "prior_weight": 1.0})
+
+    def gauss_newton(self, start: Posterior) -> Posterior:
+        """Dense, around the means of `start`, whose time it includes."""
+        assert isinstance(self.model, DeepONet) and isinstance(start.guide, Guide)
+        summary = copy.copy(start.summary)
+        with _timed(summary):
+            model, guide = gauss_newton(self.model, start.guide, self.data, dense=True, seed=self.seed)
+        posterior = Posterior.from_guide(model, guide, self.data)
+        posterior.summary, posterior.losses = summary | posterior.summary, start.losses
+        return posterior
+
+    def _schedule(self) -> Schedule:
+        return Schedule(
+            self.steps, None, self.learning_rate, particles=self.particles, scale_rate=_SCALE_RATE
+        )
+
+    def _train(self, kind: str, objective: Any, summary: dict[str, Any]) -> Posterior:
+        build: Callable[..., Guide] = GUIDES[kind]
+        with _timed(summary), isolated(self.seed, self.model.device):
+            guide = build(self.model)
+            for part in guide.modules():
+                for site in part.sites if isinstance(part, MeanField) else ():
+                    loc, scale = part.moments(site)  # type: ignore[operator]
+                    part.set_moments(site, loc, torch.full_like(scale, _INITIAL_SCALE))  # type: ignore[operator]
+            split, run = Split(self.data, None, None), Run(self.seed, self.progress)
+            losses = train_latents(
+                self.model, guide, split, self._schedule(), objective, run, self.max_seconds
+            )
+        posterior = Posterior.from_guide(self.model, guide, self.data)
+        posterior.losses = losses
+        posterior.summary |= summary | {
+            "alpha": float(objective.alpha),
+            "steps": len(losses),
+            "seed": self.seed,
+        }
+        return posterior

@@ -1,0 +1,170 @@
+"""`nuts`: from a model and data to a posterior, by MCMC."""
+
+import copy
+import math
+import time
+import warnings
+from typing import Any
+
+import joblib
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
+from pyro_ops.guides import Draws
+from pyro_ops.mcmc.density import Density
+from pyro_ops.mcmc.ensemble import Ensemble
+from pyro_ops.mcmc.leapfrog import compiled_leapfrog
+from pyro_ops.mcmc.size import require_small
+from pyro_ops.models import Surrogate
+from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.arviz import convergence
+
+_MOST_RHAT, _LEAST_ESS, _MOST_DIVERGING = 1.05, 100, 0.01
+# Stricter than the above, so that stopping at a lucky look does not pass for convergence.
+_STOPPING_RHAT, _STOPPING_ESS = 1.03, 150
+_LOOKS = (250, 500, 750, 1000, 1500, 2000)  # draws in each chain
+_FEWEST_DRAWS = 4
+_TRIAL_DRAWS, _MOST_RETRIES, _SHORTER_STEP = 100, 2, 0.6
+
+
+def nuts(
+    model: Surrogate,
+    data: Data,
+    *,
+    chains: int = 4,
+    draws: int | None = None,
+    warmup: int = 200,
+    target_accept: float = 0.95,
+    check: Data | None = None,
+    max_seconds: float | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Posterior:
+    """Sample the posterior of `model(data)` on the CPU, and warn if the chains have not converged.
+
+    Point parameters, such as an `SDENet`'s stem and drift, stay at the values that they have in `model`.
+    Nothing is held out or calibrated. The result's `summary["nuts"]` holds the diagnostics.
+
+    Args:
+        draws: from each chain. Left out, sampling goes on until the chains agree, for at most 2,000 draws,
+            and starts again with shorter steps if transitions diverge.
+        warmup: iterations that tune each chain's mass matrix and step size.
+        check: more functions on whose predictions the chains must agree, besides those of `data`.
+        max_seconds: draw no more after about this long. The warm-up and 50 draws are always finished.
+        workers: processes that share the chains. Left out, as many as there are cores.
+    """
+    began, cpu_began = time.monotonic(), time.process_time()
+    require_settings(model, chains, draws, warmup, max_seconds, workers, seed)
+    if not (isinstance(target_accept, float) and 0 < target_accept < 1):
+        raise InputError(f"target_accept must lie between 0 and 1, as in 0.95, not {target_accept!r}")
+    model = copy.deepcopy(model).to("cpu")
+    data = observed(model, data)
+    judged = [data] if check is None else [data, model.conform(check).to("cpu")]
+    require_small(model, data)
+
+    density = Density(copy.deepcopy(model).requires_grad_(False), data)
+    deadline, workers = began + (max_seconds or math.inf), min(chains, workers or joblib.cpu_count())
+    try:
+        with tqdm(desc="NUTS warm-up", total=chains * warmup, disable=not progress, mininterval=1) as bar:
+            ensemble = Ensemble(density, chains, workers, seed, bar)
+            ensemble.warm_up(warmup, target_accept)
+            bar.set_description("NUTS", refresh=False)
+            posterior = _sample(model, judged, ensemble, draws, deadline)
+    finally:
+        compiled_leapfrog.cache_clear()
+
+    cpu_seconds = time.process_time() - cpu_began + ensemble.workers_cpu_seconds
+    posterior.summary |= {"guide": "nuts", "seed": seed, "seconds": time.monotonic() - began}
+    posterior.summary["cpu_seconds"] = cpu_seconds
+    if not posterior.summary["nuts"]["converged"]:
+        warnings.warn(_complaint(posterior.summary["nuts"]), ReliabilityWarning, stacklevel=2)
+    return posterior
+
+
+def require_settings(
+    model: Surrogate,
+    chains: int,
+    draws: int | None,
+    warmup: int,
+    max_seconds: float | None,
+    workers: int | None,
+    seed: int,
+) -> None:
+    if not isinstance(model, Surrogate):
+        raise InputError(
+            f"give one of this library's models, not {type(model).__name__}, or use pyro.infer.MCMC"
+        )
+    require_count(64, chains=chains, workers=workers)
+    require_count(100_000, draws=draws, warmup=warmup)
+    if draws is not None and draws < _FEWEST_DRAWS:
+        raise InputError(f"draws must be at least {_FEWEST_DRAWS} for R-hat to exist, not {draws}")
+    require_positive(max_seconds=max_seconds)
+    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
+
+
+def observed(model: Surrogate, data: Data) -> Data:
+    data = model.conform(data).to("cpu")
+    if data.values is None or not len(data):
+        raise InputError("the data has no outputs to learn from; name them with --outputs")
+    if model.classes:
+        model.signature.require_labels(data)
+    return data
+
+
+def _sample(
+    model: Surrogate, judged: list[Data], ensemble: Ensemble, draws: int | None, deadline: float
+) -> Posterior:
+    looks, retries = ([draws], 0) if draws else ([_TRIAL_DRAWS, *_LOOKS], _MOST_RETRIES)
+    look, bar, chains = 0, ensemble.bar, len(ensemble.chains)
+    while True:
+        bar.total = bar.n + chains * (looks[look] - ensemble.draws)
+        ensemble.sample_to(looks[look], deadline)
+        statistics, late = ensemble.statistics(), time.monotonic() >= deadline
+        if retries and not late and statistics["diverging"].float().mean() >= _MOST_DIVERGING:
+            ensemble.start_again(_SHORTER_STEP)
+            look, retries = 0, retries - 1
+            continue
+        look += 1
+        if not draws and look == 1 and not late:
+            continue
+        posterior = Posterior.from_guide(model, Draws.holding(model, ensemble.latents(), chains), judged[0])
+        posterior.sample_stats = statistics
+        posterior.summary["nuts"] = found = _diagnostics(posterior, judged)
+        bar.set_postfix_str(_figures(found), refresh=False)
+        agreed = chains == 1 or (found["max_rhat"] or math.inf) <= _STOPPING_RHAT
+        if late or look == len(looks) or (agreed and found["min_ess"] >= _STOPPING_ESS):
+            return posterior
+
+
+def _diagnostics(posterior: Posterior, judged: list[Data]) -> dict[str, Any]:
+    """As JSON values: R-hat is None for a single chain, and for chains that never moved."""
+    found, diverging = [convergence(posterior, data) for data in judged], posterior.sample_stats["diverging"]
+    rhat, ess = max(each.max_rhat for each in found), min(each.min_ess for each in found)
+    return {
+        "converged": bool(
+            rhat <= _MOST_RHAT and ess >= _LEAST_ESS and diverging.float().mean() < _MOST_DIVERGING
+        ),
+        "max_rhat": rhat if math.isfinite(rhat) else None,
+        "min_ess": ess,
+        "divergences": int(diverging.sum()),
+        "chains": diverging.shape[0],
+        "draws": diverging.shape[1],
+    }
+
+
+def _figures(found: dict[str, Any]) -> str:
+    rhat = "unknown" if found["max_rhat"] is None else f"{found['max_rhat']:.3f}"
+    return f"R-hat {rhat}, ESS {found['min_ess']:.0f}, {found['divergences']} divergences"
+
+
+def _complaint(found: dict[str, Any]) -> str:
+    if found["chains"] == 1:
+        return f"one chain cannot show convergence ({_figures(found)}); run several"
+    return (
+        f"the chains have not converged: {_figures(found)} in {found['chains'] * found['draws']} draws, where"
+        f" every prediction needs R-hat at most {_MOST_RHAT} and ESS at least {_LEAST_ESS}, with under"
+        f" {_MOST_DIVERGING:.0%} diverging; take more draws, or a smaller network or prior scale"
+    )

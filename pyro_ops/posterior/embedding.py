@@ -1,0 +1,85 @@
+"""A fitted surrogate as a part of the user's own Pyro model."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.errors import InputError
+from pyro_ops.posterior.calibration import gaussian_width
+
+if TYPE_CHECKING:
+    from pyro_ops.posterior.posterior import Posterior
+
+_LEVEL = 0.95  # at which the Gaussian is matched to the calibrated interval
+_MOST_DENSE = 256  # outputs; beyond it the covariance stays low-rank
+
+
+class Embedding:
+    """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called."""
+
+    def __init__(self, posterior: "Posterior", coords: Any, draws: int | None, seed: int) -> None:
+        self.model = model = posterior.model
+        if model.classes:
+            raise InputError("a classifier has no Gaussian prediction to embed; this is for a regression")
+        self.shapes = model.signature.input_shapes
+        # Two functions, so that one point's coordinates cannot be taken for a table with a row a point.
+        blanks = {
+            name: torch.zeros(2, *shape)
+            for name, shape in zip(model.signature.input_names, self.shapes, strict=True)
+        }
+        template = model.conform(Data(blanks, coords)).to(model.device)
+        self._batch = template.batch()
+        if self._batch.index is not None:
+            raise InputError("an embedding has the same points for every input; give coords as (points, dim)")
+        self._latents = posterior.draw(draws, seed)
+        self._widening = posterior._widths(_LEVEL, True).pointwise.to(model.device) / gaussian_width(_LEVEL)
+
+    def __call__(
+        self, *inputs: Float[Tensor, "*batch sensors"], noise: float | Float[Tensor, "*#batch #outputs"] = 0.0
+    ) -> dist.Distribution:
+        """The Gaussian over the outputs, differentiable in `inputs` and in `noise`, in the user's units.
+
+        Its event is the points, flattened with their channels, and its batch shape is that of the inputs.
+        `noise` is the standard deviation of the measurement, which is added to the surrogate's own error.
+        """
+        batch_shape, fields = self._fields(inputs)
+        units = self.model.scaling.outputs
+        standard, own_noise = self.model.respond(self._latents, self._batch._replace(fields=fields))
+        assert own_noise is not None
+
+        def flat(array: Tensor) -> Tensor:
+            return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)
+
+        centre, scale = standard.double().mean(0), units.scale * self._widening
+        deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)
+        factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
+        variance = flat(scale.square() * own_noise.double().square().mean(0)) + noise**2
+        mean, dtype = flat(units.restore(centre)), torch.promote_types(inputs[0].dtype, torch.float32)
+        if mean.shape[-1] > _MOST_DENSE:
+            return dist.LowRankMultivariateNormal(
+                mean.to(dtype), factor.to(dtype), variance.to(dtype), validate_args=False
+            )
+        # Factored in double precision. An input that overflows gives NaN, which a sampler rejects.
+        root = torch.linalg.cholesky_ex(factor @ factor.mT + variance.diag_embed()).L
+        return dist.MultivariateNormal(mean.to(dtype), scale_tril=root.to(dtype), validate_args=False)
+
+    def _fields(self, inputs: tuple[Tensor, ...]) -> tuple[torch.Size, tuple[Tensor, ...]]:
+        given = [tuple(array.shape) if isinstance(array, Tensor) else None for array in inputs]
+        pairs = list(zip(given, self.shapes, strict=False))
+        if len(given) != len(self.shapes) or any(
+            not own or own[-len(shape) :] != shape for own, shape in pairs
+        ):
+            found = [shape or type(array).__name__ for shape, array in zip(given, inputs, strict=True)]
+            raise InputError(
+                f"the surrogate takes tensors whose shapes end in {list(self.shapes)}, not {found}"
+            )
+        batch = torch.broadcast_shapes(*(own[: -len(shape)] for own, shape in pairs if own))
+        return batch, tuple(
+            array.expand(*batch, *shape).reshape(math.prod(batch), *shape)
+            for array, shape in zip(inputs, self.shapes, strict=True)
+        )
