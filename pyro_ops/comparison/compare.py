@@ -63,7 +63,7 @@ def compare(
     validation: float | Data | None = None,
     steps: int = Fitter.steps,
     particles: int = Fitter.particles,
-    learning_rate: float = Fitter.learning_rate,
+    learning_rate: float | None = None,
     chains: int = 4,
     draws: int | None = None,
     warmup: int = 200,

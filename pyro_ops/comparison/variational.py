@@ -24,7 +24,8 @@ from pyro_ops.training.loop import Run
 
 # On a small noisy problem scales end near the prior's, so they start larger and move faster than in `fit`.
 _INITIAL_SCALE, _SCALE_RATE = 1e-2, 3e-2
-STOCK_ALPHA = 0.5
+_MEAN_FIELD_RATE, _DRIFT_RATE = 0.1, 0.01
+_STOCK_ALPHA = 0.5
 
 
 class _StockRenyi(RenyiELBO):
@@ -49,9 +50,9 @@ class Fitter:
 
     model: Surrogate
     data: Data
-    steps: int = 1500
-    particles: int = 8
-    learning_rate: float = 2e-2
+    steps: int = 2000
+    particles: int = 16
+    learning_rate: float | None = None
     max_seconds: float | None = None
     seed: int = 0
     progress: bool = False
@@ -63,12 +64,12 @@ class Fitter:
         self.model.requires_grad_(False)
 
     def fit(self, kind: str, alpha: float = 1.0, prior_weight: float = 1.0) -> Posterior:
-        objective = objective_for(replace(self._schedule(), prior_weight=prior_weight), alpha)
+        objective = objective_for(replace(self._schedule(kind), prior_weight=prior_weight), alpha)
         return self._train(kind, objective, {"objective": "RenyiPriorELBO", "prior_weight": prior_weight})
 
     def stock_renyi(self) -> Posterior:
         objective = _StockRenyi(
-            STOCK_ALPHA, max(self.particles, 2), max_plate_nesting=2, vectorize_particles=True
+            _STOCK_ALPHA, max(self.particles, 2), max_plate_nesting=2, vectorize_particles=True
         )
         return self._train(MeanField.kind, objective, {"objective": "RenyiELBO", "prior_weight": 1.0})
 
@@ -82,10 +83,9 @@ class Fitter:
         posterior.summary, posterior.losses = summary | posterior.summary, start.losses
         return posterior
 
-    def _schedule(self) -> Schedule:
-        return Schedule(
-            self.steps, None, self.learning_rate, particles=self.particles, scale_rate=_SCALE_RATE
-        )
+    def _schedule(self, kind: str) -> Schedule:
+        rate = self.learning_rate or (_MEAN_FIELD_RATE if kind == MeanField.kind else _DRIFT_RATE)
+        return Schedule(self.steps, None, rate, particles=self.particles, scale_rate=_SCALE_RATE)
 
     def _train(self, kind: str, objective: Any, summary: dict[str, Any]) -> Posterior:
         build: Callable[..., Guide] = GUIDES[kind]
@@ -97,7 +97,7 @@ class Fitter:
                     part.set_moments(site, loc, torch.full_like(scale, _INITIAL_SCALE))  # type: ignore[operator]
             split, run = Split(self.data, None, None), Run(self.seed, self.progress)
             losses = train_latents(
-                self.model, guide, split, self._schedule(), objective, run, self.max_seconds
+                self.model, guide, split, self._schedule(kind), objective, run, self.max_seconds
             )
         posterior = Posterior.from_guide(self.model, guide, self.data)
         posterior.losses = losses
