@@ -44,6 +44,7 @@ def fit(
     validation: float | Data | None = None,
     calibrate: bool = True,
     seed: int = 0,
+    split_seed: int | None = None,
     device: str | torch.device = "cpu",
     checkpoint: str | Path | None = None,
     resume: bool = False,
@@ -61,6 +62,7 @@ def fit(
         validation: what is held out, as a fraction of the functions or as separate data; 0 for nothing.
             A third of it stops training and sets the noise level, and the rest calibrates.
         calibrate: if False, all that is held out is used to stop, and intervals are Gaussian.
+        split_seed: chooses the held-out functions, so that several seeds can share them; `seed` if None.
         checkpoint: a file to keep the state in. With `resume`, continue from it if it exists.
     """
     began = time.monotonic()
@@ -79,7 +81,8 @@ def fit(
     target = usable_device(device)
     data = _observed(model, data)
     validation = _observed(model, validation) if isinstance(validation, Data) else validation
-    split = hold_out(data, validation, calibrate and not model.classes, model.schedule(data).most_held_out, seed)
+    most, split_seed = model.schedule(data).most_held_out, seed if split_seed is None else split_seed
+    split = hold_out(data, validation, calibrate and not model.classes, most, split_seed)
 
     run = Run(seed, progress)
     with isolated(seed, target), run.interrupt:
