@@ -1,4 +1,4 @@
-"""Scores for predictions. docs/metrics.md defines them."""
+"""Scores for predictions. docs/error-bars.md defines them."""
 
 import math
 from typing import Any
@@ -18,11 +18,15 @@ class RegressionScores:
     def __init__(self) -> None:
         self._blocks: list[dict[str, Float[Tensor, "functions channels"]]] = []
 
-    def add(self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float) -> None:
+    def add(
+        self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float
+    ) -> None:
         """`truth` is NaN where it was not observed. The widths are in standard deviations."""
         error = truth.double() - mean
         z = (error / std).abs()
-        crps = std * (z * torch.erf(z / 2**0.5) + (2 / math.pi) ** 0.5 * (-z.square() / 2).exp() - math.pi**-0.5)
+        crps = std * (
+            z * torch.erf(z / 2**0.5) + (2 / math.pi) ** 0.5 * (-z.square() / 2).exp() - math.pi**-0.5
+        )
         terms = {
             "points": ~truth.isnan(),
             "error": error.square(),
@@ -45,7 +49,10 @@ class RegressionScores:
         channels = {
             "nmse": torch.where(scored, sums["error"] / sums["norm"], torch.nan).nanmean(0),
             "pooled_nmse": torch.where(scored.any(0), sums["error"].sum(0) / sums["norm"].sum(0), torch.nan),
-            **{name: sums[name].sum(0) / points.sum(0) for name in ("nll", "crps", "coverage", "uncalibrated_coverage")},
+            **{
+                name: sums[name].sum(0) / points.sum(0)
+                for name in ("nll", "crps", "coverage", "uncalibrated_coverage")
+            },
             "band_coverage": (inside & seen).sum(0) / seen.sum(0),
         }
         zero_norm = (seen & ~scored).sum(0)

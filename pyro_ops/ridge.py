@@ -7,8 +7,8 @@ from torch import Tensor
 
 def ridge(
     features: Float[Tensor, "functions features"], targets: Float[Tensor, "functions targets"]
-) -> Float[Tensor, "features_and_intercept targets"]:
-    """The coefficients, with the intercept last, under the penalty with the least leave-one-out error."""
+) -> tuple[Float[Tensor, "features_and_intercept targets"], float]:
+    """The coefficients, intercept last, with the least leave-one-out error; and that over the variance."""
     features, targets = features.double(), targets.double()
     feature_mean, target_mean = features.mean(0), targets.mean(0)
     centred = targets - target_mean
@@ -21,7 +21,10 @@ def ridge(
         errors = (centred - left * kept @ projected).square().sum(1) / (1 - leverage).square()
         return float(errors.nan_to_num(torch.inf).mean())
 
-    penalties = power[0].clamp(min=1e-30) * torch.logspace(1, -13, 15, dtype=torch.float64, device=power.device)
+    penalties = power[0].clamp(min=1e-30) * torch.logspace(
+        1, -13, 15, dtype=torch.float64, device=power.device
+    )
     penalty = min(penalties, key=left_out_error)
     slopes = right.T * (strengths / (power + penalty)) @ projected
-    return torch.cat([slopes, (target_mean - feature_mean @ slopes)[None]])
+    unexplained = left_out_error(penalty) / max(float(centred.square().sum(1).mean()), 1e-300)
+    return torch.cat([slopes, (target_mean - feature_mean @ slopes)[None]]), unexplained

@@ -23,13 +23,17 @@ def test_regression_scores_by_hand():
     assert found["pooled_nmse"] == pytest.approx(10.25 / 26)
     assert found["nll"] == pytest.approx(-stats.norm(0, 0.5).logpdf(errors).mean())
     assert found["crps"] == pytest.approx(np.mean([crps(error) for error in errors]))
-    assert [found[name] for name in ("coverage", "uncalibrated_coverage", "band_coverage")] == pytest.approx([0.8, 0.6, 2 / 3])
+    assert [found[name] for name in ("coverage", "uncalibrated_coverage", "band_coverage")] == pytest.approx(
+        [0.8, 0.6, 2 / 3]
+    )
 
 
 def test_classification_scores_by_hand():
     probs, labels = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65]]), np.array([0, 1, 1])
     expected = {"accuracy": 2 / 3, "ece": (2 * 0.45 + 0.35) / 3, "nll": -np.log([0.95, 0.05, 0.65]).mean()}
-    assert classification_scores(probs, labels) == pytest.approx(expected | {"brier": 2 * (0.05**2 + 0.95**2 + 0.35**2) / 3})
+    assert classification_scores(probs, labels) == pytest.approx(
+        expected | {"brier": 2 * (0.05**2 + 0.95**2 + 0.35**2) / 3}
+    )
 
 
 def test_auroc_is_the_mann_whitney_statistic():
@@ -39,5 +43,8 @@ def test_auroc_is_the_mann_whitney_statistic():
 
 def test_ridge_recovers_a_linear_map_and_shrinks_pure_noise():
     features, slopes = torch.randn(60, 20).double(), torch.randn(20, 3).double()
-    torch.testing.assert_close(ridge(features, features @ slopes + 2), torch.cat([slopes, 2 * slopes[:1] ** 0]))
-    assert ridge(features, torch.randn(60, 30))[:-1].abs().max() < 0.1
+    torch.testing.assert_close(
+        ridge(features, features @ slopes + 2)[0], torch.cat([slopes, 2 * slopes[:1] ** 0])
+    )
+    shrunk, unexplained = ridge(features, torch.randn(60, 30))
+    assert shrunk[:-1].abs().max() < 0.1 and unexplained == pytest.approx(1, abs=0.1)

@@ -15,10 +15,18 @@ from pyro_ops.cli.prediction_options import prediction_options
 @click.argument("model", type=Path)
 @data_options
 @prediction_options
-@click.option("--shifted", metavar="FILE", help="Out-of-distribution inputs: adds the AUROC of telling them apart.")
+@click.option(
+    "--shifted", metavar="FILE", help="Out-of-distribution inputs: adds the AUROC of telling them apart."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the table.")
 def evaluate(
-    model: Path, source: Source, level: float, draws: int | None, device: str, shifted: str | None, as_json: bool
+    model: Path,
+    source: Source,
+    level: float,
+    draws: int | None,
+    device: str,
+    shifted: str | None,
+    as_json: bool,
 ) -> None:
     """Score a model's predictions against the outputs in DATA."""
     import pyro_ops
@@ -36,7 +44,10 @@ def evaluate(
 def table(scores: dict[str, Any]) -> str:
     """A row for each metric, and a column for each channel where there are several."""
     channels = scores.get("channels", {})
-    columns = {"all": scores, **{_printable(name): row for name, row in channels.items() if len(channels) > 1}}
+    columns = {
+        "all": scores,
+        **{_printable(name): row for name, row in channels.items() if len(channels) > 1},
+    }
     rows = [["", *columns]] if len(columns) > 1 else []
     for name in scores:
         if name != "channels":

@@ -13,7 +13,9 @@ def require_output(out: Path, source: Source, *others: object) -> None:
     """`out` can be written, and is none of the files that the command reads."""
     for name in (source.path, *source.inputs, *source.coords, *source.outputs, *others):
         if name is not None and out.exists() and Path(str(name)).exists() and out.samefile(str(name)):
-            raise InputError(f"{out} is also an input of this command, and would be lost; choose another --out")
+            raise InputError(
+                f"{out} is also an input of this command, and would be lost; choose another --out"
+            )
     require_writable(out)
 
 

@@ -17,7 +17,9 @@ _AS_WELL = 1.25  # a difference smaller than this is within the noise of a few h
 @data_options
 @click.option("--out", required=True, metavar="MODEL", type=Path, help="The model file to write.")
 @fit_options
-@click.option("--resume", is_flag=True, help="Continue from MODEL.checkpoint, which an unfinished fit leaves.")
+@click.option(
+    "--resume", is_flag=True, help="Continue from MODEL.checkpoint, which an unfinished fit leaves."
+)
 def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     """Fit a surrogate to DATA."""
     require_output(out, source, settings.fit_options.get("validation"))
@@ -51,5 +53,7 @@ def _held_out(summary: dict[str, Any]) -> str:
     if ridge is not None and scores["nmse"] is not None:
         lines.append(f"Ridge regression has NMSE {ridge:.3g} on the same functions.")
         if ridge <= max(_AS_WELL * scores["nmse"], 1e-10):
-            lines.append("Ridge regression does as well as the network: a linear model may be all that you need.")
+            lines.append(
+                "Ridge regression does as well as the network: a linear model may be all that you need."
+            )
     return "\n".join(lines)

@@ -29,7 +29,9 @@ class Settings:
 
         build = MODELS[self.kind]
         for name in sorted(self.model_options.keys() - inspect.signature(build).parameters.keys()):
-            raise InputError(f"--{name.replace('_', '-')} does not apply to --model {self.kind}; leave it out")
+            raise InputError(
+                f"--{name.replace('_', '-')} does not apply to --model {self.kind}; leave it out"
+            )
         return build(data, **self.model_options)
 
     def keywords(self, source: Source) -> dict[str, Any]:
@@ -51,7 +53,9 @@ def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
     try:
         return {int(axis): float(period) for axis, period in (value.split(":") for value in values)} or None
     except ValueError:
-        raise click.BadParameter("write AXIS:PERIOD, as in 0:1 for a period of 1 in the first column") from None
+        raise click.BadParameter(
+            "write AXIS:PERIOD, as in 0:1 for a period of 1 in the first column"
+        ) from None
 
 
 _CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"]
@@ -74,7 +78,10 @@ _MODEL: dict[str, dict[str, Any]] = {
     },
     "branch": {"type": click.Choice(["mlp", "separate", "conv"]), "help": "[default: from the data]"},
     "trunk": {"type": click.Choice(["mlp", "pod"]), "help": "[default: from the data]"},
-    "cut": {"type": click.Choice(_CUTS), "help": "Which weights of an SDE model are random.  [default: ode-first]"},
+    "cut": {
+        "type": click.Choice(_CUTS),
+        "help": "Which weights of an SDE model are random.  [default: ode-first]",
+    },
     "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
     "preset": {"type": click.Choice(["paper"]), "help": "The paper's own network and training recipe."},
 }
@@ -105,7 +112,9 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_settings(*arguments: Any, kind: str, no_calibrate: bool, **options: Any) -> Any:
-        model, fit = ({n: value for n in names if (value := options.pop(n)) is not None} for names in (_MODEL, _FIT))
+        model, fit = (
+            {n: value for n in names if (value := options.pop(n)) is not None} for names in (_MODEL, _FIT)
+        )
         settings = Settings(kind, model, fit | ({"calibrate": False} if no_calibrate else {}))
         return command(*arguments, settings=settings, **options)
 

@@ -9,10 +9,14 @@ import click
 @click.argument("problem")
 @click.option("--out", required=True, metavar="DIR", type=Path, help="The folder to write to.")
 @click.option("--train", type=int, metavar="N", help="Training functions.  [default: the paper's]")
-@click.option("--test", type=int, metavar="N", help="Test functions.  [default: 10000, or 1000 in 2-D]")
-@click.option("--points", type=int, metavar="N", help="Points of each training function.  [default: the paper's]")
+@click.option("--test", type=int, metavar="N", help="Test functions.  [default: the paper's 10000]")
+@click.option(
+    "--points", type=int, metavar="N", help="Points of each training function.  [default: the paper's]"
+)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
-def generate(problem: str, out: Path, train: int | None, test: int | None, points: int | None, seed: int) -> None:
+def generate(
+    problem: str, out: Path, train: int | None, test: int | None, points: int | None, seed: int
+) -> None:
     """Solve a test problem, and write its training, test and out-of-distribution sets.
 
     PROBLEM is antiderivative, pendulum, diffusion-reaction, advection-diffusion or swinging-pendulum.
@@ -25,7 +29,7 @@ def generate(problem: str, out: Path, train: int | None, test: int | None, point
     require_choice(PROBLEMS, PROBLEM=problem)
     require_count(10**6, train=train, test=test)
     chosen = PROBLEMS[problem]
-    sizes = {"train": train, "test": test or (1000 if chosen.coords.shape[1] > 1 else None)}
+    sizes = {"train": train, "test": test}
     for split in SPLITS:
         data = chosen.sample(split, sizes.get(split), points if split == "train" else None, seed)
         write(out / f"{split}.npz", data)

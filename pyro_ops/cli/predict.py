@@ -14,10 +14,19 @@ from pyro_ops.cli.prediction_options import prediction_options
 @data_options
 @click.option("--out", required=True, metavar="PRED.npz", type=Path, help="The file to write.")
 @prediction_options
-@click.option("--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws.")
+@click.option(
+    "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
+)
 @click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
 def predict(
-    model: Path, source: Source, out: Path, level: float, draws: int | None, device: str, samples: int, no_calibrate: bool
+    model: Path,
+    source: Source,
+    out: Path,
+    level: float,
+    draws: int | None,
+    device: str,
+    samples: int,
+    no_calibrate: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
     require_output(out, source, model)

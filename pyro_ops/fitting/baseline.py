@@ -12,18 +12,24 @@ _MOST_FUNCTIONS, _MOST_NUMBERS = 2000, 2**24
 
 
 def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
-    """None unless all the functions are complete on the same points."""
+    """None unless all the functions are complete on the same points, and there are several of those."""
     assert train.values is not None and train.coords is not None
     assert test.values is not None and test.coords is not None
-    if model.classes or train.coords.ndim == 3 or not torch.equal(train.coords.double(), test.coords.double()):
+    if (
+        train.points == 1
+        or train.coords.ndim == 3
+        or not torch.equal(train.coords.double(), test.coords.double())
+    ):
         return None
     widest = max(train.values[0].numel(), sum(field[0].numel() for field in train.fields))
     train = train[: min(_MOST_FUNCTIONS, max(100, _MOST_NUMBERS // widest))]
     assert train.values is not None
     if train.values.isnan().any():
         return None
-    features, test_features = (flattened(model.scaling(data.batch()).fields).double() for data in (train, test))
-    slopes = ridge(features, model.scaling.outputs(train.values).flatten(1))
+    features, test_features = (
+        flattened(model.scaling(data.batch()).fields).double() for data in (train, test)
+    )
+    slopes, _ = ridge(features, model.scaling.outputs(train.values).flatten(1))
     mean = model.scaling.outputs.restore((test_features @ slopes[:-1] + slopes[-1]).view(test.values.shape))
     scores = RegressionScores()
     scores.add(test.values, mean, torch.ones_like(mean), mean.new_ones(1), 1, 1)

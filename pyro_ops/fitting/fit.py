@@ -67,7 +67,9 @@ def fit(
     """
     began = time.monotonic()
     if not isinstance(model, Surrogate):
-        raise InputError(f"fit takes one of this library's models, not {type(model).__name__}; use pyro.infer.SVI")
+        raise InputError(
+            f"fit takes one of this library's models, not {type(model).__name__}; use pyro.infer.SVI"
+        )
     require_positive(alpha=alpha, max_seconds=max_seconds, learning_rate=learning_rate)
     require_count(_MOST_STEPS, steps=steps, batch=batch)
     require_count(_MOST_PARTICLES, particles=particles)
@@ -93,7 +95,11 @@ def fit(
         schedule = replace(model.schedule(split.train), **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
         if checkpoint is not None:
             settings = {"data": fingerprint(split.train, split.validation), "seed": seed, "alpha": alpha}
-            settings |= {"guide": guide if isinstance(guide, str) else "custom", **model.config(), **asdict(schedule)}
+            settings |= {
+                "guide": guide if isinstance(guide, str) else "custom",
+                **model.config(),
+                **asdict(schedule),
+            }
             run.checkpoint = Checkpoint(checkpoint, settings, resume)
         posterior = _infer(model, guide, split, schedule, alpha, run, max_seconds)
         if split.calibration:
@@ -105,7 +111,9 @@ def fit(
             posterior.summary["validation"] = posterior.evaluate(split.validation)
             posterior.summary["ridge_nmse"] = ridge_nmse(posterior.model, split.train, split.validation)
     if run.interrupt.received:
-        message = f"interrupted at step {len(posterior.losses)} of {schedule.steps}; keeping the best model so far"
+        message = (
+            f"interrupted at step {len(posterior.losses)} of {schedule.steps}; keeping the best model so far"
+        )
         warnings.warn(message, ReliabilityWarning, stacklevel=2)
     posterior.summary["seconds"] = time.monotonic() - began
     return posterior
@@ -127,7 +135,13 @@ def _rebuilt(model: Surrogate, train: Data, in_stages: bool) -> Surrogate:
 
 
 def _infer(
-    model: Surrogate, choice: Any, split: Split, schedule: Schedule, alpha: float, run: Run, seconds: float | None
+    model: Surrogate,
+    choice: Any,
+    split: Split,
+    schedule: Schedule,
+    alpha: float,
+    run: Run,
+    seconds: float | None,
 ) -> Posterior:
     objective = objective_for(schedule, alpha)
     if not isinstance(choice, str):
@@ -153,7 +167,12 @@ def _infer(
 
     if choice == GaussNewton.kind:
         assert isinstance(model, DeepONet)
-        options = {"alpha": alpha, "prior_weight": schedule.prior_weight, "seed": run.seed, "progress": run.progress}
+        options = {
+            "alpha": alpha,
+            "prior_weight": schedule.prior_weight,
+            "seed": run.seed,
+            "progress": run.progress,
+        }
         model, guide = gauss_newton(model, guide, split.train, **options)  # type: ignore[arg-type]
     posterior = Posterior.from_guide(model, guide, split.train)
     posterior.losses = losses

@@ -28,7 +28,9 @@ def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most:
         train, held = data, validation[torch.randperm(len(validation), generator=generator)]
     else:
         if validation is None:
-            count = round(min(_DEFAULT_FRACTION * len(data), 3 * most) * (1 if calibrate else 1 - _CALIBRATION_SHARE))
+            count = round(
+                min(_DEFAULT_FRACTION * len(data), 3 * most) * (1 if calibrate else 1 - _CALIBRATION_SHARE)
+            )
             count = count if len(data) >= _FEWEST_TO_SPLIT else 0
         elif isinstance(validation, Real) and 0 <= validation < 1:
             count = min(max(round(validation * len(data)), validation > 0), len(data) - 1)

@@ -12,7 +12,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.moments import Moments, moments_of, residuals
 
 _ROUNDS = 5
-_OWNED = 0.8  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
+_OWNED = 0.7  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
 _MOST_TEMPERING = 1e5
 _NEIGHBOURS_SOUGHT = 512
 _CLOSEST_SHARE = 0.2
@@ -55,7 +55,9 @@ def smooth_share(model: Surrogate, z: Float[Tensor, "functions points channels"]
     return float((correlation - (1 - correlation**2) / len(here) ** 0.5).nan_to_num().clamp(0, 1))
 
 
-def set_spread(posterior: Posterior, guide: Guide, validation: Data, alpha: float, prior_weight: float) -> None:
+def set_spread(
+    posterior: Posterior, guide: Guide, validation: Data, alpha: float, prior_weight: float
+) -> None:
     """Set the noise level, since training residuals understate the error on new functions.
 
     A Gauss–Newton guide also takes on the part of that error which is smooth. The likelihood counts it as
@@ -65,7 +67,7 @@ def set_spread(posterior: Posterior, guide: Guide, validation: Data, alpha: floa
     """
     model, tempering, target = posterior.model, 1.0, None
     varies = model.scaling.varies.cpu() > 0
-    for _ in range(_ROUNDS if isinstance(guide, GaussNewton) else 2):
+    for rounds_left in reversed(range(_ROUNDS if isinstance(guide, GaussNewton) else 2)):
         latents = posterior.draw(16)
         moments = moments_of(model, latents, validation)
         z = scores(model, moments, validation)
@@ -75,7 +77,7 @@ def set_spread(posterior: Posterior, guide: Guide, validation: Data, alpha: floa
             share = float((moments.epistemic_variance / moments.std.square())[..., varies].mean())
             share = min(max(share, 1e-6), 1 - 1e-6)
             wanted = tempering * target / (1 - target) * (1 - share) / share
-            widening = min(max(wanted, 1.0), _MOST_TEMPERING) / tempering
+            widening = min(max(wanted, 1.0), _MOST_TEMPERING) / tempering if rounds_left else 1.0
             # What the weights take on, the noise gives up.
             change -= 0.5 * torch.tensor(1 - share + share * widening).log()
             tempering *= widening

@@ -17,7 +17,6 @@ from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.spread import level_correction, scores
 from pyro_ops.guides import Guide, MeanField, Point
 from pyro_ops.isolation import isolated
-from pyro_ops.models.deeponet import K
 from pyro_ops.models.noise import FIELD, LEVEL
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Latents, Surrogate
@@ -94,7 +93,9 @@ def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable
     limits = []
     if alpha > 1:
         scales = {name: prior.stddev for name, prior in model.priors().items()}
-        limits = [limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)]
+        limits = [
+            limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)
+        ]
 
     def constrain() -> None:
         for parameter, bound in limits:
@@ -104,7 +105,13 @@ def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable
 
 
 def train_latents(
-    model: Surrogate, guide: nn.Module, split: Split, schedule: Schedule, objective: Any, run: Run, seconds: float | None
+    model: Surrogate,
+    guide: nn.Module,
+    split: Split,
+    schedule: Schedule,
+    objective: Any,
+    run: Run,
+    seconds: float | None,
 ) -> Float[np.ndarray, " steps"]:
     def loss(*args: Any, **kwargs: Any) -> Tensor:
         model.augmenting = True
@@ -122,12 +129,20 @@ def train_latents(
     groups = parameter_groups(model, [model, guide], schedule)
     limiter = _scale_limiter(model, guide, objective.alpha)
     limiter()
-    trainer = Trainer("fitting", loss, groups, split.train, schedule, run, split.validation and score, limiter)
+    trainer = Trainer(
+        "fitting", loss, groups, split.train, schedule, run, split.validation and score, limiter
+    )
     return trainer.train(seconds)
 
 
 def train_noise_field(
-    model: Surrogate, guide: Guide, split: Split, schedule: Schedule, alpha: float, run: Run, seconds: float | None
+    model: Surrogate,
+    guide: Guide,
+    split: Split,
+    schedule: Schedule,
+    alpha: float,
+    run: Run,
+    seconds: float | None,
 ) -> None:
     """Fit σ(a, y) to the residuals of the mean, which stays as it is."""
     with isolated(run.seed, model.device):
@@ -136,7 +151,9 @@ def train_noise_field(
     errors = residuals(model, split.train, moments_of(model, fixed, split.train).mean)
     level = (errors.square().nanmean((0, 1)).nan_to_num(1.0).sqrt() + 1e-7).log().to(model.device)
     noise.set_moments(LEVEL, level, noise.moments(LEVEL)[1])
-    given = poutine.condition(model, {name: value[0] for name, value in fixed.items() if name not in noise.sites})
+    given = poutine.condition(
+        model, {name: value[0] for name, value in fixed.items() if name not in noise.sites}
+    )
 
     def score() -> float:
         assert split.validation is not None
@@ -146,11 +163,22 @@ def train_noise_field(
         latents[LEVEL] = latents[LEVEL] + level_correction(z).to(model.device)
         return held_out_error(model, latents, split.validation, with_noise=True)
 
-    steps = min(K("FS", _FIELD_STEPS), math.ceil(schedule.steps / 5))
-    schedule = replace(schedule, steps=steps, rate=K("FR", 3e-3), scale_rate=3e-3, checks=6, particles=1, prior_weight=1.0, precondition=True)
+    steps = min(_FIELD_STEPS, math.ceil(schedule.steps / 5))
+    schedule = replace(
+        schedule,
+        steps=steps,
+        rate=3e-3,
+        scale_rate=3e-3,
+        checks=6,
+        particles=1,
+        prior_weight=1.0,
+        precondition=True,
+    )
     loss = partial(objective_for(schedule, alpha).differentiable_loss, given, noise)
     groups = parameter_groups(model, [noise], schedule)
     limiter = _scale_limiter(model, noise, alpha)
-    Trainer("noise field", loss, groups, split.train, schedule, run, split.validation and score, limiter).train(seconds)
+    Trainer(
+        "noise field", loss, groups, split.train, schedule, run, split.validation and score, limiter
+    ).train(seconds)
     for site in noise.sites:
         guide.set_moments(site, *noise.moments(site))

@@ -32,7 +32,9 @@ class Eigenbasis(nn.Module):
     def sides(self, number: int) -> tuple[Tensor | None, Tensor | None]:
         return getattr(self, f"left{number}"), getattr(self, f"right{number}")
 
-    def forward(self, flat: Float[Tensor, "*draws weights"], back: bool = False) -> Float[Tensor, "*draws weights"]:
+    def forward(
+        self, flat: Float[Tensor, "*draws weights"], back: bool = False
+    ) -> Float[Tensor, "*draws weights"]:
         """Into the eigenbasis, or `back` from it."""
         turned = []
         for number, matrix in enumerate(unpack(flat, self.matrices)):
@@ -95,7 +97,9 @@ def kronecker_curvature(
         rotation = basis.sides(number)[side]
         assert rotation is not None
         rotation.copy_(torch.linalg.eigh(factor).eigenvectors)
-    return sum((basis(gradient).double().square() for gradient in probes("curvature")), start=torch.tensor(0.0))
+    return sum(
+        (basis(gradient).double().square() for gradient in probes("curvature")), start=torch.tensor(0.0)
+    )
 
 
 def dense_curvature(

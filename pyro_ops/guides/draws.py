@@ -23,7 +23,9 @@ class Draws(Guide):
         require_count(draws=draws)
         self.draws, self.chains = draws, chains
         for name, prior in model.priors().items():
-            self.register_buffer(name, torch.zeros(draws, *prior.event_shape, dtype=torch.float32, device=model.device))
+            self.register_buffer(
+                name, torch.zeros(draws, *prior.event_shape, dtype=torch.float32, device=model.device)
+            )
 
     @classmethod
     def holding(cls, model: Surrogate, latents: Latents, chains: int = 0) -> "Draws":

@@ -16,7 +16,7 @@ from pyro_ops.guides.base import Guide, centred_noise
 from pyro_ops.guides.curvature import MOST_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
 from pyro_ops.guides.mean_field import MeanField
 from pyro_ops.isolation import isolated
-from pyro_ops.models.deeponet import WEIGHTS, DeepONet, K
+from pyro_ops.models.deeponet import WEIGHTS, DeepONet
 from pyro_ops.models.surrogate import Latents, Surrogate
 
 
@@ -27,7 +27,9 @@ class RotatedNormal(TorchDistribution):
     support = constraints.real_vector
     has_rsample = True
 
-    def __init__(self, loc: Float[Tensor, " weights"], scale: Float[Tensor, " weights"], basis: Eigenbasis) -> None:
+    def __init__(
+        self, loc: Float[Tensor, " weights"], scale: Float[Tensor, " weights"], basis: Eigenbasis
+    ) -> None:
         self.loc, self.scale, self.basis = loc, scale, basis
         super().__init__(event_shape=loc.shape, validate_args=False)
 
@@ -67,9 +69,13 @@ class GaussNewton(Guide):
     def __init__(self, model: Surrogate, dense: bool = False) -> None:
         super().__init__()
         if not isinstance(model, DeepONet) or self.kind not in model.guides:
-            raise InputError(f"the Gauss–Newton guide is for a DeepONet; {model.kind} takes {', '.join(model.guides)}")
+            raise InputError(
+                f"the Gauss–Newton guide is for a DeepONet; {model.kind} takes {', '.join(model.guides)}"
+            )
         size, self.dense = model.network.size, dense
-        self.basis = Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS) if dense else Eigenbasis(model.network.matrices)
+        self.basis = (
+            Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS) if dense else Eigenbasis(model.network.matrices)
+        )
         self.register_buffer("loc", torch.zeros(size, dtype=torch.float32))
         self.register_buffer("scale", torch.ones(size, dtype=torch.float32))
         self.register_buffer("curvature", torch.zeros(size, dtype=torch.float64), persistent=False)
@@ -91,10 +97,11 @@ class GaussNewton(Guide):
         curvature = self.curvature / max(prior_weight, 1e-12)
         if model.options["prior_scale"] is None:
             sizes = [rows * columns for rows, columns in self.basis.matrices]
-            if K("GLOBAL", 0): sizes = [sum(sizes)]
-            blocks = zip(model.prior_scales.split(sizes), self.loc.split(sizes), curvature.split(sizes), strict=True)
+            blocks = zip(
+                model.prior_scales.split(sizes), self.loc.split(sizes), curvature.split(sizes), strict=True
+            )
             for scales, weights, eigenvalues in blocks:
-                scales.fill_(_most_evident_scale(weights, eigenvalues) * K("PM", 1.0))
+                scales.fill_(_most_evident_scale(weights, eigenvalues))
         prior = model.prior_scales.double()
         variance = optimal_variance(curvature * prior.square(), self.basis(self.loc) / prior, alpha)
         self.scale.copy_(prior * variance.sqrt())

@@ -68,7 +68,9 @@ class MeanField(AutoNormal, Guide):
         """Each scale's raw parameter, with the bound at which it equals the prior's. Below that the
         divergence is finite for every α."""
         raw = biject_to(self.scale_constraint).inv
-        return [(getattr(self.scales, f"{site}_unconstrained"), raw(prior_scales[site])) for site in self.sites]
+        return [
+            (getattr(self.scales, f"{site}_unconstrained"), raw(prior_scales[site])) for site in self.sites
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         # `AutoGuide`'s own method would remove the model from the guide being copied.

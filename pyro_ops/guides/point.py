@@ -31,4 +31,6 @@ class Point(Guide):
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         pyro.module(self.store_name, self)
-        return {name: pyro.sample(name, dist.Delta(loc, event_dim=loc.ndim)) for name, loc in self.locs.items()}
+        return {
+            name: pyro.sample(name, dist.Delta(loc, event_dim=loc.ndim)) for name, loc in self.locs.items()
+        }

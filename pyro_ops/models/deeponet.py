@@ -34,10 +34,13 @@ from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
 from pyro_ops.ridge import ridge
 
 
-def K(name, default): return type(default)(os.environ.get(name, default))
+def K(name, default):
+    return type(default)(os.environ.get(name, default))
+
 
 WEIGHTS = "weights"
 _HARMONICS = 8
+_NEARLY_LINEAR = 0.01  # of the variance, left unexplained
 _NARROW = 16  # a narrower network is meant to be small, and gets no extra features
 
 
@@ -58,6 +61,7 @@ class DeepONet(Surrogate):
             Left out, outputs that are complete on shared points get "pod".
         latent: the number of basis functions.
         components: the most principal components of each input that a dense layer reads.
+        linear_path: whether the branch has a linear map beside its network. Left out, the data decide.
         preset: "paper" for the paper's plain network and its training recipe.
         linearised: expand the network around the buffer `anchor`, as the Gauss–Newton guide does.
     """
@@ -80,12 +84,19 @@ class DeepONet(Surrogate):
         trunk: str | nn.Module | None = None,
         latent: int | None = None,
         components: int | None = None,
+        linear_path: bool | None = None,
         preset: str | None = None,
         linearised: bool = False,
     ) -> None:
         options = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
-        options |= {"periodic": periodic, "branch": branch, "trunk": trunk, "latent": latent, "preset": preset}
-        options["components"] = components
+        options |= {
+            "periodic": periodic,
+            "branch": branch,
+            "trunk": trunk,
+            "latent": latent,
+            "preset": preset,
+        }
+        options |= {"components": components, "linear_path": linear_path}
         require_count(4096, width=width, latent=latent, components=components)
         require_count(64, depth=depth)
         require_positive(prior_scale=prior_scale)
@@ -100,8 +111,8 @@ class DeepONet(Surrogate):
             self.guides = ("mean-field", "gauss-newton", "point")
         self.periodic = {int(axis): period for axis, period in (periodic or {}).items()}
         # Table 1 of the paper, by what sets its four problems apart.
-        self.width = width or ((35 if self.periodic else 25) if preset else K("W", 64))
-        self.depth = depth or (3 if preset and signature.dim == 1 else K("D", 4))
+        self.width = width or ((35 if self.periodic else 25) if preset else 64)
+        self.depth = depth or (3 if preset and signature.dim == 1 else 4)
         own_branch = ModulePart(branch) if isinstance(branch, nn.Module) else None
         self.branch_kind = branch_kind(branch, signature, plain=bool(preset))
         self.trunk_kind = trunk_kind(trunk, data, signature, bool(preset or own_branch), bool(self.periodic))
@@ -130,16 +141,18 @@ class DeepONet(Surrogate):
         for axis, period in self.periodic.items():
             require_positive(period=period)
             if not 0 <= axis < dim:
-                raise InputError(f"the periodic axis must be a column of coords, from 0 to {dim - 1}, not {axis}")
+                raise InputError(
+                    f"the periodic axis must be a column of coords, from 0 to {dim - 1}, not {axis}"
+                )
         periods = {axis: period / scale[axis] for axis, period in self.periodic.items()}
         plain = self.preset or self.trunk_kind == "custom" or self.width < _NARROW
-        return CoordinateFeatures(dim, periods, 1 if plain else K("H", _HARMONICS), edges=not plain)
+        return CoordinateFeatures(dim, periods, 1 if plain else _HARMONICS, edges=not plain)
 
     def _trunk(self, trunk: str | nn.Module | None, latent: int | None) -> tuple[Part, int]:
         channels, features = self.signature.channels, self.features.features
         if not isinstance(trunk, nn.Module):
-            latent = latent or (self.width if self.preset else min(self.width, max(K("P", 32), self.width // 2)))
-            return self._dense("trunk", features, latent * channels, K("TG", 2.0), 1.0), latent
+            latent = latent or (self.width if self.preset else min(self.width, max(32, self.width // 2)))
+            return self._dense("trunk", features, latent * channels, 2.0, 1.0), latent
         own = ModulePart(trunk)
         basis = own.features("trunk", torch.zeros(2, features, dtype=torch.float32))
         latent = latent or max(1, basis // channels)
@@ -173,15 +186,26 @@ class DeepONet(Surrogate):
                 sizes[number] = encoder.features
             elif self.branch_kind == "separate":
                 encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
-        head = self._dense("branch", sum(sizes), self.latent, K("BG", 0.5), K("BL", 0.1))
-        branch = Branch(compressions, encoders, head, linear_path=not self.preset and self.depth > 1 and K("LIN", 1))
+        head = self._dense("branch", sum(sizes), self.latent, 0.5, 0.1)
+        linear_path, start = self.options["linear_path"], None
         if isinstance(data, Data) and data.values is not None:
             fields = self.scaling(data.to("cpu").batch()).fields
-            branch.measure(fields)
-            if isinstance(self.features, Modes) and branch.linear_shape and K("RI", 1):
+            pairs = list(zip(compressions, fields, strict=True))
+            for compression, field in pairs:
+                compression.measure(field)
+            if isinstance(self.features, Modes):
                 targets = self.features.coefficients(self.scaling.outputs(data.values.cpu()))
-                branch.linear_start = ridge(torch.cat(branch.vectors(fields), 1), targets).float()
-        return branch
+                sizes_of_modes = self.features.modes.flatten(0, 1).norm(dim=0).clamp(min=1e-30)
+                slopes, unexplained = ridge(
+                    torch.cat([c(field) for c, field in pairs], 1), targets * sizes_of_modes
+                )
+                start = (slopes / sizes_of_modes).float()
+                if linear_path is None and self.branch_kind == "conv":
+                    linear_path = unexplained < _NEARLY_LINEAR
+        if linear_path is None:
+            # From a large field to many modes, a linear map overfits unless it is nearly the whole answer.
+            linear_path = self.branch_kind != "conv" and not self.preset and self.depth > 1
+        return Branch(compressions, encoders, head, linear_path, start)
 
     def reads_input(self) -> Bool[Tensor, " weights"]:
         """Marks the weights that multiply the input function itself."""
@@ -199,8 +223,12 @@ class DeepONet(Surrogate):
     def network_matrices(self) -> dict[str, Matrices]:
         return {WEIGHTS: self.network.matrices}
 
-    def network_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions points channels"]:
-        network = partial(self.network, batch=batch._replace(locations=self.features(batch.locations)), sites=latents)
+    def network_output(
+        self, latents: Latents, batch: Batch
+    ) -> Float[Tensor, "draws functions points channels"]:
+        network = partial(
+            self.network, batch=batch._replace(locations=self.features(batch.locations)), sites=latents
+        )
         return (network if self.anchor is None else linearised(network, self.anchor))(latents[WEIGHTS])
 
     def config(self) -> dict[str, Any]:
@@ -212,6 +240,7 @@ class DeepONet(Surrogate):
             "branch": self.branch_kind,
             "trunk": self.trunk_kind,
             "latent": self.latent,
+            "linear_path": getattr(self.network.branch, "linear_shape", None) is not None,
             "linearised": self.anchor is not None,
         }
 
@@ -219,7 +248,9 @@ class DeepONet(Surrogate):
         if self.preset:
             return PAPER_SCHEDULE
         network = self.network
-        return operator_schedule(data, network.branch.cost, network.trunk.cost, self.latent * self.signature.channels)
+        return operator_schedule(
+            data, network.branch.cost, network.trunk.cost, self.latent * self.signature.channels
+        )
 
     def block(self, data: Data, draws: int) -> Block:
         return operator_block(data, draws, self.signature)

@@ -50,17 +50,24 @@ class Noise(nn.Module):
         one = self.unit.expand(self.channels)
         moments = {LEVEL: (_LEVEL_PRIOR[0] * one, _LEVEL_PRIOR[1] * one)}
         if self.field and not self.flat:
-            moments[FIELD] = (self.unit.new_zeros(()).expand(self.field.size), self.unit.expand(self.field.size))
+            moments[FIELD] = (
+                self.unit.new_zeros(()).expand(self.field.size),
+                self.unit.expand(self.field.size),
+            )
         return {name: dist.Normal(*pair, validate_args=False).to_event(1) for name, pair in moments.items()}
 
     def initial_values(self) -> dict[str, Tensor]:
-        values = {} if self.fixed is not None else {LEVEL: torch.full((self.channels,), -1.0, dtype=torch.float32)}
+        values = (
+            {} if self.fixed is not None else {LEVEL: torch.full((self.channels,), -1.0, dtype=torch.float32)}
+        )
         return values | ({FIELD: self.field.initial_weights()} if self.field else {})
 
     def matrices(self) -> dict[str, Matrices]:
         return {FIELD: self.field.matrices} if self.field else {}
 
-    def forward(self, latents: dict[str, Tensor], batch: Batch) -> Float[Tensor, "#draws #functions #points channels"]:
+    def forward(
+        self, latents: dict[str, Tensor], batch: Batch
+    ) -> Float[Tensor, "#draws #functions #points channels"]:
         if self.fixed is not None:
             return self.fixed[None, None, None]
         log_noise = latents[LEVEL][:, None, None]

@@ -18,7 +18,7 @@ _FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be t
 _TRUNK_ROWS = 3200  # in a step
 _BATCHES = (32, 128)
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
-_WORK, _STEP_OVERHEAD = 3e11, 4e7
+_WORK, _STEP_OVERHEAD = 2.4e11, 4e7
 _EPOCHS = (30, 1000)
 _FEWEST_STEPS = 1500
 
@@ -31,7 +31,9 @@ def branch_kind(branch: Any, signature: Signature, plain: bool) -> str:
         return "conv" if gridded and not plain else "mlp"
     require_choice(("mlp", "separate", "conv"), branch=branch)
     if branch == "conv" and not any(convolved_axes(signature)):
-        raise InputError(f"a convolution needs an input on a grid, not {signature.input_shapes}; use --branch mlp")
+        raise InputError(
+            f"a convolution needs an input on a grid, not {signature.input_shapes}; use --branch mlp"
+        )
     return branch
 
 
@@ -70,10 +72,20 @@ def operator_schedule(data: Data, branch_cost: int, trunk_cost: int, point_cost:
     rows = min(distinct, batch * points if own_points else points)
     cost = _STEP_OVERHEAD + batch * (branch_cost + points * point_cost) + rows * trunk_cost
     epoch = len(data) / batch * data.points / points
-    steps = max(min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS)
+    steps = max(
+        min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS
+    )
     point_batch = points if points < data.points else None
     from pyro_ops.models.deeponet import K
-    return Schedule(K("S", int(round(steps, -2))), K("B", batch), K("LR", 5e-3), point_batch, scale_rate=K("SR", 1e-3), checks=20)
+
+    return Schedule(
+        K("S", int(round(steps, -2))),
+        K("B", batch),
+        K("LR", 5e-3),
+        point_batch,
+        scale_rate=K("SR", 1e-3),
+        checks=20,
+    )
 
 
 def operator_block(data: Data, draws: int, signature: Signature) -> Block:

@@ -1,6 +1,7 @@
 """A DeepONet whose branch and trunk are infinitely deep."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyro.distributions as dist
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
-from pyro_ops.models.deeponet import DeepONet, K
+from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.deep import DeepPart
 from pyro_ops.networks.dynamics import DenseDynamics
 from pyro_ops.networks.flow import Flow
@@ -53,21 +55,24 @@ class SDEDeepONet(DeepONet):
         trunk: str | torch.nn.Module | None = None,
         latent: int | None = None,
         components: int | None = None,
+        linear_path: bool | None = None,
     ) -> None:
         require_choice(("branch", "trunk", "both"), deep=deep)
         self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "prior_scale": prior_scale}
         shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
-        shared |= {"latent": latent, "components": components}
-        super().__init__(data, width=width or K("SW", 48), depth=depth or K("SD", 4), **shared)
+        shared |= {"latent": latent, "components": components, "linear_path": linear_path}
+        super().__init__(data, width=width or 48, depth=depth or 4, **shared)
         self.options = {name: value for name, value in self.options.items() if name != "preset"} | self.paths
         if not self._flows():
-            raise InputError(f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own")
+            raise InputError(
+                f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own"
+            )
 
     def _dense(self, role: str, inputs: int, outputs: int, first_gain: float, last_gain: float) -> Part:
         paths: dict[str, Any] = self.paths
         if paths["deep"] not in (role, "both"):
             return super()._dense(role, inputs, outputs, first_gain, last_gain)
-        scale = paths["prior_scale"] or (None if paths["cut"] in BASELINES else K("SIG", _DIFFUSION))
+        scale = paths["prior_scale"] or (None if paths["cut"] in BASELINES else _DIFFUSION)
         stem, dynamics = MLP([inputs, self.width], first_gain=first_gain), DenseDynamics(self.width)
         flow = Flow(f"{role}_path", stem, dynamics, paths["cut"], paths["ratio"], self.depth, scale)
         return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain))
@@ -79,7 +84,9 @@ class SDEDeepONet(DeepONet):
         return super().network_priors() | {flow.site: flow.prior() for flow in self._flows().values()}
 
     def initial_network_values(self) -> dict[str, Tensor]:
-        return super().initial_network_values() | {flow.site: flow.initial_value() for flow in self._flows().values()}
+        return super().initial_network_values() | {
+            flow.site: flow.initial_value() for flow in self._flows().values()
+        }
 
     def network_matrices(self) -> dict[str, Matrices]:
         matrices = super().network_matrices()
@@ -89,3 +96,8 @@ class SDEDeepONet(DeepONet):
 
     def config(self) -> dict[str, Any]:
         return {name: value for name, value in super().config().items() if name != "linearised"}
+
+    def schedule(self, data: Data) -> Schedule:
+        schedule = super().schedule(data)
+        # The paths cost about as much again as the network.
+        return replace(schedule, steps=max(schedule.steps // 2, min(schedule.steps, 1500)))

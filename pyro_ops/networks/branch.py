@@ -27,7 +27,9 @@ class Compression(nn.Module):
         super().__init__()
         sensors = math.prod(shape)
         self.features = min(sensors, most or sensors)
-        components = torch.zeros(sensors, self.features, dtype=torch.float32) if self.features < sensors else None
+        components = (
+            torch.zeros(sensors, self.features, dtype=torch.float32) if self.features < sensors else None
+        )
         self.register_buffer("components", components)
 
     def measure(self, field: Float[Tensor, "functions *sensors"]) -> None:
@@ -48,7 +50,12 @@ class Branch(Part):
     """
 
     def __init__(
-        self, compressions: list[Compression], encoders: list[Part | None], head: Part, linear_path: bool
+        self,
+        compressions: list[Compression],
+        encoders: list[Part | None],
+        head: Part,
+        linear_path: bool,
+        linear_start: Float[Tensor, "sensors_and_intercept latent"] | None = None,
     ) -> None:
         super().__init__()
         self.compressions = nn.ModuleList(compressions)
@@ -60,25 +67,20 @@ class Branch(Part):
         groups += [[self.linear_shape]] if self.linear_shape else []
         self.matrices = [shape for group in groups for shape in group]
         self.sizes = [size_of(group) for group in groups]
-        self.linear_start: Tensor | None = None
+        self.linear_start = linear_start if linear_path else None
 
     @property
     def cost(self) -> int:
         return sum(part.cost for part in self.children_with_weights()) + math.prod(self.linear_shape or (0,))
 
     def input_layers(self) -> list[int]:
-        """The places in `matrices` of the layers that read an input as a vector."""
+        """The places in `matrices` of the layers that read an input, or its encoding, as a vector."""
         layers, place = [], 0
         for part in self.children_with_weights():
-            if part is self.head and len(self.encoders) < len(self.compressions) or part is not self.head and isinstance(part, MLP):
+            if isinstance(part, MLP):
                 layers.append(place)
             place += len(part.matrices)
         return layers + [place] * bool(self.linear_shape)
-
-    def measure(self, fields: Sequence[Tensor]) -> None:
-        for compression, field in zip(self.compressions, fields, strict=True):
-            assert isinstance(compression, Compression)
-            compression.measure(field)
 
     def vectors(self, fields: Sequence[Tensor]) -> list[Float[Tensor, "functions features"]]:
         return [compress(field) for compress, field in zip(self.compressions, fields, strict=True)]

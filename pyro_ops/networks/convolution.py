@@ -28,8 +28,6 @@ class ConvolutionalEncoder(Part):
         self.matrices, self.strides, self._cost = [], [], 0
         # A small grid can afford one layer at full resolution.
         stride, width = (1 if math.prod(grid) <= 256 else 2), _FIRST_CHANNELS
-        from pyro_ops.models.deeponet import K
-        _COARSEST = K("CO", 4); stride = K("ST", stride)
         while not self.matrices or max(grid) > _COARSEST:
             self.matrices.append((channels * 3 ** len(axes) + 1, width))
             self.strides.append(stride)
@@ -51,7 +49,9 @@ class ConvolutionalEncoder(Part):
         rank, draws = len(self.axes), len(weights)
         x = field.movedim([axis + 1 for axis in self.axes], list(range(-rank, 0)))
         x = x.reshape(len(field), -1, *self.grid)
-        for number, (layer, stride) in enumerate(zip(unpack(weights, self.matrices), self.strides, strict=True)):
+        for number, (layer, stride) in enumerate(
+            zip(unpack(weights, self.matrices), self.strides, strict=True)
+        ):
             kernel = layer[:, :-1].mT.reshape(draws * layer.shape[2], -1, *[3] * rank)
             # Channels last in memory: several times faster on a CPU.
             kernel = kernel.movedim(1, -1).contiguous().movedim(-1, 1)

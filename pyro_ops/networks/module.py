@@ -37,7 +37,9 @@ class ModulePart(Part):
         self.module = copy.deepcopy(module).float().eval()
         trainable = {name: value for name, value in self.module.named_parameters() if value.requires_grad}
         self.shapes = {name: value.shape for name, value in trainable.items()}
-        self.matrices = [(len(value), value[0].numel()) if value.ndim else (1, 1) for value in trainable.values()]
+        self.matrices = [
+            (len(value), value[0].numel()) if value.ndim else (1, 1) for value in trainable.values()
+        ]
         self.module.requires_grad_(False)
 
     def initial_weights(self) -> Float[Tensor, " weights"]:
@@ -47,7 +49,10 @@ class ModulePart(Part):
     def forward(self, weights: Weights, *inputs: Tensor) -> Float[Tensor, "draws ..."]:
         def run(flat: Tensor) -> Tensor:
             pieces = flat.split([shape.numel() for shape in self.shapes.values()]) if self.shapes else ()
-            named = {name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)}
+            named = {
+                name: piece.view(shape)
+                for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+            }
             return functional_call(self.module, named, inputs)
 
         return run(weights[0])[None] if len(weights) == 1 else vmap(run)(weights)
@@ -61,5 +66,7 @@ class ModulePart(Part):
         except (RuntimeError, TypeError) as error:
             raise InputError(f"the {role} module fails on input of shape {shapes}: {error}") from error
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(example[0]):
-            raise InputError(f"the {role} module must map input of shape {shapes} to one (rows, features) tensor")
+            raise InputError(
+                f"the {role} module must map input of shape {shapes} to one (rows, features) tensor"
+            )
         return output.shape[1]

@@ -41,7 +41,9 @@ class OperatorNetwork(Part):
         bias = torch.zeros(self.sizes[-1], dtype=torch.float32)
         return torch.cat([self.branch.initial_weights(), self.trunk.initial_weights(), bias])
 
-    def forward(self, weights: Weights, batch: Batch, sites: Sites | None = None) -> Float[Tensor, "draws functions points channels"]:
+    def forward(
+        self, weights: Weights, batch: Batch, sites: Sites | None = None
+    ) -> Float[Tensor, "draws functions points channels"]:
         branch, trunk, bias = weights.split(self.sizes, -1)
         coefficients = self.branch.given(sites or {}, branch, *batch.fields)
         basis = self.trunk.given(sites or {}, trunk, batch.locations)

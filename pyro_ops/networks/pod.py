@@ -44,9 +44,11 @@ class Modes(nn.Module):
             self._last = locations.cpu(), torch.from_numpy(self._interpolate(locations.cpu().numpy()))
         return self._last[1].to(locations.device)
 
-    def coefficients(self, values: Float[Tensor, "functions points channels"]) -> Float[Tensor, "functions modes"]:
+    def coefficients(
+        self, values: Float[Tensor, "functions points channels"]
+    ) -> Float[Tensor, "functions modes"]:
         modes = self.modes.flatten(0, 1).double()
-        return values.flatten(1).double() @ modes / modes.square().sum(0)
+        return values.flatten(1).double() @ modes / modes.square().sum(0).clamp(min=1e-300)
 
     def _interpolate(self, queries: np.ndarray) -> np.ndarray:
         from scipy.interpolate import RBFInterpolator

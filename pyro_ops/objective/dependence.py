@@ -44,7 +44,11 @@ class _Origins(TorchFunctionMode):
             for source, target in zip(tree_leaves(args), result, strict=True):
                 self.marks[target] = self.of(source)
             return result
-        changed = [args[0], args[0]._base] if name == "__setitem__" or name[-2:] != "__" and name[-1:] == "_" and isinstance(args[0], Tensor) else []
+        changed = (
+            [args[0], args[0]._base]
+            if name == "__setitem__" or (name[-2:] != "__" and name[-1:] == "_" and isinstance(args[0], Tensor))
+            else []
+        )
         for tensor in [*tree_leaves(result), *changed]:
             if isinstance(tensor, Tensor):
                 self.marks[tensor] = self.marks.get(tensor, frozenset()) | origins

@@ -70,16 +70,22 @@ def _between_gaussians(
 ) -> Tensor | None:
     batch_rank = len(q.event_shape)
     guide, prior = _unwrapped(q)[0], _unwrapped(p)[0]
-    if not isinstance(guide, Normal | MultivariateNormal) or not isinstance(prior, Normal | MultivariateNormal):
+    if not isinstance(guide, Normal | MultivariateNormal) or not isinstance(
+        prior, Normal | MultivariateNormal
+    ):
         return None
     if isinstance(guide, Normal) and isinstance(prior, Normal):
         ratio, shift = guide.scale / prior.scale, (guide.loc - prior.loc) / prior.scale
         terms = gaussian_divergence(ratio.square(), shift.square(), alpha)
     else:
         root = torch.linalg.solve_triangular(_cholesky(prior), _cholesky(guide), upper=False)
-        shift = torch.linalg.solve_triangular(_cholesky(prior), (guide.loc - prior.loc)[..., None], upper=False)
+        shift = torch.linalg.solve_triangular(
+            _cholesky(prior), (guide.loc - prior.loc)[..., None], upper=False
+        )
         ratio = root @ root.mT
         terms = gaussian_divergence(torch.linalg.eigvalsh(ratio), 0.0, alpha)
-        blend = alpha * torch.eye(ratio.shape[-1], device=ratio.device, dtype=ratio.dtype) + (1 - alpha) * ratio
+        blend = (
+            alpha * torch.eye(ratio.shape[-1], device=ratio.device, dtype=ratio.dtype) + (1 - alpha) * ratio
+        )
         terms = terms + 0.5 * (shift * torch.linalg.solve(blend, shift))[..., 0]
     return terms.sum(tuple(range(-batch_rank, 0))) if batch_rank else terms

@@ -56,7 +56,11 @@ class RenyiPriorELBO(RenyiELBO):
         require_count(num_particles=num_particles)
         # `RenyiELBO.__init__` would refuse α = 1.
         ELBO.__init__(
-            self, num_particles, max_plate_nesting, vectorize_particles=vectorize_particles, retain_graph=retain_graph
+            self,
+            num_particles,
+            max_plate_nesting,
+            vectorize_particles=vectorize_particles,
+            retain_graph=retain_graph,
         )
         self.alpha, self.prior_weight, self.monte_carlo = float(alpha), prior_weight, monte_carlo
         self._examined: tuple[Any, ...] = ()
@@ -73,9 +77,13 @@ class RenyiPriorELBO(RenyiELBO):
             loss.backward(retain_graph=self.retain_graph)
         return warn_if_nan(loss.item(), "loss")
 
-    def differentiable_loss(self, model: Program, guide: Program, *args: Any, **kwargs: Any) -> Float[Tensor, ""]:
+    def differentiable_loss(
+        self, model: Program, guide: Program, *args: Any, **kwargs: Any
+    ) -> Float[Tensor, ""]:
         if isinstance(poutine.unwrap(guide), poutine.messenger.Messenger):
-            raise InputError("RenyiPriorELBO cannot use a messenger guide; use AutoNormal or a guide function")
+            raise InputError(
+                "RenyiPriorELBO cannot use a messenger guide; use AutoNormal or a guide function"
+            )
         runs, estimated = [], []
         for traces in self._get_traces(model, guide, args, kwargs):
             latents, drawn = _sample_sites(traces[0], observed=False), _sample_sites(traces[1])
@@ -136,8 +144,13 @@ class RenyiPriorELBO(RenyiELBO):
             return (drawn["fn"].log_prob(drawn["value"]) - prior["fn"].log_prob(prior["value"])) / self.alpha
         # `AutoNormal` passes its Gaussian draw on as a view, unless the support needs a transform.
         untransformed = drawn["value"].data_ptr() == prior["value"].data_ptr()
-        alike = drawn["fn"].event_shape == prior["fn"].event_shape and drawn["value"].shape == prior["value"].shape
-        if not (untransformed and alike and bool(torch.all(torch.as_tensor(drawn["scale"] == prior["scale"])))):
+        alike = (
+            drawn["fn"].event_shape == prior["fn"].event_shape
+            and drawn["value"].shape == prior["value"].shape
+        )
+        if not (
+            untransformed and alike and bool(torch.all(torch.as_tensor(drawn["scale"] == prior["scale"])))
+        ):
             return None
         return site_divergence(drawn["fn"], prior["fn"], drawn["value"], self.alpha)
 
@@ -145,10 +158,14 @@ class RenyiPriorELBO(RenyiELBO):
         """The paper's Eq. 19, over all the sites without a closed form together."""
         if self.alpha == 1:
             return log_mean_power(log_ratio, 0, weights)
-        names = ", ".join(dict.fromkeys(site["name"] for site in sites if not site["infer"].get("is_auxiliary")))
+        names = ", ".join(
+            dict.fromkeys(site["name"] for site in sites if not site["infer"].get("is_auxiliary"))
+        )
         needs = f"at α = {self.alpha:g} the divergence of {names} is a Monte Carlo estimate, which"
         if self.num_particles < 2:
-            raise InputError(f"{needs} needs several particles; set num_particles to 2 or more (the paper uses 25)")
+            raise InputError(
+                f"{needs} needs several particles; set num_particles to 2 or more (the paper uses 25)"
+            )
         frames = [frame for site in sites for frame in site["cond_indep_stack"]]
         scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
         if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):
@@ -178,7 +195,9 @@ def _independent_sites(model: Program, guide: Program, args: Any, kwargs: Any) -
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.no_grad(), torch.random.fork_rng(gpus), poutine.block():
         in_guide, trace = parents_in(lambda: guide(*args, **kwargs), include_observed=True)
-        in_model, _ = parents_in(lambda: poutine.replay(model, trace=trace)(*args, **kwargs), include_observed=False)
+        in_model, _ = parents_in(
+            lambda: poutine.replay(model, trace=trace)(*args, **kwargs), include_observed=False
+        )
     links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]
     independent = {}
     for name in in_model.keys() & in_guide.keys():
@@ -186,6 +205,6 @@ def _independent_sites(model: Program, guide: Program, args: Any, kwargs: Any) -
         if isinstance(trace.nodes[name]["fn"], Delta) and len(in_guide[name]) == 1:
             (source,) = in_guide[name]
         touching = [link for link in links if {name, source} & set(link)]
-        if source == name and not touching or touching == [(name, source)] and source not in in_model:
+        if (source == name and not touching) or (touching == [(name, source)] and source not in in_model):
             independent[name] = source
     return dict(sorted(independent.items()))

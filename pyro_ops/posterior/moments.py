@@ -34,7 +34,9 @@ def _slices(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _responses(model: Surrogate, latents: Latents, batch: Batch, at_once: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _responses(
+    model: Surrogate, latents: Latents, batch: Batch, at_once: int
+) -> Iterator[tuple[Tensor, Tensor]]:
     batch = Batch(
         tuple(field.to(model.device) for field in batch.fields),
         batch.locations.to(model.device),
@@ -72,7 +74,9 @@ def moment_blocks(
     draws = count(latents)
     block = model.block(data, draws)
     size = min(block.functions, max(64, 4 * _KEPT_CELLS // data.points))
-    with tqdm(desc="predicting", total=len(data), disable=not progress, delay=2, mininterval=1, leave=False) as bar:
+    with tqdm(
+        desc="predicting", total=len(data), disable=not progress, delay=2, mininterval=1, leave=False
+    ) as bar:
         for functions in _slices(len(data), size):
             own = data[functions]
             pieces = [
@@ -99,7 +103,9 @@ def each_draw(
     shape = (model.classes,) if model.classes else (data.points, model.signature.channels)
     result = torch.empty(count(latents), len(data), *shape, dtype=torch.float32)
     ranges = _slices(len(data), block.functions)
-    for functions in tqdm(ranges, desc="predicting", disable=not progress, delay=2, mininterval=1, leave=False):
+    for functions in tqdm(
+        ranges, desc="predicting", disable=not progress, delay=2, mininterval=1, leave=False
+    ):
         own = data[functions]
         for points in [slice(None)] if model.classes else _slices(data.points, block.points):
             responses = _responses(model, latents, own.batch(points=points), block.draws)

@@ -50,7 +50,9 @@ class Novelty:
         novelty.threshold = _MARGIN * novelty._distances(unseen_rows).quantile(0.99).clamp(min=2)
         return novelty
 
-    def _offsets(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, "functions components_and_rest"]:
+    def _offsets(
+        self, rows: Float[Tensor, "functions sensors"]
+    ) -> Float[Tensor, "functions components_and_rest"]:
         along = (rows - self.centre) @ self.components.T
         rest = (rows - self.centre - along @ self.components).norm(dim=1, keepdim=True)
         return torch.cat([along, rest], 1)

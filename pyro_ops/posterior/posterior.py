@@ -42,7 +42,12 @@ class Posterior:
     """
 
     def __init__(
-        self, model: Surrogate, guide: Guide, novelty: Novelty, summary: dict[str, Any], data: Data | None = None
+        self,
+        model: Surrogate,
+        guide: Guide,
+        novelty: Novelty,
+        summary: dict[str, Any],
+        data: Data | None = None,
     ) -> None:
         self.model, self.summary, self.data = model, summary, data
         self.guide: Callable[..., Any] = guide
@@ -90,7 +95,9 @@ class Posterior:
             raise InputError("a classifier has no intervals to calibrate")
         data = self._observed(data)
         moments = moments_of(self.model, self.draw(), data)
-        self._calibration = Calibration.from_scores(residuals(self.model, data, moments.mean).abs() / moments.std)
+        self._calibration = Calibration.from_scores(
+            residuals(self.model, data, moments.mean).abs() / moments.std
+        )
 
     def predict(
         self,
@@ -119,7 +126,9 @@ class Posterior:
         drawn = each_draw(model, self.draw(samples, seed), data, progress) if samples else None
         if model.classes:
             return class_prediction(each_draw(model, latents, data, progress), novelty, drawn)
-        return regression_prediction(model, data, moment_blocks(model, latents, data, progress), widths, novelty, drawn)
+        return regression_prediction(
+            model, data, moment_blocks(model, latents, data, progress), widths, novelty, drawn
+        )
 
     def evaluate(
         self,
@@ -149,8 +158,13 @@ class Posterior:
         else:
             scores, widths, units = RegressionScores(), self._widths(level, True), model.scaling.outputs
             for rows, moments in moment_blocks(model, latents, data, progress):
-                mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
-                scores.add(data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band)
+                mean, std = (
+                    units.shift.cpu() + units.scale.cpu() * moments.mean,
+                    units.scale.cpu() * moments.std,
+                )
+                scores.add(
+                    data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
+                )
             result = scores.summary(model.signature.channel_names) | {"level": level}
             if math.isinf(widths.band):
                 for scored in (result, *result["channels"].values()):
@@ -158,7 +172,11 @@ class Posterior:
         result["novel_fraction"] = float((own["novelty"] > 1).mean())
         if shifted is not None:
             other = alarms(model.conform(shifted))
-            result |= {f"{name}_auroc": auroc(own[name], other[name]) for name in own if name not in ("probs", "samples")}
+            result |= {
+                f"{name}_auroc": auroc(own[name], other[name])
+                for name in own
+                if name not in ("probs", "samples")
+            }
         return result
 
     def embed(self, coords: Any = None, *, draws: int | None = None, seed: int = 0) -> Embedding:
@@ -203,7 +221,9 @@ class Posterior:
             return Widths(pointwise, max(band, float(pointwise.max())))
         return Widths(torch.tensor([gaussian_width(level)], dtype=torch.float32), math.inf)
 
-    def _cautions(self, data: Data, novelty: Float[Tensor, " functions"], level: float | None) -> Iterator[str]:
+    def _cautions(
+        self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
+    ) -> Iterator[str]:
         novel = int((novelty > 1).sum())
         if novel > 0.01 * len(data) or novelty.max() > 3:
             yield (
@@ -215,7 +235,9 @@ class Posterior:
         corners = torch.stack(data.coords.flatten(0, -2).aminmax(dim=0)).to(self.model.device)
         reach = self.model.scaling.coords(corners).abs().amax(0)
         periodic = getattr(self.model, "periodic", {})
-        if axes := [str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic]:
+        if axes := [
+            str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic
+        ]:
             yield f"coordinates lie outside the training range in column {', '.join(axes)}; this is extrapolation"
         if level is None:
             return
@@ -234,7 +256,11 @@ class Posterior:
 
 def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
     # Not `isolated`: a hand-written guide keeps its parameters in the caller's store.
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), torch.no_grad(), poutine.block():
+    with (
+        torch.random.fork_rng([model.device] if model.device.type == "cuda" else []),
+        torch.no_grad(),
+        poutine.block(),
+    ):
         torch.default_generator.manual_seed(0)
         traces = (poutine.trace(guide).get_trace(data).nodes for _ in range(_KEPT_DRAWS))
         names = list(model.priors())
@@ -250,6 +276,9 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: nn.
     with storage.blaming(path):
         model, guide, extras, summary = storage.read(path, modules)
         posterior = Posterior(model, guide, Novelty(**extras["novelty"]), summary)
-        posterior.losses, posterior.sample_stats = extras["history"]["losses"].numpy(), extras.get("sample_stats", {})
+        posterior.losses, posterior.sample_stats = (
+            extras["history"]["losses"].numpy(),
+            extras.get("sample_stats", {}),
+        )
         posterior._calibration = Calibration(**extras["calibration"]) if "calibration" in extras else None
     return posterior.to(device)

@@ -70,21 +70,34 @@ def regression_prediction(
     novelty: Float[Tensor, " functions"],
     samples: Float[Tensor, "draws functions points channels"] | None,
 ) -> Prediction:
-    shift, scale, dtype = model.scaling.outputs.shift.cpu(), model.scaling.outputs.scale.cpu(), _result_dtype(model)
+    shift, scale, dtype = (
+        model.scaling.outputs.shift.cpu(),
+        model.scaling.outputs.scale.cpu(),
+        _result_dtype(model),
+    )
     shift, scale = shift.to(dtype), scale.to(dtype)
     fields = [torch.empty(len(data), data.points, len(scale), dtype=dtype) for _ in range(8)]
     for rows, moments in blocks:
         mean, std = shift + scale * moments.mean, scale * moments.std
-        values = [mean, std, scale * moments.epistemic_variance.sqrt(), scale * moments.aleatoric_variance.sqrt()]
+        values = [
+            mean,
+            std,
+            scale * moments.epistemic_variance.sqrt(),
+            scale * moments.aleatoric_variance.sqrt(),
+        ]
         values += [mean + sign * width * std for width in widths for sign in (-1, 1)]
         for field, value in zip(fields, values, strict=True):
             field[rows] = value
     drawn = None if samples is None else data.unflatten(samples.to(dtype).mul_(scale).add_(shift)).numpy()
-    return Prediction(*(data.unflatten(field).numpy() for field in fields), novelty=novelty.numpy(), samples=drawn)  # type: ignore[misc]
+    return Prediction(
+        *(data.unflatten(field).numpy() for field in fields), novelty=novelty.numpy(), samples=drawn
+    )  # type: ignore[misc]
 
 
 def class_prediction(
-    logits: Float[Tensor, "draws functions classes"], novelty: Float[Tensor, " functions"], samples: Tensor | None
+    logits: Float[Tensor, "draws functions classes"],
+    novelty: Float[Tensor, " functions"],
+    samples: Tensor | None,
 ) -> ClassPrediction:
     each = logits.double().softmax(-1)
     probs = each.mean(0)

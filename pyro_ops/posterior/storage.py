@@ -26,14 +26,15 @@ Sections = dict[str, dict[str, Tensor]]
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
 
-
     total = crc32(description.encode())
     for name in sorted(tensors):
         total = crc32(tensors[name].numpy().tobytes(), total)
     return f"{total:08x}"
 
 
-def write(path: str | Path, model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]) -> None:
+def write(
+    path: str | Path, model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]
+) -> None:
     sections = {"model": model.state_dict(), "guide": guide.state_dict(), **extras}
     tensors = {
         f"{section}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
@@ -49,7 +50,9 @@ def write(path: str | Path, model: Surrogate, guide: Guide, extras: Sections, su
     description = json.dumps(parts, default=lambda number: number.item())
     header = {"format": FORMAT, "format_version": str(VERSION), "description": description}
     with replacing(path) as draft:
-        draft.write_bytes(safetensors.torch.save(tensors, header | {"checksum": _checksum(description, tensors)}))
+        draft.write_bytes(
+            safetensors.torch.save(tensors, header | {"checksum": _checksum(description, tensors)})
+        )
 
 
 @contextmanager
@@ -61,17 +64,30 @@ def blaming(path: str | Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error}); give a file that `pyro-ops fit` wrote") from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged, or is not a model file ({error}); restore it or fit again") from error
+    except (
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        AttributeError,
+    ) as error:
+        raise InputError(
+            f"{path} is damaged, or is not a model file ({error}); restore it or fit again"
+        ) from error
 
 
-def read(path: str | Path, modules: dict[str, nn.Module]) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
+def read(
+    path: str | Path, modules: dict[str, nn.Module]
+) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
     with safetensors.safe_open(path, "pt") as file:
         header = file.metadata() or {}
     if header.get("format") != FORMAT:
         raise InputError("this is not a pyro_ops model; give a file that `pyro-ops fit` wrote")
     if (version := int(header["format_version"])) > VERSION:
-        raise InputError(f"it has format version {version}, and this release reads up to {VERSION}; upgrade pyro_ops")
+        raise InputError(
+            f"it has format version {version}, and this release reads up to {VERSION}; upgrade pyro_ops"
+        )
     tensors = safetensors.torch.load(Path(path).read_bytes())
     parts = json.loads(header["description"])
     sections: Sections = {"model": {}, "guide": {}}
@@ -113,7 +129,9 @@ def _require_plausible(
     with torch.device("meta"):
         outline = build(signature, **config)
     declared = sum(tensor.numel() for tensor in outline.state_dict().values())
-    declared += guide_config.get("draws", 1) * sum(prior.event_shape.numel() for prior in outline.priors().values())
+    declared += guide_config.get("draws", 1) * sum(
+        prior.event_shape.numel() for prior in outline.priors().values()
+    )
     held = sum(tensor.numel() for tensor in tensors.values())
     if declared > 100 * held:
         raise ValueError(f"it declares a network of {declared:,} numbers, but holds {held:,}")
@@ -124,5 +142,7 @@ def _fill(module: nn.Module, state: dict[str, Tensor], with_own_modules: bool) -
         module.load_state_dict(state)
     except RuntimeError as error:
         if with_own_modules:
-            raise InputError(f"the module given to load differs from the one that was fitted ({error})") from error
+            raise InputError(
+                f"the module given to load differs from the one that was fitted ({error})"
+            ) from error
         raise

@@ -39,7 +39,9 @@ class Checkpoint:
                 earlier = json.loads(file.metadata()["settings"])
             self.tensors = safetensors.torch.load(self.path.read_bytes())
         except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.path} is not a whole checkpoint ({error}); fit without --resume") from error
+            raise InputError(
+                f"{self.path} is not a whole checkpoint ({error}); fit without --resume"
+            ) from error
         if changed := [name for name, value in self.settings.items() if earlier.get(name) != value]:
             raise InputError(
                 f"{self.path} belongs to a fit that differs in its {', '.join(changed)};"
@@ -48,7 +50,11 @@ class Checkpoint:
 
     def load(self, stage: str) -> dict[str, Tensor]:
         prefix = f"{stage}/"
-        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): value
+            for name, value in self.tensors.items()
+            if name.startswith(prefix)
+        }
 
     def save(self, stage: str, state: dict[str, Tensor]) -> None:
         self.tensors |= {f"{stage}/{name}": value.cpu().contiguous() for name, value in state.items()}

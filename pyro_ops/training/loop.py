@@ -100,7 +100,11 @@ class Trainer:
                     bar.set_postfix_str(f"loss {self.losses[since : self.step].mean():.4g}", refresh=False)
                     if not stop:
                         good = self._snapshot()
-                    if run.checkpoint and not run.team.rank and (last or time.monotonic() - saved_at > _CHECKPOINT_SECONDS):
+                    if (
+                        run.checkpoint
+                        and not run.team.rank
+                        and (last or time.monotonic() - saved_at > _CHECKPOINT_SECONDS)
+                    ):
                         run.checkpoint.save(self.name, good)
                         saved_at = time.monotonic()
                 if last:
@@ -120,7 +124,9 @@ class Trainer:
         if team.size > 1 or (schedule.batch or math.inf) < len(self.data):
             subsample["batch"], weight = team.share(self._batch())
         if (schedule.point_batch or math.inf) < self.data.points:
-            subsample["point_batch"] = torch.randperm(self.data.points, device=self.device)[: schedule.point_batch]
+            subsample["point_batch"] = torch.randperm(self.data.points, device=self.device)[
+                : schedule.point_batch
+            ]
         with pyro.validation_enabled(False):
             loss = self.loss(self.data, **subsample)
         (loss / self.observations).backward()
@@ -156,10 +162,14 @@ class Trainer:
     def _go_back(self, good: dict[str, Tensor]) -> dict[str, Tensor]:
         failed_at, setbacks = self.step, self.setbacks + 1
         if setbacks > _MOST_SETBACKS:
-            raise FitError(f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data and options")
+            raise FitError(
+                f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data and options"
+            )
         self._restore(good)
         self.setbacks = setbacks
-        message = f"the loss diverged by step {failed_at}; going back to step {self.step} at half the learning rate"
+        message = (
+            f"the loss diverged by step {failed_at}; going back to step {self.step} at half the learning rate"
+        )
         warnings.warn(message, ReliabilityWarning, stacklevel=2)
         return self._snapshot()
 

@@ -62,7 +62,9 @@ class Soap:
         self.groups, self.betas, self.eps = groups, betas, eps
         self.means = [torch.zeros_like(group.parameter) for group in groups]
         self.squares = [torch.zeros_like(group.parameter) for group in groups]
-        self.rotations = [[_Rotation(shape, group.parameter) for shape in group.matrices or []] for group in groups]
+        self.rotations = [
+            [_Rotation(shape, group.parameter) for shape in group.matrices or []] for group in groups
+        ]
 
     def state(self) -> list[Tensor]:
         """Every tensor that a step changes, the parameters first."""
@@ -74,7 +76,9 @@ class Soap:
     def step(self, number: int, rate_factor: float, annealing: float) -> None:
         """`number` counts from 1."""
         first, second = self.betas
-        for group, mean, square, rotations in zip(self.groups, self.means, self.squares, self.rotations, strict=True):
+        for group, mean, square, rotations in zip(
+            self.groups, self.means, self.squares, self.rotations, strict=True
+        ):
             gradient, matrices = group.parameter.grad, group.matrices or []
             if gradient is None:
                 continue
@@ -91,5 +95,7 @@ class Soap:
             rate = group.rate * rate_factor * (annealing if group.anneal else 1)
             group.parameter.add_(update, alpha=-rate / (1 - first**number))
             if rotations and (number % _REFRESH == 0 or number in (1, 5)):
-                for rotation, *averages in zip(rotations, unpack(mean, matrices), unpack(square, matrices), strict=True):
+                for rotation, *averages in zip(
+                    rotations, unpack(mean, matrices), unpack(square, matrices), strict=True
+                ):
                     rotation.refresh(*averages)

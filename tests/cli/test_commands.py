@@ -25,8 +25,18 @@ def folder(tmp_path_factory):
 
 
 def test_a_fresh_process_predicts_what_this_one_does(folder):
-    command = ["predict", folder / "model", folder / "test.npz", "--out", folder / "pred.npz", "--samples", "3"]
-    done = subprocess.run([sys.executable, "-m", "pyro_ops", *command], capture_output=True, text=True, check=True)
+    command = [
+        "predict",
+        folder / "model",
+        folder / "test.npz",
+        "--out",
+        folder / "pred.npz",
+        "--samples",
+        "3",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-m", "pyro_ops", *command], capture_output=True, text=True, check=True
+    )
     assert not done.stdout and "Warning: the whole-function band is guaranteed for 20 points" in done.stderr
     with pytest.warns(pyro_ops.ReliabilityWarning):
         expected = pyro_ops.load(folder / "model").predict(pyro_ops.read_data(folder / "test.npz"), samples=3)
@@ -47,7 +57,10 @@ def test_evaluate_prints_one_json_object_or_a_table(folder):
 def test_fit_says_when_ridge_does_as_well(tmp_path):
     inputs = np.random.default_rng(0).normal(size=(50, 6))
     np.savez(tmp_path / "linear.npz", inputs=inputs, outputs=inputs.cumsum(1))
-    assert "Ridge regression does as well" in run("fit", tmp_path / "linear.npz", "--out", tmp_path / "model", *TINY).stdout
+    assert (
+        "Ridge regression does as well"
+        in run("fit", tmp_path / "linear.npz", "--out", tmp_path / "model", *TINY).stdout
+    )
 
 
 @pytest.mark.parametrize(

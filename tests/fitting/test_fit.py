@@ -64,7 +64,9 @@ def test_the_reported_noise_is_the_true_noise_and_the_intervals_cover(small_oper
 def test_a_fixed_noise_stays_fixed_and_a_zero_channel_stays_zero(small_operator):
     data = small_operator(40)
     both = Data(data.inputs, data.coords, {"u": data.outputs, "zero": 0 * data.outputs})
-    np.testing.assert_allclose(fit(data, DeepONet(data, width=8, noise=0.3)).predict(data).aleatoric_std, 0.3, rtol=1e-5)
+    np.testing.assert_allclose(
+        fit(data, DeepONet(data, width=8, noise=0.3)).predict(data).aleatoric_std, 0.3, rtol=1e-5
+    )
     posterior = fit(both, guide=None)
     assert not posterior.predict(both).mean[..., 1].any()
     assert posterior.evaluate(both)["channels"]["zero"]["zero_norm_functions"] == 40
@@ -84,7 +86,9 @@ def test_held_out_functions_are_whole_and_disjoint(small_operator):
 
 def test_calibration_functions_serve_nothing_else(small_operator):
     data = small_operator()
-    calibrating = torch.isin(data.inputs[:, 0], hold_out(data, None, True, 200, seed=0).calibration.inputs[:, 0])
+    calibrating = torch.isin(
+        data.inputs[:, 0], hold_out(data, None, True, 200, seed=0).calibration.inputs[:, 0]
+    )
     spoiled = Data(data.inputs, data.coords, data.outputs + 5 * calibrating[:, None])
     clean, other = (fit(each, guide=None).predict(data) for each in (data, spoiled))
     np.testing.assert_array_equal(other.std, clean.std)
@@ -94,11 +98,15 @@ def test_calibration_functions_serve_nothing_else(small_operator):
 def test_ridge_is_scored_where_points_are_shared(small_operator):
     data = small_operator()
     linear = Data(data.inputs, data.coords, data.inputs[:, :12])
-    assert fit(linear, steps=2).summary["ridge_nmse"] < 1e-10 < 1e-3 < fit(data, steps=2).summary["ridge_nmse"]
+    assert (
+        fit(linear, steps=2).summary["ridge_nmse"] < 1e-10 < 1e-3 < fit(data, steps=2).summary["ridge_nmse"]
+    )
     assert fit(small_operator(own_points=True), steps=2).summary["ridge_nmse"] is None
 
 
-@pytest.mark.parametrize("make", [lambda model: AutoLowRankMultivariateNormal, AutoNormal], ids=["class", "instance"])
+@pytest.mark.parametrize(
+    "make", [lambda model: AutoLowRankMultivariateNormal, AutoNormal], ids=["class", "instance"]
+)
 def test_any_autoguide_can_be_given_and_is_saved_as_draws(small_operator, make, tmp_path):
     data = small_operator()
     model = DeepONet(data, width=4, depth=2)
@@ -106,7 +114,9 @@ def test_any_autoguide_can_be_given_and_is_saved_as_draws(small_operator, make, 
     assert isinstance(posterior.guide, AutoLowRankMultivariateNormal | AutoNormal)
     assert posterior.losses[-10:].mean() < posterior.losses[0] / 2
     posterior.save(tmp_path / "model")
-    np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(data).std, posterior.predict(data).std)
+    np.testing.assert_array_equal(
+        pyro_ops.load(tmp_path / "model").predict(data).std, posterior.predict(data).std
+    )
 
 
 def test_a_narrow_prior_cannot_make_the_divergence_infinite(small_operator):
@@ -152,7 +162,15 @@ def test_a_time_limit_ends_the_fit_early(small_operator):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"alpha": 0}, {"steps": 0}, {"guide": "laplace"}, {"validation": 1.5}, {"device": "cuda:99"}, {"seed": -1}]
+    "bad",
+    [
+        {"alpha": 0},
+        {"steps": 0},
+        {"guide": "laplace"},
+        {"validation": 1.5},
+        {"device": "cuda:99"},
+        {"seed": -1},
+    ],
 )
 def test_bad_options_are_named(small_operator, bad):
     with pytest.raises(InputError, match=next(iter(bad))):

@@ -65,7 +65,9 @@ def test_the_fitted_prior_scale_maximises_the_evidence():
     model = DeepONet(data, depth=1, trunk="pod", noise=0.1)
     fitted, guide = gauss_newton(model, Point(model), data, dense=True)
     length, curvature = float(guide.loc.square().sum()), guide.curvature.numpy()
-    best = optimize.minimize_scalar(lambda s: length / s**2 + np.log1p(s**2 * curvature).sum(), bounds=(1e-4, 10))
+    best = optimize.minimize_scalar(
+        lambda s: length / s**2 + np.log1p(s**2 * curvature).sum(), bounds=(1e-4, 10)
+    )
     assert float(fitted.prior_scales[0]) == pytest.approx(best.x, rel=0.01)
 
 

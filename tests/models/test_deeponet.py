@@ -70,7 +70,9 @@ def test_stock_svi_trains_it(small_operator, objective, vectorised):
 def test_stock_predictive_has_the_outputs_shape(small_operator, channels, parallel, draws):
     data = small_operator(5, channels=channels)
     model = DeepONet(data, width=8, noise="field")
-    drawn = Predictive(model, guide=mean_field(model), num_samples=draws, parallel=parallel)(data.without_outputs())
+    drawn = Predictive(model, guide=mean_field(model), num_samples=draws, parallel=parallel)(
+        data.without_outputs()
+    )
     assert drawn["obs"].shape == drawn["mean"].shape == (draws, *data.outputs.shape)
 
 
@@ -88,7 +90,9 @@ def test_a_periodic_axis_repeats(small_operator):
     data = small_operator(10, own_points=True)
     model = DeepONet(data, width=16, periodic={0: 0.7})
     fixed, y = poutine.condition(model, model.initial_values()), np.linspace(0, 1, 9)[:, None]
-    torch.testing.assert_close(fixed(Data(data.inputs, y)), fixed(Data(data.inputs, y + 0.7)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        fixed(Data(data.inputs, y)), fixed(Data(data.inputs, y + 0.7)), atol=1e-4, rtol=0
+    )
     with pytest.raises(InputError, match="periodic axis"):
         DeepONet(data, periodic={1: 1.0})
 
@@ -106,7 +110,10 @@ def test_the_preset_is_the_papers_recipe(small_operator):
 
 def gridded(functions=40):
     generator = np.random.default_rng(0)
-    field, gain = generator.normal(size=(functions, 1, 1)) * np.ones((8, 9)), generator.normal(size=(functions, 2))
+    field, gain = (
+        generator.normal(size=(functions, 1, 1)) * np.ones((8, 9)),
+        generator.normal(size=(functions, 2)),
+    )
     outputs = np.tanh(field[:, 0, :1]) * np.linspace(0, 1, 33) + gain[:, :1]
     return Data({"field": field, "gain": 1e6 * gain}, np.linspace(0, 1, 33), outputs)
 
@@ -127,7 +134,12 @@ def own_modules():
 @pytest.mark.parametrize("guide", DeepONet.guides)
 @pytest.mark.parametrize(
     "networks",
-    [dict, lambda: {"branch": "separate", "trunk": "mlp"}, own_modules, lambda: {"branch": TwoInputs(), "trunk": "pod"}],
+    [
+        dict,
+        lambda: {"branch": "separate", "trunk": "mlp"},
+        own_modules,
+        lambda: {"branch": TwoInputs(), "trunk": "pod"},
+    ],
     ids=["conv-pod", "separate-mlp", "modules", "module-pod"],
 )
 def test_every_network_learns_under_every_guide_and_reloads(networks, guide, tmp_path):
@@ -144,7 +156,9 @@ def test_every_network_learns_under_every_guide_and_reloads(networks, guide, tmp
             pyro_ops.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize(("layer", "cause"), [(nn.BatchNorm1d(4), "batch norm"), (nn.Dropout(0.5), "dropout")])
+@pytest.mark.parametrize(
+    ("layer", "cause"), [(nn.BatchNorm1d(4), "batch norm"), (nn.Dropout(0.5), "dropout")]
+)
 def test_modules_that_are_not_functions_of_their_weights_are_refused(small_operator, layer, cause):
     with pytest.raises(InputError, match=cause):
         DeepONet(small_operator(5), branch=nn.Sequential(nn.Linear(20, 4), layer))
@@ -167,7 +181,9 @@ def test_an_infinitely_deep_deeponet_learns_with_every_cut_and_reloads(small_ope
     assert posterior.evaluate(data, draws=8)["pooled_nmse"] < 0.1
     assert {"branch_path", "trunk_path"} <= posterior.draw(2).keys()
     posterior.save(tmp_path / "model")
-    np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(data).upper, posterior.predict(data).upper)
+    np.testing.assert_array_equal(
+        pyro_ops.load(tmp_path / "model").predict(data).upper, posterior.predict(data).upper
+    )
     assert not pyro.get_param_store().keys()
 
 

@@ -68,7 +68,9 @@ def test_an_independent_site_is_added_to_the_estimate_for_the_rest():
     pyro.set_rng_seed(1)
     rest = many(0.5, 50, max_plate_nesting=0).loss(two_levels, two_sites)
     pyro.set_rng_seed(1)
-    assert many(0.5, 50, max_plate_nesting=0).loss(model, guide) == pytest.approx(rest + QUADRATURE[0.5], rel=1e-5)
+    assert many(0.5, 50, max_plate_nesting=0).loss(model, guide) == pytest.approx(
+        rest + QUADRATURE[0.5], rel=1e-5
+    )
 
 
 def through_a_zero_weight():
@@ -87,7 +89,9 @@ def through_assignment():
     pyro.sample("b", dist.Normal(loc.sum(), 1.0))
 
 
-@pytest.mark.parametrize("dependent", [two_levels, through_a_zero_weight, through_a_branch, through_assignment])
+@pytest.mark.parametrize(
+    "dependent", [two_levels, through_a_zero_weight, through_a_branch, through_assignment]
+)
 def test_dependence_is_found_in_the_model_and_in_the_guide(dependent):
     for model, guide in ((dependent, two_sites), (two_sites, dependent)):
         with pytest.raises(InputError, match="a, b is a Monte Carlo estimate, which needs several particles"):
@@ -101,12 +105,16 @@ def test_with_nothing_observed_it_is_pyros_objective_over_alpha(alpha, vectorise
     pyro.set_rng_seed(2)
     stock = RenyiELBO(alpha, **options).loss(prior, shifted)
     pyro.set_rng_seed(2)
-    assert RenyiPriorELBO(alpha, monte_carlo=True, **options).loss(prior, shifted) == pytest.approx(stock / alpha, rel=1e-4)
+    assert RenyiPriorELBO(alpha, monte_carlo=True, **options).loss(prior, shifted) == pytest.approx(
+        stock / alpha, rel=1e-4
+    )
 
 
 def test_a_transformed_site_is_estimated_and_at_one_is_the_elbo():
     def model():
-        pyro.sample("obs", dist.Normal(0.0, pyro.sample("scale", dist.Gamma(2.0, 2.0))), obs=torch.tensor(0.3))
+        pyro.sample(
+            "obs", dist.Normal(0.0, pyro.sample("scale", dist.Gamma(2.0, 2.0))), obs=torch.tensor(0.3)
+        )
 
     guide = AutoNormal(model)
     guide()
@@ -152,7 +160,9 @@ def test_minibatches_of_masked_local_latents_average_to_the_full_batch(vectorise
     parts = [objective.loss(local_model, local_guide, batch, mask) for batch in torch.arange(6).split(2)]
     expected = 4 * QUADRATURE[2.0] - dist.Normal(0.0, 1.0).log_prob(torch.arange(6.0)[mask]).sum().item()
     assert np.mean(parts) == pytest.approx(expected, rel=1e-5)
-    assert objective.loss(local_model, local_guide, torch.arange(6), mask) == pytest.approx(expected, rel=1e-5)
+    assert objective.loss(local_model, local_guide, torch.arange(6), mask) == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_subsampled_dependent_latents_are_refused_except_at_one():
@@ -182,7 +192,9 @@ def test_a_discrete_latent_gets_the_gradient_of_the_exact_sum(alpha):
     exact = -q @ dist.Normal(torch.arange(2.0), 1.0).log_prob(torch.tensor(2.0))
     exact += q @ (q / p).log() if alpha == 1 else (q**alpha @ p ** (1 - alpha)).log() / (alpha * (alpha - 1))
     assert loss.item() == pytest.approx(exact.item(), abs=0.01)
-    assert torch.autograd.grad(loss, logit)[0].item() == pytest.approx(torch.autograd.grad(exact, logit)[0].item(), abs=0.02)
+    assert torch.autograd.grad(loss, logit)[0].item() == pytest.approx(
+        torch.autograd.grad(exact, logit)[0].item(), abs=0.02
+    )
 
 
 def test_a_point_estimate_pays_the_prior_over_alpha():

@@ -33,8 +33,12 @@ def test_the_fields_have_the_outputs_shape_and_agree_with_the_samples(posterior,
     assert prediction.band_upper.shape == (5, 12, 2) and prediction.novelty.shape == (5,)
     np.testing.assert_allclose(prediction.samples.mean(0), prediction.mean, rtol=1e-3, atol=1e-3)
     np.testing.assert_allclose(prediction.samples.std(0), prediction.epistemic_std, rtol=1e-2)
-    np.testing.assert_allclose(np.hypot(prediction.epistemic_std, prediction.aleatoric_std), prediction.std, rtol=1e-5)
-    assert (np.diff([prediction.band_lower, prediction.lower, prediction.mean, prediction.upper], axis=0) >= 0).all()
+    np.testing.assert_allclose(
+        np.hypot(prediction.epistemic_std, prediction.aleatoric_std), prediction.std, rtol=1e-5
+    )
+    assert (
+        np.diff([prediction.band_lower, prediction.lower, prediction.mean, prediction.upper], axis=0) >= 0
+    ).all()
 
 
 def test_the_size_of_the_blocks_changes_nothing(posterior, data, monkeypatch):
@@ -86,7 +90,9 @@ def test_a_hand_written_guide_is_wrapped(small_operator):
         pyro.sample("weights", pyro.distributions.Normal(pyro.param("loc", start), 1e-5).to_event(1))
 
     expected = pyro.poutine.condition(model, {"weights": start})(data)
-    np.testing.assert_allclose(Posterior.from_guide(model, guide, data).predict(data).mean, expected, atol=1e-3)
+    np.testing.assert_allclose(
+        Posterior.from_guide(model, guide, data).predict(data).mean, expected, atol=1e-3
+    )
 
 
 def rewritten(path, change):
@@ -94,7 +100,11 @@ def rewritten(path, change):
         header = file.metadata()
     description = json.loads(header["description"])
     change(header, description)
-    path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), header | {"description": json.dumps(description)}))
+    path.write_bytes(
+        safetensors.torch.save(
+            safetensors.torch.load(path.read_bytes()), header | {"description": json.dumps(description)}
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,9 +114,20 @@ def rewritten(path, change):
         (lambda path: path.write_bytes(path.read_bytes()[:-4] + b"oops"), "checksum"),
         (lambda path: path.unlink(), "cannot be read"),
         (lambda path: safetensors.torch.save_file({"x": torch.ones(1)}, path), "not a pyro_ops model"),
-        (lambda path: rewritten(path, lambda header, _: header.update(format_version="2")), "format version 2"),
-        (lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=10**9)), "width"),
-        (lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=4096, depth=64)), "declares"),
+        (
+            lambda path: rewritten(path, lambda header, _: header.update(format_version="2")),
+            "format version 2",
+        ),
+        (
+            lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=10**9)),
+            "width",
+        ),
+        (
+            lambda path: rewritten(
+                path, lambda _, parts: parts["model"]["config"].update(width=4096, depth=64)
+            ),
+            "declares",
+        ),
     ],
 )
 def test_a_bad_model_file_is_refused_by_name(posterior, tmp_path, damage, cause):
@@ -133,7 +154,14 @@ def test_a_full_disk_leaves_the_previous_model_whole(posterior, tmp_path, monkey
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.safetensors")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_predict_the_same(path):
     stored = dict(np.load(path.with_suffix(".npz")))
-    prediction = pyro_ops.load(path).predict(Data(stored.pop("inputs"), stored.pop("coords", None)), draws=4000)
+    prediction = pyro_ops.load(path).predict(
+        Data(stored.pop("inputs"), stored.pop("coords", None)), draws=4000
+    )
     for name, expected in stored.items():
         # Random streams differ between platforms, so spreads agree only as estimates.
-        np.testing.assert_allclose(getattr(prediction, name), expected, rtol=0.1 if name == "std" else 0, atol=0 if name == "std" else 0.02)
+        np.testing.assert_allclose(
+            getattr(prediction, name),
+            expected,
+            rtol=0.1 if name == "std" else 0,
+            atol=0 if name == "std" else 0.02,
+        )

@@ -1,0 +1,49 @@
+"""What the DeepONet experiments share: a timed `pyro-ops fit`, and the scores of error bars."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import pyro_ops
+from pyro_ops.data import write
+
+PAPER_ALPHA = {
+    "antiderivative": 1.25,
+    "pendulum": 2.0,
+    "diffusion-reaction": 3.0,
+    "advection-diffusion": 0.5,
+    "swinging-pendulum": 1.0,
+}
+warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
+
+
+def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:
+    """Run the whole command in a process of its own. Returns its model, and its time and peak memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        model, began = Path(folder) / "model.safetensors", time.monotonic()
+        command = [sys.executable, "-m", "pyro_ops", "fit", *map(str, arguments), "--out", str(model)]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+        if status:
+            sys.exit(f"failed: {' '.join(command)}")
+        cost = {"seconds": round(time.monotonic() - began), "peak GB": round(usage.ru_maxrss / 2**20, 2)}
+        return pyro_ops.load(model), cost
+
+
+def fit_problem(name: str, *options: object, seed: int = 0) -> tuple[pyro_ops.Posterior, dict]:
+    problem = pyro_ops.problems.PROBLEMS[name]
+    periodic = [f"--periodic={axis}:{period}" for axis, period in problem.periodic.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        write(train := Path(folder) / "train.npz", problem.sample("train", seed=seed))
+        return timed_fit(train, *periodic, *options)
+
+
+def width(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> float:
+    """Median predicted std over median absolute error. A calibrated Gaussian has 1.48."""
+    prediction = posterior.predict(data)
+    return float(np.median(prediction.std) / np.median(np.abs(prediction.mean - data.outputs.numpy())))
