@@ -8,11 +8,11 @@ import pyro_ops
 from pyro_ops.problems import PROBLEMS, Problem
 
 METHOD = """`pyro_ops.fit` with defaults; one run each, tested on 500 fresh functions. Burgers' equation
-(viscosity 0.03, periodic, u(x, 0) to u(x, 0.3)) has 1,000 functions on 100 shared points. The noisy pendulum is
-`swinging-pendulum` in other units (inputs 10⁵ + 10³ u, seconds as milliseconds, angles × 10⁻⁴) with Gaussian
-noise of 0.05 radians. Its NMSE is against the clean solution, its coverage against noisy outputs, and "noise"
-is the median `aleatoric_std` over the true noise. "Rough" inputs have length scale 0.2, and "large" ones twice
-the amplitude. Width is the median `std` over the median absolute error."""
+(viscosity 0.03, periodic, u(x, 0) to u(x, 0.3)) has 1,000 functions on 100 shared points. The noisy
+pendulum is `swinging-pendulum` in other units (inputs 10⁵ + 10³ u, seconds as milliseconds, angles × 10⁻⁴)
+with Gaussian noise of 0.05 radians. Its NMSE is against the clean solution, its coverage against noisy
+outputs, and "noise" is the median `aleatoric_std` over the true noise. "Rough" inputs have length scale
+0.2, and "large" ones twice the amplitude. Width is the median `std` over the median absolute error."""
 GRID = np.arange(100) / 100
 
 

@@ -58,7 +58,7 @@ def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
         ) from None
 
 
-_CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"]
+_CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal", "ode", "hyper-ode"]
 _MODEL: dict[str, dict[str, Any]] = {
     "width": {"type": int, "help": "Of the hidden layers."},
     "depth": {"type": int, "help": "Layers of a DeepONet, or steps through an SDE network."},

@@ -89,7 +89,7 @@ def fit(
     run = Run(seed, progress)
     with isolated(seed, target), run.interrupt:
         model = _rebuilt(model, split.train, in_stages=isinstance(guide, str)).to(target)
-        split = Split(*(part and part.to(target) for part in split))
+        split = Split(split.train.to(target), *(part and part.to(target) for part in split[1:]))
         given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}
         given["prior_weight"] = prior_weight
         schedule = replace(model.schedule(split.train), **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]

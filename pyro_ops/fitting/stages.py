@@ -130,7 +130,7 @@ def train_latents(
     limiter = _scale_limiter(model, guide, objective.alpha)
     limiter()
     trainer = Trainer(
-        "fitting", loss, groups, split.train, schedule, run, split.validation and score, limiter
+        "fitting", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
     )
     return trainer.train(seconds)
 
@@ -178,7 +178,7 @@ def train_noise_field(
     groups = parameter_groups(model, [noise], schedule)
     limiter = _scale_limiter(model, noise, alpha)
     Trainer(
-        "noise field", loss, groups, split.train, schedule, run, split.validation and score, limiter
+        "noise field", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
     ).train(seconds)
     for site in noise.sites:
         guide.set_moments(site, *noise.moments(site))

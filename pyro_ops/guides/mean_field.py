@@ -5,6 +5,7 @@ from typing import Any
 
 import pyro
 from pyro.infer.autoguide import AutoNormal, init_to_value
+from pyro.nn import PyroModule
 from torch import Tensor
 from torch.distributions import biject_to
 
@@ -33,23 +34,25 @@ class MeanField(AutoNormal, Guide):
     """
 
     kind = "mean-field"
+    locs: PyroModule
+    scales: PyroModule
 
     def __init__(
         self, model: Surrogate, sites: Collection[str] | None = None, init_scale: float = _INITIAL_SCALE
     ) -> None:
         names = [name for name in model.priors() if sites is None or name in sites]
         start = init_to_value(values=model.initial_values())
-        super().__init__(_Priors(model, names), init_loc_fn=start, init_scale=float(init_scale))
+        AutoNormal.__init__(self, _Priors(model, names), init_loc_fn=start, init_scale=float(init_scale))
         self.sites = names
         self._pyro_name = unique_name("AutoNormal")
-        self._setup_prototype()
+        AutoNormal._setup_prototype(self)
 
     def config(self) -> dict[str, Any]:
         return {"sites": self.sites}
 
     def moments(self, site: str) -> tuple[Tensor, Tensor]:
         """A site's mean and standard deviation."""
-        loc, scale = self._get_loc_and_scale(site)
+        loc, scale = getattr(self.locs, site), getattr(self.scales, site)
         return loc.detach(), scale.detach()
 
     def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:

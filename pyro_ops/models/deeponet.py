@@ -88,7 +88,7 @@ class DeepONet(Surrogate):
         preset: str | None = None,
         linearised: bool = False,
     ) -> None:
-        options = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
+        options: dict[str, Any] = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
         options |= {
             "periodic": periodic,
             "branch": branch,

@@ -1,5 +1,6 @@
 """A multilayer perceptron."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from pyro_ops.networks.part import Part, Weights, affine, initial_layer, pack, unpack
 
-ACTIVATIONS = {"silu": torch.nn.functional.silu, "tanh": torch.tanh}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"silu": torch.nn.functional.silu, "tanh": torch.tanh}
 
 
 class MLP(Part):

@@ -24,7 +24,9 @@ class ModulePart(Part):
         super().__init__()
         for name, layer in module.named_modules():
             where = f"{type(layer).__name__} ({name or 'the module itself'})"
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", 0):
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(
+                layer, "track_running_stats", False
+            ):
                 raise InputError(
                     f"{where} is a batch norm, which makes one function's result depend on the others"
                     " in its batch; use LayerNorm or GroupNorm"

@@ -16,6 +16,13 @@ _LEAVES_TORCH = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__"
 _USES_SHAPE_ONLY = {"new_zeros", "new_ones", "new_full", "new_tensor", "zeros_like", "ones_like", "full_like"}
 
 
+def has_density(site: dict[str, Any]) -> bool:
+    """A sample site, other than those that record a plate's indices or a deterministic value."""
+    return (
+        site["type"] == "sample" and not site_is_subsample(site) and not site["infer"].get("_deterministic")
+    )
+
+
 class _Origins(TorchFunctionMode):
     """Marks each tensor with the sites that it was computed from.
 
@@ -44,11 +51,8 @@ class _Origins(TorchFunctionMode):
             for source, target in zip(tree_leaves(args), result, strict=True):
                 self.marks[target] = self.of(source)
             return result
-        changed = (
-            [args[0], args[0]._base]
-            if name == "__setitem__" or (name[-2:] != "__" and name[-1:] == "_" and isinstance(args[0], Tensor))
-            else []
-        )
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        changed = [args[0], args[0]._base] if in_place and isinstance(args[0], Tensor) else []
         for tensor in [*tree_leaves(result), *changed]:
             if isinstance(tensor, Tensor):
                 self.marks[tensor] = self.marks.get(tensor, frozenset()) | origins
@@ -64,7 +68,7 @@ class _Parents(Messenger):
         self.parents: dict[str, frozenset[str]] = {}
 
     def _pyro_post_sample(self, site: dict[str, Any]) -> None:
-        if site_is_subsample(site) or (site["is_observed"] and not self.include_observed):
+        if not has_density(site) or (site["is_observed"] and not self.include_observed):
             return
         name, origins = site["name"], self.origins
         parents = origins.of((_tensors_in(site["fn"]), site["mask"], site["scale"])) | origins.escaped
@@ -84,8 +88,8 @@ def _tensors_in(thing: Any) -> list[Tensor]:
 def parents_in(program: Callable[[], Any], include_observed: bool) -> tuple[dict[str, frozenset[str]], Any]:
     """Run a Pyro program once. Returns each latent site's parents, and the trace."""
     origins = _Origins()
+    recorder = _Parents(origins, include_observed)
     # Validation branches on values, which would count as their leaving torch.
-    with pyro.validation_enabled(False), pyro.poutine.trace() as tracer:
-        with origins, _Parents(origins, include_observed) as recorder:
-            program()
+    with pyro.validation_enabled(False), pyro.poutine.trace() as tracer, origins, recorder:
+        program()
     return recorder.parents, tracer.trace

@@ -15,7 +15,7 @@ from pyro.util import check_if_enumerated, check_model_guide_match, check_site_s
 from torch import Tensor
 
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
-from pyro_ops.objective.dependence import parents_in
+from pyro_ops.objective.dependence import has_density, parents_in
 from pyro_ops.objective.divergence import log_mean_power, site_divergence
 
 Site = dict[str, Any]
@@ -170,8 +170,8 @@ class RenyiPriorELBO(RenyiELBO):
         scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
         if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):
             raise InputError(
-                f"{needs} cannot be taken from subsampled or unequally scaled latents, because it does not add"
-                " over them; use α = 1, the full batch, or Gaussian latents that are independent of the others"
+                f"{needs} does not add over subsampled or unequally scaled latents; use α = 1, the full batch,"
+                " or Gaussian latents that are independent of the others"
             )
         if self.alpha > 1 and not self._warned:
             self._warned = True
@@ -184,14 +184,12 @@ def _sample_sites(trace: Any, observed: bool | None = None) -> dict[str, Site]:
     return {
         name: site
         for name, site in trace.nodes.items()
-        if site["type"] == "sample"
-        and not poutine.util.site_is_subsample(site)
-        and observed in (None, site["is_observed"])
+        if has_density(site) and observed in (None, site["is_observed"])
     }
 
 
 def _independent_sites(model: Program, guide: Program, args: Any, kwargs: Any) -> dict[str, str]:
-    """Each independent latent, with the guide site that is random for it: itself, or `AutoNormal`'s auxiliary."""
+    """Each independent latent, with the guide's random site for it: itself, or `AutoNormal`'s auxiliary."""
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.no_grad(), torch.random.fork_rng(gpus), poutine.block():
         in_guide, trace = parents_in(lambda: guide(*args, **kwargs), include_observed=True)

@@ -238,7 +238,7 @@ class Posterior:
         if axes := [
             str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic
         ]:
-            yield f"coordinates lie outside the training range in column {', '.join(axes)}; this is extrapolation"
+            yield f"coordinates lie outside the training range in column {', '.join(axes)}"
         if level is None:
             return
         functions = len(self._calibration.worst) if self._calibration else 0
@@ -249,8 +249,8 @@ class Posterior:
             )
         elif self._calibration and data.points > self._calibration.points:
             yield (
-                f"the whole-function band is guaranteed for {self._calibration.points:.0f} points a function, as in"
-                f" calibration; these {data.points} are denser, so it may hold fewer functions than {level:g}"
+                f"the whole-function band is guaranteed for {self._calibration.points:.0f} points a function,"
+                f" as in calibration; these {data.points} are denser, so it may hold fewer functions"
             )
 
 

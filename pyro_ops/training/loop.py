@@ -163,7 +163,7 @@ class Trainer:
         failed_at, setbacks = self.step, self.setbacks + 1
         if setbacks > _MOST_SETBACKS:
             raise FitError(
-                f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data and options"
+                f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data"
             )
         self._restore(good)
         self.setbacks = setbacks
