@@ -104,6 +104,14 @@ def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable
     return constrain
 
 
+def _in_step(model: Surrogate, loss: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    model.in_step = True
+    try:
+        return loss(*args, **kwargs)
+    finally:
+        model.in_step = False
+
+
 def train_latents(
     model: Surrogate,
     guide: nn.Module,
@@ -113,12 +121,7 @@ def train_latents(
     run: Run,
     seconds: float | None,
 ) -> Float[np.ndarray, " steps"]:
-    def loss(*args: Any, **kwargs: Any) -> Tensor:
-        model.augmenting = True
-        try:
-            return objective.differentiable_loss(model, guide, *args, **kwargs)
-        finally:
-            model.augmenting = False
+    loss = partial(_in_step, model, objective.differentiable_loss, model, guide)
 
     def score() -> float:
         assert split.validation is not None
@@ -174,7 +177,7 @@ def train_noise_field(
         prior_weight=1.0,
         precondition=True,
     )
-    loss = partial(objective_for(schedule, alpha).differentiable_loss, given, noise)
+    loss = partial(_in_step, model, objective_for(schedule, alpha).differentiable_loss, given, noise)
     groups = parameter_groups(model, [noise], schedule)
     limiter = _scale_limiter(model, noise, alpha)
     Trainer(

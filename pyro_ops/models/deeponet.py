@@ -226,9 +226,12 @@ class DeepONet(Surrogate):
     def network_output(
         self, latents: Latents, batch: Batch
     ) -> Float[Tensor, "draws functions points channels"]:
-        network = partial(
-            self.network, batch=batch._replace(locations=self.features(batch.locations)), sites=latents
-        )
+        if self.in_step and isinstance(self.features, Modes) and not batch.locations.is_cpu:
+            # `fit` trains at the modes' own points, and checking that would make a GPU wait.
+            features = self.features.modes.flatten(1)
+        else:
+            features = self.features(batch.locations)
+        network = partial(self.network, batch=batch._replace(locations=features), sites=latents)
         return (network if self.anchor is None else linearised(network, self.anchor))(latents[WEIGHTS])
 
     def config(self) -> dict[str, Any]:

@@ -97,10 +97,10 @@ class Surrogate(nn.Module, ABC):
         return {}
 
     def augment(self, batch: Batch) -> Batch:
-        """Perturb a standardised batch. Only `fit` asks for this, by setting `augmenting`."""
+        """Perturb a standardised batch. Only `fit` asks for this, by setting `in_step`."""
         return batch
 
-    augmenting = False
+    in_step = False  # true while `fit` computes the loss of a training batch
 
     @property
     def device(self) -> torch.device:
@@ -132,7 +132,7 @@ class Surrogate(nn.Module, ABC):
     def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """For a batch in the user's units: the standard mean and noise, or logits and None."""
         batch = self.scaling(batch)
-        output = self.network_output(latents, self.augment(batch) if self.augmenting else batch)
+        output = self.network_output(latents, self.augment(batch) if self.in_step else batch)
         if self.noise is None:
             return output, None
         return output * self.scaling.varies, self.noise(latents, batch)

@@ -77,7 +77,8 @@ class Drift(Part):
         down, widen, narrow, up = (
             layer.split([layer.shape[1] - 1, 1], 1) for layer in (down, widen, narrow, up)
         )
-        times = weights.new_tensor([step.time for step in self.steps])[:, None, None, None]
+        times = torch.tensor([step.time for step in self.steps], dtype=weights.dtype)[:, None, None, None]
+        times = times.to(weights.device, non_blocking=True)  # an ordinary copy would make a GPU wait
         slopes, offsets = timing.flatten(1)[:, None].chunk(2, -1)
         gates, shifts = torch.addcmul(offsets, slopes, times).chunk(2, -1)
         gates = gates.sigmoid()

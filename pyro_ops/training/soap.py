@@ -13,6 +13,7 @@ from pyro_ops.networks.part import Matrices, unpack
 
 _LARGEST_SIDE = 600  # a longer side costs more to rotate than it saves, and is left as it is
 _REFRESH = 20  # steps between eigendecompositions
+_GPU_REFRESH = 50  # each makes the host wait, so they fall where the loop waits anyway
 _COVARIANCE_MEMORY = 0.99
 
 
@@ -94,7 +95,8 @@ class Soap:
                     matrix.copy_(rotation.out_of(matrix))
             rate = group.rate * rate_factor * (annealing if group.anneal else 1)
             group.parameter.add_(update, alpha=-rate / (1 - first**number))
-            if rotations and (number % _REFRESH == 0 or number in (1, 5)):
+            due = number % _REFRESH == 0 or number == 5 if gradient.is_cpu else number % _GPU_REFRESH == 0
+            if rotations and (due or number == 1):
                 for rotation, *averages in zip(
                     rotations, unpack(mean, matrices), unpack(square, matrices), strict=True
                 ):
