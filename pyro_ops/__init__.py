@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pyro_ops.posterior import load as load
     from pyro_ops.posterior.arviz import convergence as convergence
     from pyro_ops.report import write_report as write_report
+    from pyro_ops.sweeping import sweep as sweep
 
 # Names load on first use, because importing torch would cost `pyro-ops --help` seconds.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "fit": "fitting",
     "nuts": "mcmc",
     "load": "posterior",
+    "sweep": "sweeping",
     "write_report": "report",
 }
 _MODULES = ("data", "guides", "plots", "problems")

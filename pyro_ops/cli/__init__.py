@@ -13,6 +13,7 @@ from pyro_ops.cli.generate import generate
 from pyro_ops.cli.inspect import inspect
 from pyro_ops.cli.predict import predict
 from pyro_ops.cli.report import report
+from pyro_ops.cli.sweep import sweep
 from pyro_ops.errors import FitError, InputError
 
 
@@ -35,7 +36,7 @@ class _Program(click.Group):
                 raise click.ClickException(f"{where}{error.strerror or error}") from error
 
 
-@click.group(cls=_Program, commands=[generate, inspect, fit, predict, evaluate, report, compare])
+@click.group(cls=_Program, commands=[generate, inspect, fit, predict, evaluate, report, compare, sweep])
 @click.version_option(package_name="pyro-operators")
 def main() -> None:
     """Neural surrogates with error bars: fit one to simulations, then predict with it."""

@@ -1,0 +1,77 @@
+"""Trials on a Ray cluster."""
+
+import socket
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from pyro_ops.errors import InputError
+from pyro_ops.sweeping.trial import Outcome, Study, Trial, attempt, failure
+
+_RETRIES = 3  # of a trial whose worker or machine dies
+_PATIENCE = 10  # seconds
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself tries a dead address for many minutes."""
+    parts = urlsplit(f"//{address.removeprefix('ray://')}")
+    if not parts.hostname or not parts.port:
+        raise ValueError("it is not HOST:PORT")
+    socket.create_connection((parts.hostname, parts.port), _PATIENCE).close()
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    """Yields the module `ray`. A connection that the caller already has is used, and left open."""
+    try:
+        import ray
+    except ImportError as error:
+        raise InputError("--ray needs Ray; run `pip install 'pyro-operators[ray]'`") from error
+    if ray.is_initialized():
+        yield ray
+        return
+    try:
+        if address != "auto":
+            _require_listening(address)
+        ray.init(address, logging_level="error", log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"cannot join a Ray cluster at {address!r} ({error});"
+            " start one with `ray start --head`, and give the address that it prints"
+        ) from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def placed(study: Study, gpus: float) -> tuple[Study, dict[str, int]]:
+    """The study with its device, and what each trial asks of a cluster that has `gpus` in all."""
+    device = str(study.options.get("device", "cuda" if gpus else "cpu"))
+    on_gpu = device.startswith("cuda")
+    if on_gpu and not gpus:
+        raise InputError(f"device {device} is absent: the Ray cluster has no GPUs; use --device cpu")
+    # Ray shows each worker only its own GPU, so an index would name the wrong one.
+    options = study.options | {"device": "cuda" if on_gpu else device}
+    return replace(study, options=options), {"num_cpus": 1, "num_gpus": int(on_gpu)}
+
+
+def on_cluster(study: Study, trials: list[Trial], address: str) -> Generator[Outcome, None, None]:
+    """Outcomes as they come."""
+    with _connected(address) as ray:
+        study, needs = placed(study, ray.cluster_resources().get("GPU", 0))
+        task, shared = ray.remote(**needs, max_retries=_RETRIES)(attempt), ray.put(study)
+        running = {task.remote(shared, trial): trial for trial in trials}
+        try:
+            while running:
+                (reference,), _ = ray.wait(list(running))
+                trial = running.pop(reference)
+                try:
+                    yield ray.get(reference)
+                except ray.exceptions.RayError as error:
+                    yield failure(trial, error)
+        finally:
+            for reference in running:
+                ray.cancel(reference, force=True)
