@@ -12,7 +12,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.moments import Moments, moments_of, residuals
 
 _ROUNDS = 5
-_OWNED = 0.7  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
+_OWNED = 0.8  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
 _MOST_TEMPERING = 1e5
 _NEIGHBOURS_SOUGHT = 512
 _CLOSEST_SHARE = 0.2
@@ -63,7 +63,7 @@ def set_spread(
     A Gauss–Newton guide also takes on the part of that error which is smooth. The likelihood counts it as
     independent noise, which averages away, so the curvature claims to know the response even to input
     directions that the data barely excite. In truth that response is never learned, and its error grows
-    with the input. So the layers that read the input are widened until they account for it.
+    with the input. So the branch is widened, most where it reads the input, until it accounts for that.
     """
     model, tempering, target = posterior.model, 1.0, None
     varies = model.scaling.varies.cpu() > 0
@@ -80,8 +80,9 @@ def set_spread(
             widening = min(max(wanted, 1.0), _MOST_TEMPERING) / tempering if rounds_left else 1.0
             # What the weights take on, the noise gives up.
             change -= 0.5 * torch.tensor(1 - share + share * widening).log()
+            reach = model.input_reach()
+            guide.curvature *= (reach * tempering).clamp(min=1) / (reach * tempering * widening).clamp(min=1)
             tempering *= widening
             guide.curvature /= (2 * change[varies].mean()).exp().item()
-            guide.curvature[model.reads_input()] /= widening
             guide.solve(model, alpha, prior_weight)
         guide.set_moments(LEVEL, latents[LEVEL].mean(0) + change.to(model.device))

@@ -1,13 +1,13 @@
 """The α-VI DeepONet."""
 
 import math
-import os
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import pyro.distributions as dist
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
@@ -33,11 +33,6 @@ from pyro_ops.networks.part import Matrices, Part, pack, size_of
 from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
 from pyro_ops.ridge import ridge
 
-
-def K(name, default):
-    return type(default)(os.environ.get(name, default))
-
-
 WEIGHTS = "weights"
 _HARMONICS = 8
 _NEARLY_LINEAR = 0.01  # of the variance, left unexplained
@@ -58,7 +53,7 @@ class DeepONet(Surrogate):
         branch: "mlp", "separate" (a network for each input first), "conv", or a `torch.nn.Module`
             from the standardised inputs to `(functions, latent)`. Left out, grids get "conv".
         trunk: "mlp", "pod", or a module from standardised coordinates to `(points, channels · latent)`.
-            Left out, outputs that are complete on shared points get "pod".
+            Left out, clean outputs that are complete on shared points get "pod".
         latent: the number of basis functions.
         components: the most principal components of each input that a dense layer reads.
         linear_path: whether the branch has a linear map beside its network. Left out, the data decide.
@@ -115,18 +110,24 @@ class DeepONet(Surrogate):
         self.depth = depth or (3 if preset and signature.dim == 1 else 4)
         own_branch = ModulePart(branch) if isinstance(branch, nn.Module) else None
         self.branch_kind = branch_kind(branch, signature, plain=bool(preset))
-        self.trunk_kind = trunk_kind(trunk, data, signature, bool(preset or own_branch), bool(self.periodic))
+        observed = data.values if isinstance(data, Data) else None
+        values = None if observed is None else self.scaling.outputs(observed.cpu())
+        self.trunk_kind = trunk_kind(
+            trunk, signature, values, bool(preset or own_branch), bool(self.periodic)
+        )
         if own_branch:
             example = [torch.zeros(2, *shape, dtype=torch.float32) for shape in signature.input_shapes]
             latent = own_branch.features("branch", *example)
         self.features: Modes | CoordinateFeatures
         if self.trunk_kind == "pod":
             trunk_part: Part = FixedTrunk()
-            self.features, self.latent = self._modes(data, latent, exactly=own_branch is not None)
+            self.features, self.latent = self._modes(values, latent, exactly=own_branch is not None)
         else:
             self.features = self._coordinate_features()
             trunk_part, self.latent = self._trunk(trunk, latent)
-        self.network = OperatorNetwork(own_branch or self._branch(data), trunk_part, signature.channels)
+        self.network = OperatorNetwork(
+            own_branch or self._branch(data, values), trunk_part, signature.channels
+        )
         size = size_of(self.network_matrices()[WEIGHTS])
         self.register_buffer("prior_scales", torch.full((size,), prior_scale or 1.0, dtype=torch.float32))
         self.register_buffer("anchor", torch.zeros(size, dtype=torch.float32) if linearised else None)
@@ -163,10 +164,10 @@ class DeepONet(Surrogate):
             )
         return own, latent
 
-    def _modes(self, data: Data | Signature, latent: int | None, exactly: bool) -> tuple[Modes, int]:
+    def _modes(self, values: Tensor | None, latent: int | None, exactly: bool) -> tuple[Modes, int]:
         signature, found, latent = self.signature, None, latent or 2 * self.width
-        if isinstance(data, Data) and data.values is not None:
-            found = principal_modes(self.scaling.outputs(data.values.cpu()), latent)
+        if values is not None:
+            found = principal_modes(values, latent)
             latent = latent if exactly else found.shape[-1]
         modes = Modes(math.prod(signature.point_shape), signature.dim, signature.channels, latent)
         if found is not None:
@@ -174,7 +175,7 @@ class DeepONet(Surrogate):
             modes.locations.copy_(self.scaling.coords(self.default_coords))
         return modes, latent
 
-    def _branch(self, data: Data | Signature) -> Branch:
+    def _branch(self, data: Data | Signature, values: Tensor | None) -> Branch:
         shapes = self.signature.input_shapes
         most = self.options["components"] or (None if self.preset else MOST_SENSORS)
         compressions = [Compression(shape, most) for shape in shapes]
@@ -188,13 +189,13 @@ class DeepONet(Surrogate):
                 encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
         head = self._dense("branch", sum(sizes), self.latent, 0.5, 0.1)
         linear_path, start = self.options["linear_path"], None
-        if isinstance(data, Data) and data.values is not None:
+        if isinstance(data, Data) and values is not None:
             fields = self.scaling(data.to("cpu").batch()).fields
             pairs = list(zip(compressions, fields, strict=True))
             for compression, field in pairs:
                 compression.measure(field)
             if isinstance(self.features, Modes):
-                targets = self.features.coefficients(self.scaling.outputs(data.values.cpu()))
+                targets = self.features.coefficients(values)
                 sizes_of_modes = self.features.modes.flatten(0, 1).norm(dim=0).clamp(min=1e-30)
                 slopes, unexplained = ridge(
                     torch.cat([c(field) for c, field in pairs], 1), targets * sizes_of_modes
@@ -207,12 +208,15 @@ class DeepONet(Surrogate):
             linear_path = self.branch_kind != "conv" and not self.preset and self.depth > 1
         return Branch(compressions, encoders, head, linear_path, start)
 
-    def reads_input(self) -> Bool[Tensor, " weights"]:
-        """Marks the weights that multiply the input function itself."""
+    def input_reach(self) -> Float[Tensor, " weights"]:
+        """How directly each weight acts on the input: 1 where it reads it, a quarter in the rest of the
+        branch, and 0 in the trunk."""
         branch = self.network.branch
-        layers = branch.input_layers() if isinstance(branch, Branch) else range(len(branch.matrices))
-        marks = [torch.full(shape, number in layers) for number, shape in enumerate(self.network.matrices)]
-        return pack(marks).to(self.device)
+        reach = [0.25 if isinstance(branch, Branch) else 1.0] * len(branch.matrices)
+        for layer in branch.input_layers() if isinstance(branch, Branch) else ():
+            reach[layer] = 1.0
+        layers = zip_longest(self.network.matrices, reach, fillvalue=0.0)
+        return pack(torch.full(shape, value) for shape, value in layers).to(self.device)  # type: ignore[arg-type]
 
     def network_priors(self) -> dict[str, dist.Distribution]:
         return {WEIGHTS: centred_normal(self.prior_scales, len(self.prior_scales))}

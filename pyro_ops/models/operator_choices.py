@@ -3,18 +3,20 @@
 import math
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block
+from pyro_ops.networks.pod import noise_share
 
 PAPER_SCHEDULE = Schedule(
     10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, joint_noise=True
 )
 _FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
+_NOISY = 1e-4  # of the power. Modes copy the noise, where a network smooths it
 _TRUNK_ROWS = 3200  # in a step
 _BATCHES = (32, 128)
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
@@ -44,14 +46,16 @@ def convolved_axes(signature: Signature) -> list[tuple[int, ...]]:
     return grids if any(grids) else lines
 
 
-def trunk_kind(trunk: Any, data: Data | Signature, signature: Signature, plain: bool, periodic: bool) -> str:
+def trunk_kind(trunk: Any, signature: Signature, values: Tensor | None, plain: bool, periodic: bool) -> str:
+    """`values` are the standardised outputs, where there are any."""
     if isinstance(trunk, nn.Module):
         return "custom"
-    gaps = isinstance(data, Data) and data.values is not None and bool(data.values.isnan().any())
-    complete = signature.shared_coords and not gaps
+    complete = signature.shared_coords and not (values is not None and values.isnan().any())
     if trunk is None:
         dense = math.prod(signature.point_shape) >= _FEWEST_POD_POINTS
-        return "pod" if complete and dense and not (plain or periodic) else "mlp"
+        if plain or periodic or not (complete and dense):
+            return "mlp"
+        return "mlp" if values is not None and noise_share(values) > _NOISY else "pod"
     require_choice(("mlp", "pod"), trunk=trunk)
     if trunk == "pod" and not complete:
         raise InputError("a POD trunk needs every function observed at the same points; use --trunk mlp")
@@ -76,16 +80,7 @@ def operator_schedule(data: Data, branch_cost: int, trunk_cost: int, point_cost:
         min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS
     )
     point_batch = points if points < data.points else None
-    from pyro_ops.models.deeponet import K
-
-    return Schedule(
-        K("S", int(round(steps, -2))),
-        K("B", batch),
-        K("LR", 5e-3),
-        point_batch,
-        scale_rate=K("SR", 1e-3),
-        checks=20,
-    )
+    return Schedule(int(round(steps, -2)), batch, 5e-3, point_batch, scale_rate=1e-3, checks=20)
 
 
 def operator_block(data: Data, draws: int, signature: Signature) -> Block:

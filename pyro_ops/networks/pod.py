@@ -7,9 +7,32 @@ from torch import Tensor, nn
 
 from pyro_ops.networks.part import Part, Weights
 
-_FUNCTIONS_DECOMPOSED = 2000
+_FUNCTIONS_DECOMPOSED = 1000
 _ROUNDING = 1e-6
 _NEIGHBOURS = 24
+
+
+def noise_floor(strengths: Float[Tensor, " modes"], shape: tuple[int, ...]) -> float:
+    """The strength that white noise gives a mode, if the spectrum ends as flat as such noise's; else 0."""
+    if len(strengths) < 16:
+        return 0.0
+    generator = torch.Generator().manual_seed(0)
+    shrink = max(1.0, min(shape) / 200)  # the spectrum's form depends only on the proportions
+    noise = torch.randn([round(size / shrink) for size in shape], generator=generator, dtype=torch.float32)
+
+    def slope(values: Tensor) -> Tensor:
+        return values[3 * len(values) // 10] / values[8 * len(values) // 10]
+
+    floor = strengths.median()
+    flat = slope(strengths) < 1.2 * slope(torch.linalg.svdvals(noise))
+    return float(floor) if flat and strengths[0] > 5 * floor else 0.0
+
+
+def noise_share(values: Float[Tensor, "functions points channels"]) -> float:
+    """Roughly how much of the outputs' power is white noise."""
+    rows = values[:_FUNCTIONS_DECOMPOSED].flatten(1)
+    strengths = torch.linalg.svdvals(rows).double()
+    return noise_floor(strengths, rows.shape) ** 2 / max(float(strengths.square().mean()), 1e-300)
 
 
 def principal_modes(
@@ -18,7 +41,8 @@ def principal_modes(
     """Orthogonal modes, the mean included in their span, with no more of them than carry anything."""
     rows = values[:_FUNCTIONS_DECOMPOSED].flatten(1).double()
     _, strengths, modes = torch.linalg.svd(rows, full_matrices=False)
-    kept = max(1, min(most, int((strengths > _ROUNDING * strengths[0]).sum())))
+    weakest = max(_ROUNDING * float(strengths[0]), 2 * noise_floor(strengths, rows.shape))
+    kept = max(1, min(most, int((strengths > weakest).sum())))
     # Half-way between equal sizes and the sizes in the data, so that one prior suits every mode.
     sizes = (strengths[:kept] / strengths[0]).nan_to_num(1.0).sqrt() * rows.shape[1] ** 0.5
     return (modes[:kept].T * sizes).unflatten(0, values.shape[1:]).float()

@@ -170,8 +170,8 @@ class RenyiPriorELBO(RenyiELBO):
         scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
         if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):
             raise InputError(
-                f"{needs} does not add over subsampled or unequally scaled latents; use α = 1, the full batch,"
-                " or Gaussian latents that are independent of the others"
+                f"{needs} does not add over subsampled or unequally scaled latents; use α = 1, the full"
+                " batch, or Gaussian latents that are independent of the others"
             )
         if self.alpha > 1 and not self._warned:
             self._warned = True

@@ -164,6 +164,12 @@ def test_modules_that_are_not_functions_of_their_weights_are_refused(small_opera
         DeepONet(small_operator(5), branch=nn.Sequential(nn.Linear(20, 4), layer))
 
 
+def test_noisy_outputs_get_a_network_trunk_or_modes_without_the_noise(small_operator):
+    clean, noisy = (small_operator(80, 50, noise=noise) for noise in (0, 0.05))
+    assert (DeepONet(clean).trunk_kind, DeepONet(noisy).trunk_kind) == ("pod", "mlp")
+    assert DeepONet(noisy, trunk="pod").latent <= DeepONet(clean).latent == 3
+
+
 def test_a_pod_trunk_starts_at_least_squares_and_interpolates():
     weights, y = np.random.default_rng(0).normal(size=(40, 3)), np.linspace(0, 1, 40)
     basis = lambda y: np.stack([y, np.sin(3 * y), np.cos(5 * y)])  # noqa: E731
