@@ -1,0 +1,131 @@
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import pyro_ops
+from pyro_ops import Data, DeepONet, SDEDeepONet, SDENet
+from pyro_ops.training.loop import Trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+
+
+def problem(kind):
+    generator = np.random.default_rng(0)
+    inputs = generator.normal(size=(24, 8, 8) if kind in ("grid", "images") else (24, 5))
+    first = inputs.reshape(24, -1)[:, :1]
+    if kind in ("labels", "images"):
+        return Data(inputs, outputs=(first[:, 0] > 0).astype(int))
+    if kind == "own":
+        coords = generator.random((24, 6, 1))
+        return Data(inputs, coords, np.where(coords[..., 0] > 0.1, first * coords[..., 0], np.nan))
+    return Data(inputs, outputs=np.sin(first * np.linspace(1, 2, 6)))
+
+
+CASES = {
+    "gauss-newton": (DeepONet, "own", {"periodic": {0: 1.0}}, {}),
+    "pod-conv": (DeepONet, "grid", {"trunk": "pod"}, {"guide": "mean-field", "alpha": 2.0}),
+    "point": (DeepONet, "shared", {"noise": 0.1}, {"guide": "point"}),
+    "paper": (DeepONet, "shared", {"preset": "paper"}, {"alpha": 0.5, "particles": 2}),
+    "sde-images": (SDENet, "images", {}, {}),
+    "sde-horizontal": (SDENet, "labels", {"cut": "horizontal"}, {"alpha": 2.0}),
+    "sde-fixed-w2": (SDENet, "shared", {"cut": "fixed-w2", "ratio": 0.5}, {}),
+    "sde-first": (SDENet, "labels", {"cut": "sde-first", "ratio": 0.5}, {}),
+    "hyper-ode": (SDENet, "labels", {"cut": "hyper-ode"}, {"guide": "mean-field"}),
+    "sde-deeponet": (SDEDeepONet, "own", {"cut": "full"}, {}),
+}
+
+
+def fitted(case, device, steps):
+    build, kind, model_options, options = CASES[case]
+    data = problem(kind)
+    model = build(data, width=4, depth=2, **model_options)
+    return pyro_ops.fit(model, data, steps=steps, batch=8, device=device, progress=False, **options), data
+
+
+def mean(prediction):
+    return np.asarray(prediction.probs if hasattr(prediction, "probs") else prediction.mean)
+
+
+@pytest.fixture
+def counting(gpu, monkeypatch):
+    """Tell the pretend GPU how many steps the running stage has taken."""
+    train, take_step = Trainer.train, Trainer._take_step
+
+    def counted_step(trainer, *arguments):
+        gpu.step = trainer.step + 1
+        take_step(trainer, *arguments)
+
+    def counted_train(trainer, *arguments):
+        losses = train(trainer, *arguments)
+        # The first step examines the model, and after the last one the result is fetched.
+        gpu.waits, gpu.step = {wait for wait in gpu.waits if wait[0] not in (1, trainer.step)}, None
+        assert not sorted(wait for wait in gpu.waits if wait[0] % 50)[:8]
+        return losses
+
+    monkeypatch.setattr(Trainer, "_take_step", counted_step)
+    monkeypatch.setattr(Trainer, "train", counted_train)
+
+
+def test_the_pretend_gpu_objects_where_a_real_one_would(gpu):
+    with gpu:
+        gpu.step = 3
+        there = torch.ones(3).to(gpu.device)
+        fine = there * torch.tensor(2.0) + torch.ones(3, device=there.device)
+        assert fine.device == gpu.device and not gpu.faults and len(gpu.waits) == 1
+        fine + torch.ones(3), fine.numpy(), torch.ones(3)[fine.long() - 1]
+        fine[fine > 0], fine.sum().item()
+    assert {fault.split()[0] for fault in gpu.faults} == {"add", "numpy", "__getitem__"}
+    assert {"indexing", "item"} <= {wait.split()[0] for _, wait in gpu.waits}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_tensor_is_on_the_wrong_device_and_no_ordinary_step_waits(gpu, counting, case, tmp_path):
+    with gpu:
+        posterior, data = fitted(case, gpu.device, steps=11 if case == "pod-conv" else 3)
+        assert posterior.model.device == gpu.device
+        predicted = posterior.predict(data, draws=2, samples=2)
+        posterior.save(tmp_path / "model")
+        pyro_ops.load(tmp_path / "model", device=gpu.device).evaluate(data, draws=2)
+    assert not sorted(gpu.faults)
+    np.testing.assert_allclose(
+        mean(pyro_ops.load(tmp_path / "model").predict(data, draws=2)), mean(predicted), rtol=1e-4, atol=1e-5
+    )
+
+
+def test_the_host_waits_only_every_50_steps(gpu, counting):
+    with gpu:
+        fitted("point", gpu.device, steps=103)
+    assert {step for step, _ in gpu.waits} == {50, 100}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_fitted_on_a_gpu_loads_on_a_cpu(case, tmp_path):
+    posterior, data = fitted(case, "cuda", steps=60)
+    posterior.save(tmp_path / "model")
+    loaded = pyro_ops.load(tmp_path / "model")
+    assert loaded.model.device.type == "cpu"
+    here, there = (mean(each.predict(data, draws=512)) for each in (loaded, posterior))
+    np.testing.assert_allclose(here, there, atol=0.1)
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_waits_only_every_50_steps(monkeypatch):
+    take_step, waited = Trainer._take_step, set()
+
+    def watched(trainer, *arguments):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                take_step(trainer, *arguments)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        if any("synchroniz" in str(warning.message) for warning in caught):
+            waited.add(trainer.step)
+
+    monkeypatch.setattr(Trainer, "_take_step", watched)
+    fitted("pod-conv", "cuda", steps=103)
+    assert waited <= {1, 50, 100}
