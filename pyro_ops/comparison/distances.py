@@ -49,7 +49,8 @@ def _quantiles(draws: Draws, levels: Float[Tensor, " levels"]) -> Float[Tensor, 
 def distances(draws: Draws, reference: Draws) -> dict[str, float | None]:
     """Each prediction is measured in its own standard deviations under the reference."""
     varies = (reference != reference[0]).any(0)
-    draws, reference = draws[:, varies], reference[:, varies]
+    if varies.any():
+        draws, reference = draws[:, varies], reference[:, varies]
     unit = reference.std(0)
     ratio = (draws.std(0) / unit).clamp(min=_TINY)
     levels = (torch.arange(_QUANTILES, dtype=torch.float64) + 0.5) / _QUANTILES
@@ -61,4 +62,6 @@ def distances(draws: Draws, reference: Draws) -> dict[str, float | None]:
         "nuts_coverage": ((lower <= reference) & (reference <= upper)).double().mean(),
         "wasserstein": ((_quantiles(draws, levels) - _quantiles(reference, levels)).abs() / unit).mean(),
     }
-    return {name: float(value) if value.isfinite() else None for name, value in found.items()}
+    return {
+        name: float(value) if varies.any() and value.isfinite() else None for name, value in found.items()
+    }

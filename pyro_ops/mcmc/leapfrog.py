@@ -35,7 +35,7 @@ def plain_leapfrog(density: Density) -> Leapfrog:
     ) -> tuple[Tensor, ...]:
         momentum = torch.addcmul(momentum, size, gradient, value=-0.5)
         position = torch.addcmul(position, size, momentum)
-        with torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
             original = root.mv(position).requires_grad_()
             potential = density.potential(original)
             gradient = root.T.mv(torch.autograd.grad(potential, original)[0])
@@ -60,7 +60,10 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
     plain(*arguments())  # a model's own error is raised here, and whatever it caches is cached
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = _with_fewer_views(make_fx(plain)(*arguments())).eval()
+            graph = make_fx(plain, _error_on_data_dependent_ops=False)(*arguments())
+            if _branches_on_arguments(graph):
+                return plain
+            graph = _with_fewer_views(graph).eval()
             compiled = torch.jit.freeze(torch.jit.trace(graph, arguments(), check_trace=False)).forward
             trials = [(given, compiled(*given)) for given in (arguments() for _ in range(3))]
     except Exception:
@@ -68,6 +71,15 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
     pairs = (pair for given, found in trials for pair in zip(found, plain(*given), strict=True))
     holds = all((found - expected).norm() <= 1e-4 * expected.norm() for found, expected in pairs)
     return compiled if holds else plain
+
+
+def _branches_on_arguments(module: GraphModule) -> bool:
+    """A trace fixes each value that Python reads, which is right only for one that follows from the data."""
+    varying = set()
+    for node in module.graph.nodes:
+        if node.op == "placeholder" or varying.intersection(node.all_input_nodes):
+            varying.add(node)
+    return any(torch.Tag.data_dependent_output in getattr(node.target, "tags", ()) for node in varying)
 
 
 def _with_fewer_views(module: GraphModule) -> GraphModule:

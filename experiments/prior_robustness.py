@@ -1,0 +1,99 @@
+"""Does α make the fit robust to a wrong prior? α against prior scales, NUTS, and KL weighted by 1/α.
+
+python experiments/prior_robustness.py linear
+python experiments/prior_robustness.py nonlinear
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from record import RESULTS, record
+
+import pyro_ops
+from pyro_ops.comparison.distances import Predictions, distances
+from pyro_ops.comparison.variational import Fitter
+from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
+
+NOISE, PRIOR_SCALES, ALPHAS = 0.05, (0.1, 1.0, 10.0), (0.5, 2.0)
+POINTS = np.arange(9, 100, 10)
+NETWORKS = {
+    "linear": ("42-prior-linear", {"depth": 1, "trunk": "pod", "latent": 6, "components": 12}),
+    "nonlinear": ("43-prior-nonlinear", {"depth": 2, "width": 4, "latent": 3, "components": 4}),
+}
+
+
+def antiderivatives(split, functions, noise):
+    clean = pyro_ops.problems.PROBLEMS["antiderivative"].sample(split, functions, points=100)
+    outputs = np.random.default_rng(0).normal(clean.outputs.numpy()[:, POINTS], noise)
+    return pyro_ops.Data(clean.inputs, clean.coords[POINTS], outputs)
+
+
+def methods(fitter):
+    yield "KL", fitter.fit("mean-field")
+    for alpha in ALPHAS:
+        yield f"α = {alpha:g}", fitter.fit("mean-field", alpha)
+        yield f"KL / {alpha:g}", fitter.fit("mean-field", prior_weight=1 / alpha)
+
+
+def scores(posterior, test, reference):
+    draws, truth = Predictions.of(posterior, test).flat(test), test.values.flatten()
+    lower, upper = draws.quantile(torch.tensor([0.025, 0.975], dtype=draws.dtype), dim=0)
+    found = distances(*(draws.tensor_split(2) if posterior.chains else (draws, reference)))
+    chains = posterior.summary.get("nuts", {})
+    return {
+        "rmse": float((draws.mean(0) - truth).square().mean().sqrt()),
+        "coverage": float(((lower <= truth) & (truth <= upper)).double().mean()),
+        "spread_ratio": found["spread_ratio"],
+        "wasserstein": found["wasserstein"],
+        **{name: chains.get(name) for name in ("max_rhat", "min_ess", "divergences")},
+        **{name: posterior.summary[name] for name in ("seconds", "cpu_seconds")},
+    }
+
+
+def draw(rows, path):
+    figure = Figure(figsize=(8.5, 3.2), layout="constrained")
+    labels = {"rmse": "error of the mean", "coverage": "coverage of the truth"}
+    for (column, label), ax in zip(labels.items(), figure.subplots(1, 2), strict=True):
+        for method in dict.fromkeys(row["method"] for row in rows):
+            colour = {"NUTS": INK, "KL": GREY}.get(method, BLUE if method.endswith("0.5") else ORANGE)
+            values = [row[column] for row in rows if row["method"] == method]
+            ax.semilogx(PRIOR_SCALES, values, "x--" if "/" in method else ".-", color=colour, label=method)
+        prepared(ax, "prior scale", label).set_yscale("log" if column == "rmse" else "linear")
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("network", choices=NETWORKS)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--draws", type=int, help="from each chain; left out, until they agree")
+    parser.add_argument("--warmup", type=int, default=200)
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    name, sizes = NETWORKS[options.network]
+    train, test = antiderivatives("train", 30, NOISE), antiderivatives("test", 50, 0.0)
+    sampling = {"draws": options.draws, "warmup": options.warmup, "workers": options.workers}
+    rows = []
+    for scale in PRIOR_SCALES:
+        model = pyro_ops.DeepONet(train, noise=NOISE, prior_scale=scale, **sizes)
+        chains = pyro_ops.nuts(model, train, check=test, **sampling)
+        reference = Predictions.of(chains, test).flat(test)
+        for method, posterior in [("NUTS", chains), *methods(Fitter(model, train, options.steps))]:
+            rows.append({"prior scale": scale, "method": method} | scores(posterior, test, reference))
+            print(rows[-1], flush=True)
+
+    draw(rows, RESULTS / f"{name}.png")
+    method = f"""30 antiderivative functions at 10 shared points with known noise 0.05; a DeepONet of
+        {model.network.size} weights, {options.network} in them. Mean-field guides, uncalibrated,
+        {options.steps} steps; "KL / α" is the ordinary ELBO at prior weight 1/α. The error and the coverage
+        of the 95% interval, without noise, are against the exact outputs of 50 new functions. The spread
+        ratio and the Wasserstein distance are against four NUTS chains under the same prior, and mean
+        little where R-hat is above 1.05. One data set and one seed, on a machine that other jobs shared."""
+    record(name, f"α under a wrong prior: a {options.network} network", method, rows)
+
+
+if __name__ == "__main__":
+    main()
