@@ -89,7 +89,7 @@ def run_missing(tests: dict, budget: dict, label: str, seeds: int, jobs: int) ->
 def least_squares(name: str, tests: dict) -> dict:
     problem = PROBLEMS[name]
     train = problem.sample(points=len(problem.coords))
-    slopes, scores = ridge(train.inputs, train.outputs), {}
+    slopes, scores = ridge(train.inputs, train.outputs)[0], {}
     for split, test in tests.items():
         errors = test.inputs.double() @ slopes[:-1] + slopes[-1] - test.outputs
         scores[name, split, "nmse"] = float((errors.square().sum(1) / test.outputs.square().sum(1)).mean())

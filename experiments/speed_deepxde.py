@@ -1,5 +1,6 @@
 """DeepXDE's DeepONet against the clock, set up as favourably as its own interface allows."""
 
+import contextlib
 import copy
 import os
 import time
@@ -76,7 +77,7 @@ def curve(problem, train, test, recipe: str, seconds: float) -> list[tuple[float
             return (inputs[rows], trunk[columns]), outputs[np.ix_(rows, columns)]
 
     data = Product((inputs, trunk), outputs, (inputs[:1], trunk), outputs[:1])
-    batch = (256, len(trunk)) if len(trunk) <= 1000 else (len(inputs), 500)
+    batch = (min(256, len(inputs)), len(trunk)) if len(trunk) <= 1000 else (len(inputs), 500)
     dde.Model(data, net).compile("adam", lr=1e-3, verbose=0)  # so that its imports are not timed
     states, began = [], time.monotonic()
 
@@ -100,11 +101,13 @@ def curve(problem, train, test, recipe: str, seconds: float) -> list[tuple[float
             return min(1, (step + 1) / 100) * (1 + np.cos(np.pi * min(1, elapsed() / until))) / 2
 
         model.compile(optimiser, rate, _masked_loss, decay=("lambda", cosine) if adam else None, verbose=0)
-        model.train(10**7, batch if adam else None, 10**7, callbacks=[Clock(until)], verbose=0)
+        with contextlib.suppress(torch.linalg.LinAlgError):  # NNCG's can fail; the earlier points stand
+            model.train(10**7, batch if adam else None, 10**7, callbacks=[Clock(until)], verbose=0)
         states.append((elapsed(), copy.deepcopy(net.state_dict())))
 
     points = []
-    for when, state in states:
+    # A slow last step may end well past the limit.
+    for when, state in states[:1] + [kept for kept in states[1:] if kept[0] <= 1.1 * seconds]:
         net.load_state_dict(state)
         with torch.no_grad():
             errors = shift + scale * net((test.inputs / spread, torch.from_numpy(trunk))) - test.outputs

@@ -1,5 +1,6 @@
 """Trials on a Ray cluster."""
 
+import logging
 import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -35,7 +36,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         if address != "auto":
             _require_listening(address)
-        ray.init(address, logging_level="error", log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"cannot join a Ray cluster at {address!r} ({error});"

@@ -112,7 +112,7 @@ data = pyro_ops.Data(inputs, outputs=np.tanh(inputs.cumsum(1)))
 model = pyro_ops.DeepONet(data, width=4, depth=2)
 options = {"alphas": [1, 2], "seeds": 1, "steps": 5}
 pyro_ops.sweep(model, data, folder / "ray", ray=address, guide=guide, **options)
-pyro_ops.sweep(model, data, folder / "local", workers=1, guide=pyro_ops.guides.mean_field, **options)
+pyro_ops.sweep(model, data, folder / "local", workers=1, guide=guide, **options)
 """
 
 
