@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import pyro
+import pyro.distributions as dist
 from pyro.infer.autoguide import AutoNormal, init_to_value
 from pyro.nn import PyroModule
 from torch import Tensor
@@ -46,6 +47,13 @@ class MeanField(AutoNormal, Guide):
         self.sites = names
         self._pyro_name = unique_name("AutoNormal")
         AutoNormal._setup_prototype(self)
+
+    def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
+        """Every site is unconstrained, so `AutoNormal`'s auxiliary sites would only cost time."""
+        laws = {
+            site: dist.Normal(getattr(self.locs, site), getattr(self.scales, site)) for site in self.sites
+        }
+        return {site: pyro.sample(site, law.to_event(law.loc.ndim)) for site, law in laws.items()}
 
     def config(self) -> dict[str, Any]:
         return {"sites": self.sites}

@@ -1,6 +1,7 @@
 """The α-VI DeepONet."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -35,7 +36,7 @@ from pyro_ops.ridge import ridge
 
 WEIGHTS = "weights"
 _HARMONICS = 8
-_NEARLY_LINEAR = 0.01  # of the variance, left unexplained
+_NEARLY_LINEAR, _EXACTLY_LINEAR = 0.01, 1e-10  # of the variance, left unexplained
 _NARROW = 16  # a narrower network is meant to be small, and gets no extra features
 
 
@@ -63,6 +64,7 @@ class DeepONet(Surrogate):
 
     kind = "deeponet"
     guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
+    starts_solved = False  # the ridge start leaves only rounding error, so training has nothing to add
     prior_scales: Float[Tensor, " weights"]
     anchor: Float[Tensor, " weights"] | None
 
@@ -188,7 +190,7 @@ class DeepONet(Surrogate):
             elif self.branch_kind == "separate":
                 encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
         head = self._dense("branch", sum(sizes), self.latent, 0.5, 0.1)
-        linear_path, start = self.options["linear_path"], None
+        linear_path, start, unexplained = self.options["linear_path"], None, 1.0
         if isinstance(data, Data) and values is not None:
             fields = self.scaling(data.to("cpu").batch()).fields
             pairs = list(zip(compressions, fields, strict=True))
@@ -206,6 +208,7 @@ class DeepONet(Surrogate):
         if linear_path is None:
             # From a large field to many modes, a linear map overfits unless it is nearly the whole answer.
             linear_path = self.branch_kind != "conv" and not self.preset and self.depth > 1
+        self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
 
     def input_reach(self) -> Float[Tensor, " weights"]:
@@ -254,10 +257,8 @@ class DeepONet(Surrogate):
     def schedule(self, data: Data) -> Schedule:
         if self.preset:
             return PAPER_SCHEDULE
-        network = self.network
-        return operator_schedule(
-            data, network.branch.cost, network.trunk.cost, self.latent * self.signature.channels
-        )
+        schedule = operator_schedule(data, self.network, self.latent * self.signature.channels)
+        return replace(schedule, steps=200) if self.starts_solved else schedule
 
     def block(self, data: Data, draws: int) -> Block:
         return operator_block(data, draws, self.signature)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.models.scaling import grid_axes
-from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.schedule import LARGEST_PRECONDITIONED_SIDE, Schedule
 from pyro_ops.models.surrogate import Block
+from pyro_ops.networks.operator import OperatorNetwork
 from pyro_ops.networks.pod import noise_share
 
 PAPER_SCHEDULE = Schedule(
@@ -20,7 +21,7 @@ _NOISY = 1e-4  # of the power. Modes copy the noise, where a network smooths it
 _TRUNK_ROWS = 3200  # in a step
 _BATCHES = (32, 128)
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
-_WORK, _STEP_OVERHEAD = 2.4e11, 4e7
+_WORK, _STEP_OVERHEAD = 2.6e11, 4e7
 _EPOCHS = (30, 1000)
 _FEWEST_STEPS = 1500
 
@@ -64,8 +65,9 @@ def trunk_kind(trunk: Any, signature: Signature, values: Tensor | None, plain: b
     return trunk
 
 
-def operator_schedule(data: Data, branch_cost: int, trunk_cost: int, point_cost: int) -> Schedule:
-    """The costs are multiply-adds: for a function, for a distinct point, and for an observation."""
+def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> Schedule:
+    """Costs are in multiply-adds; `point_cost` is that of one observation."""
+    branch_cost, trunk_cost = network.branch.cost, network.trunk.cost
     distinct = len(data.batch().locations)
     own_points = data.coords is not None and data.coords.ndim == 3
     points, (fewest, batch) = data.points, _BATCHES
@@ -75,6 +77,9 @@ def operator_schedule(data: Data, branch_cost: int, trunk_cost: int, point_cost:
     batch = min(len(data), batch, max(fewest, int(_STEP_OVERHEAD / (branch_cost + points * point_cost))))
     rows = min(distinct, batch * points if own_points else points)
     cost = _STEP_OVERHEAD + batch * (branch_cost + points * point_cost) + rows * trunk_cost
+    # The preconditioner rotates each matrix, and now and then decomposes it.
+    sides = [(side, math.prod(shape)) for shape in network.matrices for side in shape]
+    cost += sum(side * size + side**3 / 3 for side, size in sides if side <= LARGEST_PRECONDITIONED_SIDE)
     epoch = len(data) / batch * data.points / points
     steps = max(
         min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LARGEST_PRECONDITIONED_SIDE = 600  # of a matrix; a longer one costs more to rotate than it saves
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -125,10 +125,6 @@ class Surrogate(nn.Module, ABC):
             raise InputError(f"a model is called with pyro_ops.Data, not with {type(data).__name__}")
         return self.signature.conform(data, self.default_coords)
 
-    def sample_latents(self, *_: Any, **__: Any) -> dict[str, Tensor]:
-        """The prior alone, as a Pyro model."""
-        return {name: pyro.sample(name, prior) for name, prior in self.priors().items()}
-
     def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """For a batch in the user's units: the standard mean and noise, or logits and None."""
         batch = self.scaling(batch)
@@ -146,7 +142,7 @@ class Surrogate(nn.Module, ABC):
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
                 pyro.param(f"{self.store_name}.{name}", parameter)
-        latents, particles = self._with_one_draw_axis(self.sample_latents())
+        latents, particles = self._sample_latents()
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:
             logits = self.respond(latents, data.batch(functions))[0]
@@ -181,14 +177,15 @@ class Surrogate(nn.Module, ABC):
             pyro.sample("obs", likelihood.to_event(event_dim), obs=values)
         return mean
 
-    def _with_one_draw_axis(self, values: dict[str, Tensor]) -> tuple[Latents, torch.Size]:
-        """Flatten whatever particle plates enclose the model, and say what shape they had."""
+    def _sample_latents(self) -> tuple[Latents, torch.Size]:
+        """Each site with one draw axis for whatever particle plates enclose the model, and their shape."""
         plates = 1 if self.classes else 2
         latents, particles = {}, torch.Size()
         for name, prior in self.priors().items():
-            leading = values[name].shape[: values[name].ndim - len(prior.event_shape)]
+            value = pyro.sample(name, prior)
+            leading = value.shape[: value.ndim - len(prior.event_shape)]
             # Pyro's samplers move the latents in the likelihood's precision, which is double.
-            latents[name] = values[name].reshape(-1, *prior.event_shape).float()
+            latents[name] = value.reshape(-1, *prior.event_shape).float()
             # `Predictive` pads its draws with fewer axes than there are plates.
             shape = leading[:-plates] if leading[-plates:].numel() == 1 else leading[:1]
             particles = max(particles, shape, key=lambda size: (size.numel(), len(size)))

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pyro_ops.models.schedule import LARGEST_PRECONDITIONED_SIDE
 from pyro_ops.networks.part import Matrices, unpack
 
-_LARGEST_SIDE = 600  # a longer side costs more to rotate than it saves, and is left as it is
 _REFRESH = 20  # steps between eigendecompositions
 _GPU_REFRESH = 50  # each makes the host wait, so they fall where the loop waits anyway
 _COVARIANCE_MEMORY = 0.99
@@ -30,7 +30,7 @@ class _Rotation:
     so that single precision resolves directions a million times weaker than the strongest."""
 
     def __init__(self, shape: tuple[int, int], like: Tensor) -> None:
-        sides = [side for side in (0, 1) if 1 < shape[side] <= _LARGEST_SIDE]
+        sides = [side for side in (0, 1) if 1 < shape[side] <= LARGEST_PRECONDITIONED_SIDE]
         self.bases = {side: torch.eye(shape[side], dtype=like.dtype, device=like.device) for side in sides}
         self.covariances = {side: torch.zeros_like(basis) for side, basis in self.bases.items()}
 
