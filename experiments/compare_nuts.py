@@ -29,7 +29,8 @@ def antiderivative():
         return pyro_ops.Data(clean.inputs, clean.coords, generator.normal(clean.outputs.numpy(), NOISE))
 
     train, test = noisy("train"), noisy("test")
-    about = "30 antiderivative functions at 10 points with noise 0.05, compared on 30 new ones."
+    about = """30 antiderivative functions at 10 points with noise 0.05, compared on 30 new ones. The prior
+        scale is `compare`'s default, 0.3, which was chosen so that chains converge on such data."""
     return pyro_ops.DeepONet(train, noise=NOISE), train, test, about
 
 

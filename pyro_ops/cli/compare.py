@@ -30,7 +30,7 @@ _PRINTED = ("mean_gap", "spread_ratio", "wasserstein", "nuts_coverage", "coverag
 def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> None:
     """Check the guides against NUTS on a small DATA.
 
-    Sizes that are left out are small, the noise is learned and a DeepONet's prior scale is 0.5. --alpha adds
+    Sizes that are left out are small, the noise is learned and a DeepONet's prior scale is 0.3. --alpha adds
     to 0.5, 1 and 2. The methods are compared on --validation, or without it on DATA.
     """
     for name in ("summary.json", "report.html", "nuts.nc"):

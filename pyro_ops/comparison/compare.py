@@ -26,7 +26,8 @@ from pyro_ops.mcmc.size import latent_count, require_small, shrunk
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 
-_PRIOR_SCALE = 0.5  # 1/√fan-in for the network that `shrunk` picks
+# Under a wider prior a small network's posterior has separate modes, and chains need many times the draws.
+_PRIOR_SCALE = 0.3
 _MOST_PREDICTIONS = 5000
 
 
@@ -76,7 +77,7 @@ def compare(
     uncalibrated, and measure how far each guide's predictions are from NUTS's.
 
     `model` is not changed. If it is large, the sizes that were left open become small. A DeepONet's prior
-    scale, if left open, is 0.5. Point parameters are fitted first, and then frozen for every method.
+    scale, if left open, is 0.3. Point parameters are fitted first, and then frozen for every method.
 
     Args:
         alphas: of `RenyiPriorELBO`; 1 is always among them.
