@@ -27,6 +27,7 @@ from pyro_ops.training.checkpoint import Checkpoint, fingerprint
 from pyro_ops.training.loop import Run
 
 _MOST_STEPS, _MOST_PARTICLES = 10**7, 1000
+_SUMMARY_DRAWS = 16
 
 
 def fit(
@@ -108,7 +109,7 @@ def fit(
         posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
         posterior.summary["functions"] = {name: len(part or ()) for name, part in split._asdict().items()}
         if split.validation:
-            posterior.summary["validation"] = posterior.evaluate(split.validation)
+            posterior.summary["validation"] = posterior.evaluate(split.validation, draws=_SUMMARY_DRAWS)
             posterior.summary["ridge_nmse"] = ridge_nmse(posterior.model, split.train, split.validation)
     if run.interrupt.received:
         message = (
