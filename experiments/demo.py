@@ -25,9 +25,10 @@ for (forcing, angle, error), (kind, one) in zip(columns, shown, strict=True):
     forcing.set_title(f"Input: {kind}\nnovelty {result.novelty[0]:.1f}", fontsize=10)
     pyro_ops.plots.band(time, mean, lower, upper, truth=truth, ax=angle)
     pyro_ops.plots.band(time, 0 * mean, lower - mean, upper - mean, truth=truth - mean, ax=error)
-    error.set_xlabel("time")
-    angle.set_xlabel("")
-for axes, label in zip(columns[0], ("force u(t)", "angle φ(t)", "less the prediction"), strict=True):
+    angle.set(xlabel="", ylabel="")
+    error.set(xlabel="time", ylabel="")
+    forcing.spines[["top", "right"]].set_visible(False)
+for axes, label in zip(columns[0], ("force u(t)", "angle φ(t)", "φ(t) − prediction"), strict=True):
     axes.set_ylabel(label)
 for axes in figure.axes:
     if axes is not columns[0][1] and axes.get_legend():
