@@ -1,7 +1,9 @@
 """Does α make the fit robust to a wrong prior? α against prior scales, NUTS, and KL weighted by 1/α.
 
-python experiments/prior_robustness.py linear
-python experiments/prior_robustness.py nonlinear
+The network is linear in its weights. A nonlinear one gives no reference: under a wide prior its chains
+need far more draws to agree.
+
+python experiments/prior_robustness.py
 """
 
 import argparse
@@ -18,10 +20,7 @@ from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
 
 NOISE, PRIOR_SCALES, ALPHAS = 0.05, (0.1, 1.0, 10.0), (0.5, 2.0)
 POINTS = np.arange(9, 100, 10)
-NETWORKS = {
-    "linear": ("42-prior-linear", {"depth": 1, "trunk": "pod", "latent": 6, "components": 12}),
-    "nonlinear": ("43-prior-nonlinear", {"depth": 2, "width": 4, "latent": 3, "components": 4}),
-}
+NAME, SIZES = "42-prior-robustness", {"depth": 1, "trunk": "pod", "latent": 6, "components": 12}
 
 
 def antiderivatives(split, functions, noise):
@@ -67,32 +66,27 @@ def draw(rows, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("network", choices=NETWORKS)
-    parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--draws", type=int, help="from each chain; left out, until they agree")
-    parser.add_argument("--warmup", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    name, sizes = NETWORKS[options.network]
     train, test = antiderivatives("train", 30, NOISE), antiderivatives("test", 50, 0.0)
-    sampling = {"draws": options.draws, "warmup": options.warmup, "workers": options.workers}
     rows = []
     for scale in PRIOR_SCALES:
-        model = pyro_ops.DeepONet(train, noise=NOISE, prior_scale=scale, **sizes)
-        chains = pyro_ops.nuts(model, train, check=test, **sampling)
+        model = pyro_ops.DeepONet(train, noise=NOISE, prior_scale=scale, **SIZES)
+        chains = pyro_ops.nuts(model, train, check=test, workers=options.workers)
         reference = Predictions.of(chains, test).flat(test)
         for method, posterior in [("NUTS", chains), *methods(Fitter(model, train, options.steps))]:
             rows.append({"prior scale": scale, "method": method} | scores(posterior, test, reference))
             print(rows[-1], flush=True)
 
-    draw(rows, RESULTS / f"{name}.png")
+    draw(rows, RESULTS / f"{NAME}.png")
     method = f"""30 antiderivative functions at 10 shared points with known noise 0.05; a DeepONet of
-        {model.network.size} weights, {options.network} in them. Mean-field guides, uncalibrated,
+        {model.network.size} weights, linear in them. Mean-field guides, uncalibrated,
         {options.steps} steps; "KL / α" is the ordinary ELBO at prior weight 1/α. The error and the coverage
         of the 95% interval, without noise, are against the exact outputs of 50 new functions. The spread
-        ratio and the Wasserstein distance are against four NUTS chains under the same prior, and mean
-        little where R-hat is above 1.05. One data set and one seed, on a machine that other jobs shared."""
-    record(name, f"α under a wrong prior: a {options.network} network", method, rows)
+        ratio and the Wasserstein distance are against four NUTS chains under the same prior. One data set and
+        one seed, on a machine that other jobs shared."""
+    record(NAME, "α under a wrong prior", method, rows)
 
 
 if __name__ == "__main__":

@@ -135,7 +135,7 @@ def _guides(fitter: Fitter, alphas: list[float]) -> dict[str, Posterior]:
     fitted = {f"{kind}-alpha-{alpha:g}": fitter.fit(kind, alpha) for kind in kinds for alpha in alphas}
     fitted["renyi-elbo"] = fitter.stock_renyi()
     if GaussNewton.kind in fitter.model.guides:
-        fitted[GaussNewton.kind] = fitter.gauss_newton(fitted[f"{MeanField.kind}-alpha-1"])
+        fitted[GaussNewton.kind] = fitter.gauss_newton()
     return fitted
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from pyro_ops.comparison.distances import Draws, Predictions
 from pyro_ops.data import Data
@@ -35,7 +36,7 @@ def label(row: dict[str, Any]) -> str:
     if row["guide"] == "nuts":
         return "NUTS, half against half"
     if row["objective"] == "RenyiELBO":
-        return f"Pyro’s RenyiELBO, α = {row['alpha']:g}"
+        return f"RenyiELBO, α = {row['alpha']:g}"
     names = {"mean-field": "Mean-field", "gauss-newton": "Gauss–Newton", "sde-path": "SDE path"}
     return f"{names[row['guide']]}, α = {row['alpha']:g}"
 
@@ -52,8 +53,9 @@ def findings(summary: dict[str, Any]) -> Iterator[Finding]:
     ]
     if not (found["converged"] and guides):
         return
-    for column, quality in (("wasserstein", "overall"), ("spread_gap", "in spread")):
-        best = min(guides, key=lambda row: row[column])
+    overall, in_spread = (min(guides, key=lambda row: row[key]) for key in ("wasserstein", "spread_gap"))
+    closest = {"overall": overall} | ({} if in_spread is overall else {"in spread": in_spread})
+    for quality, best in closest.items():
         yield Finding(
             "pass" if best["nuts_coverage"] >= 0.9 else "caution",
             f"Closest to NUTS {quality}: {label(best)}.",
@@ -71,7 +73,10 @@ def spreads(draws: Draws, reference: Draws, ax: Axes) -> Axes:
         shown, ends = thinned(ax, len(x), 1000), (min(x.min(), y.min()), max(x.max(), y.max()))
         ax.loglog(ends, ends, color=GREY, linewidth=1)
         ax.scatter(x[shown], y[shown], s=6, color=BLUE, alpha=0.5, linewidths=0)
-        ax.tick_params(which="minor", labelbottom=False, labelleft=False)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ends[1] < 100 * ends[0] else (1,)))
+            axis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
     return ax
 
 

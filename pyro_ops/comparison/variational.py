@@ -15,7 +15,7 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import objective_for, train_latents
-from pyro_ops.guides import GUIDES, Guide, MeanField, gauss_newton
+from pyro_ops.guides import GUIDES, Guide, MeanField, Point, gauss_newton
 from pyro_ops.isolation import isolated
 from pyro_ops.models import DeepONet, Surrogate
 from pyro_ops.models.schedule import Schedule
@@ -24,7 +24,7 @@ from pyro_ops.training.loop import Run
 
 # On a small noisy problem scales end near the prior's, so they start larger and move faster than in `fit`.
 _INITIAL_SCALE, _SCALE_RATE = 1e-2, 3e-2
-_MEAN_FIELD_RATE, _DRIFT_RATE = 0.1, 0.01
+_RATES, _OTHER_RATE = {MeanField.kind: 0.1, Point.kind: 0.03}, 0.01
 _STOCK_ALPHA = 0.5
 
 
@@ -73,8 +73,9 @@ class Fitter:
         )
         return self._train(MeanField.kind, objective, {"objective": "RenyiELBO", "prior_weight": 1.0})
 
-    def gauss_newton(self, start: Posterior) -> Posterior:
-        """Dense, around the means of `start`, whose time it includes."""
+    def gauss_newton(self) -> Posterior:
+        """Dense, around the mode: converged mean-field means have units switched off, and lose curvature."""
+        start = replace(self, particles=1).fit(Point.kind)
         assert isinstance(self.model, DeepONet) and isinstance(start.guide, Guide)
         summary = copy.copy(start.summary)
         with _timed(summary):
@@ -84,7 +85,7 @@ class Fitter:
         return posterior
 
     def _schedule(self, kind: str) -> Schedule:
-        rate = self.learning_rate or (_MEAN_FIELD_RATE if kind == MeanField.kind else _DRIFT_RATE)
+        rate = self.learning_rate or _RATES.get(kind, _OTHER_RATE)
         return Schedule(self.steps, None, rate, particles=self.particles, scale_rate=_SCALE_RATE)
 
     def _train(self, kind: str, objective: Any, summary: dict[str, Any]) -> Posterior:
