@@ -104,7 +104,7 @@ def cuts(name: str, steps: int) -> None:
             record(result, f"Every cut and baseline on {TITLES[name]}", method, [row], key=("model",))
 
 
-def speed(name: str, rounds: int = 7, steps: int = 20) -> None:
+def speed(name: str, rounds: int = 5, steps: int = 20) -> None:
     """The cuts take turns, so that a change in the machine's load falls on all alike."""
     train, test = images(name, "train")[:128], images(name, "test")[:512]
     training, predicting = ({cut: [] for cut in CUTS} for _ in range(2))
@@ -144,7 +144,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=("default", "cuts", "speed"))
     parser.add_argument("data", choices=TITLES)
-    parser.add_argument("--steps", type=int, default=1000, help="for each row of `cuts`")
+    parser.add_argument("--steps", type=int, default=700, help="for each row of `cuts`")
     arguments = parser.parse_args()
     if arguments.study == "cuts":
         cuts(arguments.data, arguments.steps)

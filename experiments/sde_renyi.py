@@ -70,11 +70,11 @@ def main() -> None:
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(RESULTS / "39-sde-renyi.png", dpi=80)
     steps, size = trained.event_shape
-    method = f"""Relative bias by number of paths, on {size:,} weights and {steps} steps, from {PATHS} paths in
-        groups. The "pull" guides add the drift −pull · w to every weight, and their reference is exact. The
-        fitted guide's reference is the estimate from all {PATHS} paths, which hides any bias that they share.
-        The spread is the standard deviation over paths of the exponent, ½ α(α−1) ∫‖u‖² dt. The direct estimate
-        averages powers of q/p over draws of the guide."""
+    method = f"""Relative bias by number of paths, on {size:,} weights and {steps} steps, from {PATHS} paths
+        in groups. The "pull" guides add the drift −pull · w to every weight, and their reference is exact.
+        The fitted guide's reference is the estimate from all {PATHS} paths, which hides any bias that they
+        share. The spread is the standard deviation over paths of the exponent, ½ α(α−1) ∫‖u‖² dt. The
+        direct estimate averages powers of q/p over draws of the guide."""
     record("39-sde-renyi", "Bias of Rényi's divergence between weight paths", method, rows)
 
 

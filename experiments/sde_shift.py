@@ -66,8 +66,9 @@ def fashion() -> None:
                 prepared(ax, f"log₁₀ {score.replace('_', ' ')}", "images")
             figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(RESULTS / "37-sde-fashion.png", dpi=80)
-    method = f"""Models fitted on MNIST, shown the first {EXAMPLES:,} test images of each set. The cuts are the
-        short runs of the table above; the picture is of the default fit. `novelty` looks only at the pixels."""
+    method = f"""Models fitted on MNIST, shown the first {EXAMPLES:,} test images of each set. The cuts are
+        the short runs of the table above; the picture is of the default fit. `novelty` looks only at the
+        pixels."""
     record("37-sde-fashion", "MNIST against Fashion-MNIST", method, rows)
 
 

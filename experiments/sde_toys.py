@@ -79,9 +79,9 @@ def gap() -> None:
             }
         )
     figure.savefig(RESULTS / "35-sde-gap.png", dpi=75)
-    method = f"""Fifty readings of sin 2x (dashed) with known noise {NOISE} and none for |x| < 0.8, at α = 1 and
-        prior weight 1, uncalibrated. {SETTING} The top row shows 12 draws of two weights, with the stochastic
-        window shaded."""
+    method = f"""Fifty readings of sin 2x (dashed) with known noise {NOISE} and none for |x| < 0.8, at α = 1
+        and prior weight 1, uncalibrated. {SETTING} The top row shows 12 draws of two weights, with the
+        stochastic window shaded."""
     record("35-sde-gap", "Regression with a gap, by cut", method, rows)
 
 
@@ -136,11 +136,11 @@ def branches() -> None:
             )
     figure.savefig(RESULTS / "36-sde-branches.png", dpi=75)
     best = math.log(2 * NOISE * math.sqrt(2 * math.pi * math.e))
-    method = f"""y = ±(1 + 0.4x) with noise {NOISE}, either sign equally likely; the true NLL is about {best:.2f}.
-        The poster's theorem says that some network of this kind generates such a distribution. As a
-        *posterior*, by `fit`, one weight draw must explain all 128 examples at once. As a *generator*, the same
-        model and guide maximise each example's likelihood averaged over 32 draws, with no prior term.
-        {SETTING}"""
+    method = f"""y = ±(1 + 0.4x) with noise {NOISE}, either sign equally likely; the true NLL is about
+        {best:.2f}. The poster's theorem says that some network of this kind generates such a distribution.
+        As a *posterior*, by `fit`, one weight draw must explain all 128 examples at once. As a *generator*,
+        the same model and guide maximise each example's likelihood averaged over 32 draws, with no prior
+        term. {SETTING}"""
     record("36-sde-branches", "A target with two branches, by cut", method, rows)
 
 
