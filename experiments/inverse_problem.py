@@ -20,7 +20,6 @@ from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
 
 NAME, PROBLEM = "44-inverse-problem", pyro_ops.problems.PROBLEMS["diffusion-reaction"]
 SIMULATIONS, READINGS, MODES, CHAINS = 200, 20, 8, 2
-NOISES = (0.02, 0.002)
 
 
 def source_modes():
@@ -92,7 +91,7 @@ def scores(sources, truth):
 
 
 def draw(recovered, truth, path):
-    """The first trial at the lower noise, and its error, which the source's own scale would hide."""
+    """The first trial, and its error, which the source's own scale would hide."""
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     whole, error = (
         prepared(ax, "x", name)
@@ -112,6 +111,7 @@ def draw(recovered, truth, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--noise", type=float, default=0.005)
     parser.add_argument("--draws", type=int, default=150, help="from each chain")
     parser.add_argument("--refit", action="store_true", help="fit the surrogate again, though one is saved")
     options = parser.parse_args()
@@ -121,32 +121,30 @@ def main():
     exact, surrogate = test.outputs[:, where], posterior.embed(test.coords[where], draws=64)
     surrogate_error = float((surrogate(test.inputs).mean - exact).square().mean().sqrt())
 
+    readings, root = exact + options.noise * torch.randn_like(exact), options.noise * torch.eye(READINGS)
+    # A guide's draws are centred and the network is linearised, so two of them give the same mean.
+    quick = posterior.embed(test.coords[where], draws=2)
+    likelihoods = {
+        "included": lambda source: surrogate(source, noise=options.noise),
+        "ignored": lambda source: dist.MultivariateNormal(quick(source).mean, scale_tril=root),
+    }
     rows, recovered = [], {}
-    for noise in NOISES:
-        readings = exact + noise * torch.randn_like(exact)
-        root = noise * torch.eye(READINGS)
-        likelihoods = {
-            "included": lambda source, noise=noise: surrogate(source, noise=noise),
-            "ignored": lambda source, root=root: dist.MultivariateNormal(
-                surrogate(source).mean, scale_tril=root
-            ),
-        }
-        for name, likelihood in likelihoods.items():
-            began, cpu_began = time.monotonic(), time.process_time()
-            recovered[name], divergences = recover(likelihood, readings, options.draws)
-            row = {"noise": noise, "surrogate's error": name} | scores(recovered[name], test.inputs)
-            row |= {"divergences": divergences, "seconds": time.monotonic() - began}
-            rows.append(row | {"cpu_seconds": time.process_time() - cpu_began})
-            print(rows[-1], flush=True)
+    for name, likelihood in likelihoods.items():
+        began, cpu_began = time.monotonic(), time.process_time()
+        recovered[name], divergences = recover(likelihood, readings, options.draws)
+        row = {"surrogate's error": name} | scores(recovered[name], test.inputs)
+        row |= {"divergences": divergences, "seconds": time.monotonic() - began}
+        rows.append(row | {"cpu_seconds": time.process_time() - cpu_began})
+        print(rows[-1], flush=True)
 
     draw(recovered, test.inputs, RESULTS / f"{NAME}.png")
     method = f"""A small DeepONet with the default guide was fitted to {SIMULATIONS} simulations; its
         root-mean-square error at the readings is {surrogate_error:.2g}. In each of {options.trials} trials,
         the solver gives {READINGS} readings of a new source, at the same random places and times, and noise
-        is added. Stock NUTS ({CHAINS} chains of {options.draws} draws) then samples {MODES} modes of the
-        source through `posterior.embed`. Coverage is of the true source by the pointwise 95% interval.
-        Times are for all the trials, on a machine that other jobs shared. The picture is the first trial at
-        the lower noise."""
+        of {options.noise:g} is added. Stock NUTS ({CHAINS} chains of {options.draws} draws) then samples
+        {MODES} modes of the source through `posterior.embed`. Coverage is of the true source by the
+        pointwise 95% interval. Times are for all the trials, on a machine that other jobs shared. The
+        picture is the first trial."""
     record(NAME, "A source term recovered through the surrogate", method, rows)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pyro_ops.mcmc.density import Density, Position
@@ -75,7 +75,7 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
 
 def _branches_on_arguments(module: GraphModule) -> bool:
     """A trace fixes each value that Python reads, which is right only for one that follows from the data."""
-    varying = set()
+    varying: set[Node] = set()
     for node in module.graph.nodes:
         if node.op == "placeholder" or varying.intersection(node.all_input_nodes):
             varying.add(node)
