@@ -82,8 +82,8 @@ def fit(
     if isinstance(guide, str):
         require_choice(model.guides, guide=guide)
     target = usable_device(device)
-    data = _observed(model, data)
-    validation = _observed(model, validation) if isinstance(validation, Data) else validation
+    data = model.observed(data)
+    validation = model.observed(validation) if isinstance(validation, Data) else validation
     most, split_seed = model.schedule(data).most_held_out, seed if split_seed is None else split_seed
     split = hold_out(data, validation, calibrate and not model.classes, most, split_seed)
 
@@ -118,15 +118,6 @@ def fit(
         warnings.warn(message, ReliabilityWarning, stacklevel=2)
     posterior.summary["seconds"] = time.monotonic() - began
     return posterior
-
-
-def _observed(model: Surrogate, data: Data) -> Data:
-    data = model.conform(data)
-    if data.values is None:
-        raise InputError("the data has no outputs to learn from; name them with --outputs")
-    if model.classes:
-        model.signature.require_labels(data)
-    return data
 
 
 def _rebuilt(model: Surrogate, train: Data, in_stages: bool) -> Surrogate:

@@ -39,6 +39,9 @@ def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most:
         if not count:
             return Split(data, None, None)
         order = torch.randperm(len(data), generator=generator)
+        if data.labels is not None:
+            # A model built on the training functions counts its classes from the highest label.
+            order = order[(order == data.labels.argmax().cpu()).int().argsort(stable=True)]
         train, held = data[order[count:].sort().values], data[order[:count]]
     calibrating = int(_CALIBRATION_SHARE * len(held)) if calibrate else 0
     if calibrate and len(held) > _FOR_A_BAND + 2:

@@ -125,6 +125,15 @@ class Surrogate(nn.Module, ABC):
             raise InputError(f"a model is called with pyro_ops.Data, not with {type(data).__name__}")
         return self.signature.conform(data, self.default_coords)
 
+    def observed(self, data: Data) -> Data:
+        """As `conform`, for data that must have outputs."""
+        data = self.conform(data)
+        if data.values is None:
+            raise InputError("the data has no outputs; name them with --outputs")
+        if self.classes:
+            self.signature.require_labels(data)
+        return data
+
     def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """For a batch in the user's units: the standard mean and noise, or logits and None."""
         batch = self.scaling(batch)

@@ -20,7 +20,7 @@ Values = Float[np.ndarray, "*functions points channels"]
 def regression_data(posterior: Posterior, data: Data) -> Data:
     if posterior.model.classes:
         raise InputError("a classifier has no intervals to draw; use plots.reliability")
-    return posterior._observed(data)
+    return posterior.model.observed(data)
 
 
 @dataclass(frozen=True)

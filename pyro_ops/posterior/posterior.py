@@ -93,7 +93,7 @@ class Posterior:
         """Set the intervals and bands from functions that have served nothing else."""
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
-        data = self._observed(data)
+        data = self.model.observed(data)
         moments = moments_of(self.model, self.draw(), data)
         self._calibration = Calibration.from_scores(
             residuals(self.model, data, moments.mean).abs() / moments.std
@@ -140,7 +140,7 @@ class Posterior:
         progress: bool = False,
     ) -> dict[str, Any]:
         """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
-        model, data, latents = self.model, self._observed(data), self.draw(draws)
+        model, data, latents = self.model, self.model.observed(data), self.draw(draws)
         assert data.values is not None
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
@@ -204,14 +204,6 @@ class Posterior:
         extras["calibration"] = vars(self._calibration) if self._calibration else {}
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
-
-    def _observed(self, data: Data) -> Data:
-        data = self.model.conform(data)
-        if data.values is None:
-            raise InputError("the data has no outputs to compare with; name them with --outputs")
-        if self.model.classes:
-            self.model.signature.require_labels(data)
-        return data
 
     def _widths(self, level: float, calibrated: bool) -> Widths:
         if not 0 < level < 1:

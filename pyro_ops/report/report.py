@@ -49,7 +49,7 @@ def write_report(
     `data` needs outputs, and should have played no part in the fit.
     """
     require_writable(path)
-    model, data = posterior.model, posterior._observed(data)
+    model, data = posterior.model, posterior.model.observed(data)
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")
     novelty = posterior._novelty(model, data)

@@ -29,7 +29,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError as error:
-        raise InputError("--ray needs Ray; run `pip install 'pyro-operators[ray]'`") from error
+        raise InputError("--ray needs Ray; run `pip install ray`") from error
     if ray.is_initialized():
         yield ray
         return

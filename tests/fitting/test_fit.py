@@ -84,6 +84,11 @@ def test_held_out_functions_are_whole_and_disjoint(small_operator):
     assert [len(part) for part in parts] == [152, 16, 32] and len(set.union(*parts)) == 200
 
 
+def test_the_highest_class_stays_in_training():
+    data = Data(np.arange(20.0), outputs=np.array([0, 1] * 9 + [0, 2]))
+    assert all(hold_out(data, 0.8, False, 200, seed).train.labels.max() == 2 for seed in range(10))
+
+
 def test_calibration_functions_serve_nothing_else(small_operator):
     data = small_operator()
     calibrating = torch.isin(
