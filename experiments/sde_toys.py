@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pyro
 import torch
 from matplotlib.figure import Figure
 from record import RESULTS, record
@@ -20,16 +21,14 @@ from pyro_ops.training.loop import Run, Trainer
 
 GRID = torch.linspace(-2, 2, 121)[:, None]
 NOISE, WIDTH, SIGMA, RATIO, STEPS = 0.1, 12, 0.3, 0.3, 600
-SETTING = f"Width {WIDTH}, σ = {SIGMA}, r = {RATIO} (0.5 for `horizontal`), {STEPS} steps, one seed."
+SETTING = f"Width {WIDTH}, σ = {SIGMA}, r = {RATIO} (0.5 for `horizontal`), one seed."
 
 
-def network(data: pyro_ops.Data, cut: str, noise: float | str) -> pyro_ops.SDENet:
+def network(data: pyro_ops.Data, cut: str, noise: float | str, depth: int = 10) -> pyro_ops.SDENet:
     ratio = None if cut in ("full", "horizontal") else RATIO
-    return pyro_ops.SDENet(data, cut=cut, ratio=ratio, width=WIDTH, prior_scale=SIGMA, noise=noise)
-
-
-def fitted(data: pyro_ops.Data, cut: str, noise: float | str) -> pyro_ops.Posterior:
-    return pyro_ops.fit(network(data, cut, noise), data, steps=STEPS, particles=4, validation=0)
+    return pyro_ops.SDENet(
+        data, cut=cut, ratio=ratio, width=WIDTH, depth=depth, prior_scale=SIGMA, noise=noise
+    )
 
 
 def panels() -> tuple[Figure, np.ndarray]:
@@ -60,7 +59,7 @@ def gap() -> None:
     figure, axes = panels()
     rows = []
     for cut, top, bottom in zip(CUTS, *axes, strict=True):
-        posterior = fitted(data, cut, NOISE)
+        posterior = pyro_ops.fit(network(data, cut, NOISE), data, steps=STEPS, particles=4, validation=0)
         prediction = posterior.predict(GRID, draws=512)
         mean, spread = prediction.mean, prediction.epistemic_std
         draw_paths(prepared(top, "depth t", "two weights" * (cut == CUTS[0])), posterior)
@@ -80,8 +79,8 @@ def gap() -> None:
         )
     figure.savefig(RESULTS / "35-sde-gap.png", dpi=75)
     method = f"""Fifty readings of sin 2x (dashed) with known noise {NOISE} and none for |x| < 0.8, at α = 1
-        and prior weight 1, uncalibrated. {SETTING} The top row shows 12 draws of two weights, with the
-        stochastic window shaded."""
+        and prior weight 1, uncalibrated. {STEPS} steps. {SETTING} The top row shows 12 draws of two weights,
+        with the stochastic window shaded."""
     record("35-sde-gap", "Regression with a gap, by cut", method, rows)
 
 
@@ -101,14 +100,15 @@ def log_predictive(model: pyro_ops.SDENet, latents: dict, data: pyro_ops.Data) -
 
 def fitted_as_a_generator(data: pyro_ops.Data, cut: str) -> pyro_ops.Posterior:
     """The theorem's setting: each example may use a draw of its own, and nothing ties it to a prior."""
-    model = network(data, cut, NOISE)
+    model = network(data, cut, NOISE, 4)
     guide = pyro_ops.guides.SDEPath(model)
 
     def loss(data: pyro_ops.Data) -> torch.Tensor:
-        latents = {"path": guide.increments("path").rsample((32,)), "head": guide.mean_field()["head"][None]}
-        return -log_predictive(model, latents | {"head": latents["head"].expand(32, -1)}, data).sum()
+        with pyro.plate("draws", 32):
+            latents = guide()
+        return -log_predictive(model, latents, data).sum()
 
-    schedule = replace(model.schedule(data), steps=STEPS, batch=None)
+    schedule = replace(model.schedule(data), steps=STEPS // 2, batch=None)
     groups = parameter_groups(model, [model, guide], schedule)
     Trainer("generator", loss, groups, data, schedule, Run(progress=True)).train()
     return pyro_ops.Posterior.from_guide(model, guide, data)
@@ -120,7 +120,7 @@ def branches() -> None:
     rows = []
     for cut, *column in zip(CUTS, *axes, strict=True):
         posteriors = {
-            "posterior": fitted(data, cut, "learned"),
+            "posterior": pyro_ops.fit(network(data, cut, "learned", 4), data, steps=STEPS // 4, validation=0),
             "generator": fitted_as_a_generator(data, cut),
         }
         for ax, (role, posterior) in zip(column, posteriors.items(), strict=True):
@@ -140,7 +140,7 @@ def branches() -> None:
         {best:.2f}. The poster's theorem says that some network of this kind generates such a distribution.
         As a *posterior*, by `fit`, one weight draw must explain all 128 examples at once. As a *generator*,
         the same model and guide maximise each example's likelihood averaged over 32 draws, with no prior
-        term. {SETTING}"""
+        term. They take {STEPS // 4} and {STEPS // 2} steps, at depth 4. {SETTING}"""
     record("36-sde-branches", "A target with two branches, by cut", method, rows)
 
 
