@@ -32,6 +32,9 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     data, keywords = source.read(), settings.keywords(source)
     with naming(source):
         model = settings.model(data)
+    if isinstance(path := settings.fit_options.get("validation"), str):
+        with naming(path):
+            model.observed(keywords["validation"])
     with launched(keywords.pop("device", "cpu")) as (team, device):
         posterior = pyro_ops.fit(model, data, device=device, checkpoint=checkpoint, resume=resume, **keywords)
     if team.rank:

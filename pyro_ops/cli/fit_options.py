@@ -49,6 +49,12 @@ def _number_or_text(_: click.Context, __: click.Parameter, value: str | None) ->
         return value
 
 
+def _noise(_: click.Context, __: click.Parameter, value: str | None) -> float | list[float] | str | None:
+    if value is None or ":" not in value:
+        return _number_or_text(_, __, value)
+    return [click.FLOAT(level) for level in value.split(":")]
+
+
 def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[int, float] | None:
     try:
         return {int(axis): float(period) for axis, period in (value.split(":") for value in values)} or None
@@ -66,8 +72,9 @@ _MODEL: dict[str, dict[str, Any]] = {
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
     "noise": {
         "metavar": "SIGMA|learned|field",
-        "callback": _number_or_text,
-        "help": "A known standard deviation, one learned level, or one that varies.  [default: field]",
+        "callback": _noise,
+        "help": "A known standard deviation (0.1:50 for two channels), one learned level, or one that varies."
+        "  [default: field]",
     },
     "prior_scale": {"type": float, "help": "The prior's standard deviation.  [default: fitted]"},
     "periodic": {

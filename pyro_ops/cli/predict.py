@@ -7,6 +7,7 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.errors import InputError
 
 
 @click.command()
@@ -29,6 +30,8 @@ def predict(
     no_calibrate: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
+    if out.suffix.lower() in (".csv", ".txt", ".npy", ".mat", ".h5", ".hdf5", ".pt", ".json"):
+        raise InputError(f"predictions are written as an .npz file; use --out {out.with_suffix('.npz')}")
     require_output(out, source, model)
     import pyro_ops
 

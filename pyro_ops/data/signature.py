@@ -137,6 +137,8 @@ class Signature:
             fix = "resample the inputs at the model's sensors, or fit a model to these"
             if math.prod(given) == math.prod(shape):
                 fix = "reshape or transpose the inputs to match"
+            elif len(data) == math.prod(shape) and math.prod(given) == 1:
+                fix = "axis 0 counts the functions, even if there is only one, so give inputs[None]"
             elif len(data) == math.prod(shape):
                 fix = "axis 0 counts the functions, even if there is only one, so transpose the inputs"
             raise InputError(

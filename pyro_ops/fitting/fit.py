@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from pyro_ops.training.loop import Run
 
 _MOST_STEPS, _MOST_PARTICLES = 10**7, 1000
 _SUMMARY_DRAWS = 16
+_ESTIMATING_PARTICLES = 8  # for a guide whose divergence may have no closed form
 
 
 def fit(
@@ -74,21 +76,23 @@ def fit(
     require_positive(alpha=alpha, max_seconds=max_seconds, learning_rate=learning_rate)
     require_count(_MOST_STEPS, steps=steps, batch=batch)
     require_count(_MOST_PARTICLES, particles=particles)
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
     if resume and checkpoint is None:
         raise InputError("resume needs the checkpoint to resume from; pass checkpoint=PATH")
     guide = guide or model.guides[0]
     if isinstance(guide, str):
         require_choice(model.guides, guide=guide)
-    target = usable_device(device)
+    elif alpha != 1 and particles is None:
+        particles = _ESTIMATING_PARTICLES
+    target, seed = usable_device(device), int(seed)
     data = model.observed(data)
     validation = model.observed(validation) if isinstance(validation, Data) else validation
-    most, split_seed = model.schedule(data).most_held_out, seed if split_seed is None else split_seed
+    most, split_seed = model.schedule(data).most_held_out, seed if split_seed is None else int(split_seed)
     split = hold_out(data, validation, calibrate and not model.classes, most, split_seed)
 
     run = Run(seed, progress)
-    with isolated(seed, target), run.interrupt:
+    with isolated(seed, target), run.interrupt, torch.enable_grad():
         model = _rebuilt(model, split.train, in_stages=isinstance(guide, str)).to(target)
         split = Split(split.train.to(target), *(part and part.to(target) for part in split[1:]))
         given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}

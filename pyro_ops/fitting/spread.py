@@ -12,6 +12,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.moments import Moments, moments_of, residuals
 
 _ROUNDS = 5
+_FEWEST_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
 _OWNED = 0.8  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
 _MOST_TEMPERING = 1e5
 _NEIGHBOURS_SOUGHT = 512
@@ -72,6 +73,8 @@ def set_spread(
         moments = moments_of(model, latents, validation)
         z = scores(model, moments, validation)
         change = level_correction(z)
+        if len(validation) < _FEWEST_TO_NARROW:
+            change = change.clamp(min=0)
         if isinstance(guide, GaussNewton) and isinstance(model, DeepONet) and varies.any():
             target = _OWNED * smooth_share(model, z, validation) if target is None else target
             share = float((moments.epistemic_variance / moments.std.square())[..., varies].mean())

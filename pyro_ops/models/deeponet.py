@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import InputError, require_choice, require_count, require_positive
+from pyro_ops.models.noise import NoiseOption
 from pyro_ops.models.operator_choices import (
     PAPER_SCHEDULE,
     branch_kind,
@@ -74,7 +75,7 @@ class DeepONet(Surrogate):
         *,
         width: int | None = None,
         depth: int | None = None,
-        noise: float | str | None = None,
+        noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         periodic: dict[int, float] | None = None,
         branch: str | nn.Module | None = None,
@@ -240,6 +241,13 @@ class DeepONet(Surrogate):
             features = self.features(batch.locations)
         network = partial(self.network, batch=batch._replace(locations=features), sites=latents)
         return (network if self.anchor is None else linearised(network, self.anchor))(latents[WEIGHTS])
+
+    def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        mean, noise = super().respond(latents, batch)
+        if noise is None or self.in_step or not isinstance(self.features, Modes):
+            return mean, noise
+        added = self.features.interpolation_std(self.scaling.coords(batch.locations)) * self.scaling.varies
+        return mean, noise.hypot(added if batch.index is None or len(added) == 1 else added[batch.index])
 
     def config(self) -> dict[str, Any]:
         return self.options | {

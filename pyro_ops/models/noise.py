@@ -1,6 +1,7 @@
 """The likelihood's standard deviation: fixed, one learned level a channel, or a field σ(a, y)."""
 
 import math
+from collections.abc import Sequence
 
 import pyro.distributions as dist
 import torch
@@ -14,6 +15,7 @@ from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.operator import OperatorNetwork
 from pyro_ops.networks.part import Matrices
 
+NoiseOption = float | Sequence[float] | str
 LEVEL, FIELD = "log_noise", "noise_weights"
 _LEVEL_PRIOR = (-2.0, 3.0)  # Gaussian on log σ: a HalfNormal on σ has infinite divergence for α > 1
 _FIELD_WIDTH = 24
@@ -27,14 +29,21 @@ class Noise(nn.Module):
     fixed: Float[Tensor, " channels"] | None
     unit: Float[Tensor, ""]  # puts the priors on the right device
 
-    def __init__(self, noise: float | str, signature: Signature, output_scale: Tensor) -> None:
+    def __init__(self, noise: NoiseOption, signature: Signature, output_scale: Tensor) -> None:
         super().__init__()
         if isinstance(noise, str) and noise not in ("learned", "field"):
             raise InputError(f"noise must be a standard deviation, 'learned' or 'field', not {noise!r}")
+        self.channels, fixed = signature.channels, None
         if not isinstance(noise, str):
-            require_positive(noise=noise)
-        self.channels = signature.channels
-        self.register_buffer("fixed", None if isinstance(noise, str) else (noise / output_scale).float())
+            levels = list(noise) if isinstance(noise, Sequence) else [noise]
+            if len(levels) not in (1, self.channels):
+                raise InputError(
+                    f"noise has {len(levels)} values, but the outputs have {self.channels} channels"
+                )
+            for level in levels:
+                require_positive(noise=level)
+            fixed = (output_scale.new_tensor(levels) / output_scale).float()
+        self.register_buffer("fixed", fixed)
         self.register_buffer("unit", torch.ones((), dtype=torch.float32), persistent=False)
         self.field: OperatorNetwork | None = None
         self.flat = False  # set while the mean is fitted, which a varying σ would let neglect hard points

@@ -65,7 +65,7 @@ class Scaling(nn.Module):
 
         low, high = data.coords.flatten(0, -2).double().aminmax(dim=0)
         self.coords.shift = (low + high) / 2
-        self.coords.scale = torch.where(high > low, (high - low) / 2, 1.0)
+        self.coords.scale = torch.where(high > low, (high - low) / 2, torch.where(low == 0, 1.0, low.abs()))
 
         seen = [channel[~channel.isnan()].double() for channel in data.values.unbind(-1)]
         mean = torch.stack([values.mean() for values in seen]).nan_to_num()

@@ -11,6 +11,7 @@ from torch import Tensor
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.noise import NoiseOption
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.deep import DeepPart
 from pyro_ops.networks.dynamics import DenseDynamics
@@ -48,7 +49,7 @@ class SDEDeepONet(DeepONet):
         deep: str = "both",
         width: int | None = None,
         depth: int | None = None,
-        noise: float | str | None = None,
+        noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         periodic: dict[int, float] | None = None,
         branch: str | torch.nn.Module | None = None,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import InputError, require_choice, require_count
 from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
+from pyro_ops.models.noise import NoiseOption
 from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
@@ -58,7 +59,7 @@ class SDENet(Surrogate):
         ratio: float | None = None,
         width: int | None = None,
         depth: int | None = None,
-        noise: float | str | None = None,
+        noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         dynamics: nn.Module | None = None,
         augmentation: str | None = None,
@@ -97,6 +98,12 @@ class SDENet(Surrogate):
             raise InputError("an sde-net takes no coordinates; leave out --coords, or use a DeepONet")
         if self.classes and isinstance(data, Data):
             self.signature.require_labels(data)
+            used = 0 if data.labels is None else len(data.labels.unique())
+            if self.classes > max(20, 4 * used):
+                raise InputError(
+                    f"integer outputs are class labels, but these use only {used} of 0 to {self.classes - 1};"
+                    " number the classes from 0, or save regression targets as floats"
+                )
         if self.classes and options["noise"] is not None:
             raise InputError("integer outputs are classes, which have no noise; leave it out, or give floats")
         if not isinstance(options["dynamics"], nn.Module | None):

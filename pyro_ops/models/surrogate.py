@@ -14,7 +14,7 @@ from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.dataset import EVERYTHING, Selection
 from pyro_ops.errors import InputError
 from pyro_ops.isolation import unique_name
-from pyro_ops.models.noise import Noise
+from pyro_ops.models.noise import Noise, NoiseOption
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.part import Matrices
@@ -48,7 +48,7 @@ class Surrogate(nn.Module, ABC):
     default_coords: Float[Tensor, "points dim"] | None
 
     def __init__(
-        self, data: Data | Signature, options: dict[str, Any], noise: float | str, classifies: bool = False
+        self, data: Data | Signature, options: dict[str, Any], noise: NoiseOption, classifies: bool = False
     ) -> None:
         """`options` are the subclass's keyword arguments as the user gave them."""
         super().__init__()

@@ -1,15 +1,19 @@
 """A trunk made of the training outputs' principal modes (proper orthogonal decomposition)."""
 
-import numpy as np
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.networks.part import Part, Weights
 
+if TYPE_CHECKING:
+    from pyro_ops.networks.interpolation import Interpolator
+
 _FUNCTIONS_DECOMPOSED = 1000
 _ROUNDING = 1e-6
-_NEIGHBOURS = 24
 
 
 def noise_floor(strengths: Float[Tensor, " modes"], shape: tuple[int, ...]) -> float:
@@ -59,14 +63,25 @@ class Modes(nn.Module):
         self.register_buffer("locations", torch.zeros(points, dim, dtype=torch.float32))
         self.register_buffer("modes", torch.zeros(points, channels, modes, dtype=torch.float32))
         self.features = channels * modes
-        self._last: tuple[Tensor, Tensor] | None = None  # prediction asks for one block many times
+        self._last: tuple[Tensor, Tensor, Tensor] | None = None  # prediction asks for one block many times
 
     def forward(self, locations: Float[Tensor, "queries dim"]) -> Float[Tensor, "queries features"]:
+        return self.modes.flatten(1) if torch.equal(locations, self.locations) else self._at(locations)[0]
+
+    def interpolation_std(
+        self, locations: Float[Tensor, "queries dim"]
+    ) -> Float[Tensor, "#queries channels"]:
+        """The error that interpolating adds to a typical function, in standard units."""
         if torch.equal(locations, self.locations):
-            return self.modes.flatten(1)
-        if self._last is None or not torch.equal(self._last[0], locations.cpu()):
-            self._last = locations.cpu(), torch.from_numpy(self._interpolate(locations.cpu().numpy()))
-        return self._last[1].to(locations.device)
+            return self.modes.new_zeros(1, self.modes.shape[1])
+        # A mode's squared size is its strength, and the strengths' squares share out a unit variance.
+        strengths = self.modes.square().sum((0, 1))
+        variances = strengths / strengths.square().sum() * self.modes[..., 0].numel()
+        errors = self._at(locations)[1].unflatten(1, self.modes.shape[1:])
+        return (errors.square() @ variances).sqrt()
+
+    def interpolates(self, locations: Float[Tensor, "queries dim"]) -> bool:
+        return bool(self._interpolator.remoteness(locations.cpu().numpy())[1].any())
 
     def coefficients(
         self, values: Float[Tensor, "functions points channels"]
@@ -74,20 +89,17 @@ class Modes(nn.Module):
         modes = self.modes.flatten(0, 1).double()
         return values.flatten(1).double() @ modes / modes.square().sum(0).clamp(min=1e-300)
 
-    def _interpolate(self, queries: np.ndarray) -> np.ndarray:
-        from scipy.interpolate import RBFInterpolator
-        from scipy.spatial import KDTree
+    @cached_property
+    def _interpolator(self) -> "Interpolator":
+        from pyro_ops.networks.interpolation import Interpolator  # SciPy is slow to import, and rarely needed
 
-        known, modes = self.locations.cpu().numpy(), self.modes.flatten(1).cpu().numpy()
-        distances, nearest = KDTree(known).query(queries)
-        result, between = modes[nearest], distances > _ROUNDING
-        varying = np.ptp(known, axis=0) > 0
-        known, first = np.unique(known[:, varying], axis=0, return_index=True)
-        if between.any() and len(known) > varying.sum() + 1:
-            # A little smoothing keeps the system solvable where a point's neighbours lie in a line.
-            spline = RBFInterpolator(known, modes[first], _NEIGHBOURS, 1e-12, "cubic", degree=1)
-            result[between] = spline(queries[between][:, varying])
-        return result
+        return Interpolator(self.locations.cpu().numpy(), self.modes.flatten(1).cpu().numpy())
+
+    def _at(self, locations: Tensor) -> list[Tensor]:
+        if self._last is None or not torch.equal(self._last[0], locations.cpu()):
+            values, errors = self._interpolator(locations.cpu().numpy())
+            self._last = locations.cpu(), torch.from_numpy(values), torch.from_numpy(errors)
+        return [array.to(locations.device) for array in self._last[1:]]
 
 
 class FixedTrunk(Part):

@@ -85,10 +85,15 @@ class RenyiPriorELBO(RenyiELBO):
                 "RenyiPriorELBO cannot use a messenger guide; use AutoNormal or a guide function"
             )
         runs, estimated = [], []
+        switches = [value for value in (*args, *kwargs.values()) if isinstance(value, bool | str)]
         for traces in self._get_traces(model, guide, args, kwargs):
             latents, drawn = _sample_sites(traces[0], observed=False), _sample_sites(traces[1])
-            if self._examined != (key := (model, guide, tuple(latents), tuple(drawn))):
-                self._independent, self._examined = _independent_sites(model, guide, args, kwargs), key
+            if self._examined != (key := (model, guide, switches, tuple(latents), tuple(drawn))):
+                plated = (
+                    self._vectorized_num_particles if self.vectorize_particles else lambda program: program
+                )
+                self._independent = _independent_sites(plated(model), plated(guide), traces[1], args, kwargs)
+                self._examined = key
             zero = torch.zeros((), device=next((site["value"].device for site in latents.values()), None))
             observed = _sample_sites(traces[0], observed=True).values()
             exact = -self._total(observed, zero)
@@ -163,9 +168,7 @@ class RenyiPriorELBO(RenyiELBO):
         )
         needs = f"at α = {self.alpha:g} the divergence of {names} is a Monte Carlo estimate, which"
         if self.num_particles < 2:
-            raise InputError(
-                f"{needs} needs several particles; set num_particles to 2 or more (the paper uses 25)"
-            )
+            raise InputError(f"{needs} needs several particles; ask for 2 or more (the paper uses 25)")
         frames = [frame for site in sites for frame in site["cond_indep_stack"]]
         scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
         if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):
@@ -188,14 +191,15 @@ def _sample_sites(trace: Any, observed: bool | None = None) -> dict[str, Site]:
     }
 
 
-def _independent_sites(model: Program, guide: Program, args: Any, kwargs: Any) -> dict[str, str]:
-    """Each independent latent, with the guide's random site for it: itself, or `AutoNormal`'s auxiliary."""
+def _independent_sites(model: Program, guide: Program, drawn: Any, args: Any, kwargs: Any) -> dict[str, str]:
+    """Each independent latent, with the guide's random site for it: itself, or `AutoNormal`'s auxiliary.
+
+    The guide replays the trace `drawn`. A new draw could change its sites, or the cache of a flow.
+    """
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.no_grad(), torch.random.fork_rng(gpus), poutine.block():
-        in_guide, trace = parents_in(lambda: guide(*args, **kwargs), include_observed=True)
-        in_model, _ = parents_in(
-            lambda: poutine.replay(model, trace=trace)(*args, **kwargs), include_observed=False
-        )
+        in_guide, trace = parents_in(lambda: poutine.replay(guide, drawn)(*args, **kwargs), True)
+        in_model, _ = parents_in(lambda: poutine.replay(model, trace)(*args, **kwargs), False)
     links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]
     independent = {}
     for name in in_model.keys() & in_guide.keys():

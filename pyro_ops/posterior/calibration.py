@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 _QUANTILES = 2001
+_FEWEST_TO_NARROW = 8
 
 
 def gaussian_width(level: float) -> float:
@@ -40,7 +41,7 @@ class Calibration:
         miss = 1 - level ** (functions / (functions + 2))
         width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
         # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
-        resolved = miss * functions * float(self.points) >= 1
+        resolved = functions >= _FEWEST_TO_NARROW and miss * functions * float(self.points) >= 1
         return width if resolved else width.clamp(min=gaussian_width(level))
 
     def band_width(self, level: float) -> float:

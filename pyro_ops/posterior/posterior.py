@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count
-from pyro_ops.guides import Draws, Guide
+from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import isolated, usable_device
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
 from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.networks.pod import Modes
 from pyro_ops.posterior import storage
 from pyro_ops.posterior.calibration import Calibration, functions_needed, gaussian_width
 from pyro_ops.posterior.embedding import Embedding
@@ -60,6 +61,10 @@ class Posterior:
     def from_guide(cls, model: Surrogate, guide: Callable[..., Any], data: Data) -> "Posterior":
         """Wrap a guide that was trained on `data`. Any Pyro guide will do."""
         data = model.conform(data)
+        if isinstance(guide, GaussNewton) and getattr(model, "anchor", None) is None:
+            raise InputError(
+                "a Gauss–Newton guide needs the linearised model that gauss_newton returns with it"
+            )
         sampler = guide if isinstance(guide, Guide) else _draws_of(guide, model, data.to(model.device))
         draws = sampler.draws if isinstance(sampler, Draws) else model.schedule(data).draws
         summary = {"guide": getattr(guide, "kind", type(guide).__name__), "draws": draws}
@@ -118,7 +123,9 @@ class Posterior:
         """
         require_count(_MOST_DRAWS, samples=samples or None)
         model = self.model
-        data = model.conform(inputs if isinstance(inputs, Data) else Data(inputs, coords))
+        data = model.conform(self._asked(inputs, coords))
+        if isinstance(self._sampler, Draws) and samples > self._sampler.draws:
+            raise InputError(f"this posterior holds {self._sampler.draws} draws; ask for no more samples")
         novelty, latents = self._novelty(model, data), self.draw(draws, seed)
         widths = self._widths(level, calibrated)
         for caution in self._cautions(data, novelty, level if calibrated else None):
@@ -205,6 +212,19 @@ class Posterior:
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
 
+    def _asked(self, inputs: Any, coords: Any) -> Data:
+        if not isinstance(inputs, Data):
+            return Data(inputs, coords)
+        return (
+            inputs
+            if coords is None
+            else Data(dict(zip(inputs.input_names, inputs.fields, strict=True)), coords)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Copying a Pyro autoguide damages the original, so a copy gets the draws that stand for it.
+        return vars(self) | {"guide": self._sampler}
+
     def _widths(self, level: float, calibrated: bool) -> Widths:
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
@@ -231,6 +251,14 @@ class Posterior:
             str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic
         ]:
             yield f"coordinates lie outside the training range in column {', '.join(axes)}"
+        modes = getattr(self.model, "features", None)
+        if isinstance(modes, Modes):
+            points = self.model.scaling.coords(data.coords.flatten(0, -2).to(self.model.device))
+            if not torch.equal(points, modes.locations) and modes.interpolates(points):
+                yield (
+                    "these are not the training points, so the POD modes are interpolated; std has a rough"
+                    " estimate of that error. For other points, fit with --trunk mlp"
+                )
         if level is None:
             return
         functions = len(self._calibration.worst) if self._calibration else 0

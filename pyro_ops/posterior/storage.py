@@ -73,7 +73,8 @@ def blaming(path: str | Path) -> Iterator[None]:
         AttributeError,
     ) as error:
         raise InputError(
-            f"{path} is damaged, or is not a model file ({error}); restore it or fit again"
+            f"{path} is damaged, or is not a model file ({error});"
+            " give a whole file that `pyro-ops fit` wrote, before DATA"
         ) from error
 
 

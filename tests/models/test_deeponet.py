@@ -164,6 +164,26 @@ def test_modules_that_are_not_functions_of_their_weights_are_refused(small_opera
         DeepONet(small_operator(5), branch=nn.Sequential(nn.Linear(20, 4), layer))
 
 
+def test_error_bars_include_the_error_of_interpolated_modes():
+    weights = np.random.default_rng(0).normal(size=(200, 4))
+
+    def on(points):
+        y = np.linspace(0, 1, points)
+        return Data(weights, y, weights @ np.sin(np.array([[2], [7], [15], [30]]) * y + 0.3))
+
+    posterior = pyro_ops.fit(DeepONet(on(40), width=8, depth=2), on(40), steps=5, progress=False)
+    assert posterior.evaluate(on(33))["coverage"] > 0.9
+    with pytest.warns(pyro_ops.ReliabilityWarning, match="modes are interpolated"):
+        assert np.median(posterior.predict(on(40), on(33).coords).std) < 0.05
+
+
+def test_each_channel_can_have_its_own_known_noise(small_operator):
+    data = small_operator(5, channels=2)
+    model = DeepONet(data, width=4, noise=[0.1, 30])
+    prediction = pyro_ops.Posterior.from_guide(model, mean_field(model), data).predict(data)
+    np.testing.assert_allclose(prediction.aleatoric_std[0, 0], [0.1, 30], rtol=1e-5)
+
+
 def test_noisy_outputs_get_a_network_trunk_or_modes_without_the_noise(small_operator):
     clean, noisy = (small_operator(80, 50, noise=noise) for noise in (0, 0.05))
     assert (DeepONet(clean).trunk_kind, DeepONet(noisy).trunk_kind) == ("pod", "mlp")

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -5,7 +7,7 @@ import pytest
 import torch
 from pyro import poutine
 from pyro.infer import SVI, RenyiELBO, Trace_ELBO
-from pyro.infer.autoguide import AutoDelta, AutoNormal, init_to_value
+from pyro.infer.autoguide import AutoDelta, AutoNormal, AutoNormalizingFlow, init_to_value
 from pyro.optim import ClippedAdam
 
 from pyro_ops import InputError, ReliabilityWarning, RenyiPriorELBO
@@ -195,6 +197,37 @@ def test_a_discrete_latent_gets_the_gradient_of_the_exact_sum(alpha):
     assert torch.autograd.grad(loss, logit)[0].item() == pytest.approx(
         torch.autograd.grad(exact, logit)[0].item(), abs=0.02
     )
+
+
+def test_a_flow_without_an_inverse_works():
+    guide = AutoNormalizingFlow(two_levels, partial(dist.transforms.iterated, 2, dist.transforms.planar))
+    guide()
+    pyro.set_rng_seed(4)
+    stock = Trace_ELBO(num_particles=3).loss(two_levels, guide)
+    pyro.set_rng_seed(4)
+    assert RenyiPriorELBO(1, 3).loss(two_levels, guide) == pytest.approx(stock, rel=1e-5)
+
+
+def test_a_subsampled_sequential_plate_is_scaled():
+    def program(loc, scale, size):
+        for number in pyro.plate("sites", 6, subsample_size=size):
+            pyro.sample(f"z{number}", dist.Normal(loc, scale))
+
+    loss = RenyiPriorELBO(2.0, 3).loss(partial(program, -0.2, 1.5, None), partial(program, 0.7, 0.4, 2))
+    assert loss == pytest.approx(6 * QUADRATURE[2.0], rel=1e-5)
+
+
+def test_a_switch_in_the_arguments_is_examined_again():
+    def model(linked):
+        two_levels() if linked else two_sites()
+
+    def guide(linked):
+        two_sites()
+
+    objective = RenyiPriorELBO(0.5)
+    assert objective.loss(model, guide, False) == pytest.approx(0, abs=1e-6)
+    with pytest.raises(InputError, match="several particles"):
+        objective.loss(model, guide, True)
 
 
 def test_a_point_estimate_pays_the_prior_over_alpha():
