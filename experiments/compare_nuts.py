@@ -67,11 +67,19 @@ def main():
     parser.add_argument("model", choices=CASES)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--max-seconds", type=float, help="for each method")
     options = parser.parse_args()
     name, title, problem, best_guide = CASES[options.model]
     torch.manual_seed(0)
     model, train, test, about = problem()
-    comparison = pyro_ops.compare(model, train, validation=test, steps=options.steps, workers=options.workers)
+    comparison = pyro_ops.compare(
+        model,
+        train,
+        validation=test,
+        steps=options.steps,
+        max_seconds=options.max_seconds,
+        workers=options.workers,
+    )
     comparison.save(ROOT / "runs" / f"compare-{options.model}")
 
     summary, chains = comparison.summary, comparison.summary["nuts"]
