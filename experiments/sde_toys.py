@@ -100,7 +100,7 @@ def log_predictive(model: pyro_ops.SDENet, latents: dict, data: pyro_ops.Data) -
 
 def fitted_as_a_generator(data: pyro_ops.Data, cut: str) -> pyro_ops.Posterior:
     """The theorem's setting: each example may use a draw of its own, and nothing ties it to a prior."""
-    model = network(data, cut, NOISE, 4)
+    model = network(data, cut, "learned", 4)
     guide = pyro_ops.guides.SDEPath(model)
 
     def loss(data: pyro_ops.Data) -> torch.Tensor:
@@ -108,7 +108,7 @@ def fitted_as_a_generator(data: pyro_ops.Data, cut: str) -> pyro_ops.Posterior:
             latents = guide()
         return -log_predictive(model, latents, data).sum()
 
-    schedule = replace(model.schedule(data), steps=STEPS // 2, batch=None)
+    schedule = replace(model.schedule(data), steps=STEPS, batch=None, rate=2e-2)
     groups = parameter_groups(model, [model, guide], schedule)
     Trainer("generator", loss, groups, data, schedule, Run(progress=True)).train()
     return pyro_ops.Posterior.from_guide(model, guide, data)
@@ -140,7 +140,8 @@ def branches() -> None:
         {best:.2f}. The poster's theorem says that some network of this kind generates such a distribution.
         As a *posterior*, by `fit`, one weight draw must explain all 128 examples at once. As a *generator*,
         the same model and guide maximise each example's likelihood averaged over 32 draws, with no prior
-        term. They take {STEPS // 4} and {STEPS // 2} steps, at depth 4. {SETTING}"""
+        term. They take {STEPS // 4} and {STEPS} steps, at depth 4, and learn the noise.
+        {SETTING}"""
     record("36-sde-branches", "A target with two branches, by cut", method, rows)
 
 
