@@ -35,7 +35,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     """
     for name in ("summary.json", "report.html", "nuts.nc"):
         require_output(out / name, source, settings.fit_options.get("validation"))
-    from pyro_ops.comparison.compare import compare as run_comparison
+    import pyro_ops
     from pyro_ops.comparison.page import findings
     from pyro_ops.isolation import isolated, usable_device
 
@@ -48,7 +48,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     with naming(source):
         with isolated(keywords.get("seed", 0) % 2**32, usable_device("cpu")):
             model = settings.model(data)
-        comparison = run_comparison(model, data, alphas=alphas, **keywords, **sampling)
+        comparison = pyro_ops.compare(model, data, alphas=alphas, **keywords, **sampling)
     comparison.save(out)
     for finding in findings(comparison.summary):
         click.echo(f"{finding.claim} {finding.evidence}")
