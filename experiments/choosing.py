@@ -10,9 +10,10 @@ from record import record, recorded
 import pyro_ops
 from pyro_ops.problems import PROBLEMS
 
-DEFAULTS = """`pyro-ops fit --model sde-deeponet` with defaults (and `--periodic 0:1` on advection-diffusion):
-the cut `ode-first`, r = 0.1, σ = 0.001, α = 1. One run each, tested on 1,000 fresh functions on the full grid
-(300 for the PDEs). Time and memory are the whole command's."""
+DEFAULTS = """`pyro-ops fit --model sde-deeponet` with defaults (and `--periodic 0:1` on
+advection-diffusion): the cut `ode-first`, r = 0.1, σ = 0.001, α = 1. One run each, tested on 1,000 fresh
+functions on the full grid (300 for the PDEs). Time and memory are the whole command's, on one thread while
+another run used the second core."""
 SIDE_BY_SIDE = """Every model gets {steps} steps, far fewer than its default, and the same data and seed;
 one run each. The SDE DeepONet has the cut `ode-first`, r = 0.1 and σ = 0.001; "ODE" is that network without
 noise, as a point estimate. Tests are 300 functions at 100 points, like the training ones or rough (length

@@ -17,7 +17,7 @@ PAPER_BEST = {
 ACCURACY = """`pyro-ops fit` with defaults, besides `--alpha` and, on advection-diffusion, `--periodic 0:1`.
 One run each, on the paper's number of training functions, from which the held-out ones are taken. The test
 is on the full grid, for 10,000 fresh functions (1,000 for the two PDEs). Time and memory are the whole
-command's. The paper's figures are its best over α."""
+command's, on one thread while another run used the second core. The paper's figures are its best over α."""
 ERROR_BARS = """The same fits. "Rough" inputs have length scale 0.2 against 0.5 in training, and "RQ" ones a
 rational-quadratic kernel: 300 functions each on the full grid, unseen by training and calibration. Coverage
 is of the 95% interval. Width is the median `std` over the median absolute error, and is 1.48 for a calibrated

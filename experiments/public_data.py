@@ -9,12 +9,12 @@ from record import record
 import pyro_ops
 from pyro_ops.fitting.baseline import ridge_nmse
 
-METHOD = """`pyro-ops fit` with defaults on each file as it was saved; one run. The antiderivative set is
-DeepXDE's (Lu et al.; 150 training functions), Darcy flow on 16 × 16 is neuraloperator's, and elasticity is
-by Goswami et al. (the first 80 functions to train, the last 20 to test, one model for both outputs). The
-DeepXDE column is a width-64 DeepONet trained by Adam for 25 to 50 s on the same split; it was measured
-separately, and this script does not run it. Ridge regression is fitted to all the training functions, and
-averaged over the outputs."""
+METHOD = """`pyro-ops fit` with defaults on each file as it was saved; one run, on one thread while another
+run used the second core. The antiderivative set is DeepXDE's (Lu et al.; 150 training functions), Darcy
+flow on 16 × 16 is neuraloperator's, and elasticity is by Goswami et al. (the first 80 functions to train,
+the last 20 to test, one model for both outputs). The DeepXDE column is a width-64 DeepONet trained by Adam
+for 25 to 50 s on the same split; it was measured separately, and this script does not run it. Ridge
+regression is fitted to all the training functions, and averaged over the outputs."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds antiderivative/, darcy/ and elasticity/")

@@ -13,7 +13,7 @@ from pyro_ops.posterior.moments import Moments, moments_of, residuals
 
 _ROUNDS = 5
 _FEWEST_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
-_OWNED = 0.8  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
+_OWNED = 0.9  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
 _MOST_TEMPERING = 1e5
 _NEIGHBOURS_SOUGHT = 512
 _CLOSEST_SHARE = 0.2

@@ -66,7 +66,7 @@ def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Sched
 
 
 def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: bool = False) -> float:
-    """A classifier's NLL; for a regression, the log squared error, or `with_noise` the NLL."""
+    """A classifier's NLL; for a regression, the log of the functions' mean error, or `with_noise` the NLL."""
     if model.classes:
         assert data.labels is not None
         log_probs = each_draw(model, latents, data).log_softmax(-1).logsumexp(0)
@@ -77,7 +77,8 @@ def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: b
         return math.inf
     if with_noise:
         return float((errors / moments.std.square() / 2 + moments.std.log()).nanmean())
-    return float((errors.nanmean((0, 1)) + 1e-16).log().nanmean())
+    # Squares would let one hard function choose an early, noisy step for all the others.
+    return float((errors.nanmean(1).sqrt().nanmean(0) + 1e-8).log().nanmean())
 
 
 def _latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:

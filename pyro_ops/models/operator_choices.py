@@ -21,7 +21,7 @@ _NOISY = 1e-4  # of the power. Modes copy the noise, where a network smooths it
 _TRUNK_ROWS = 3200  # in a step
 _BATCHES = (32, 128)
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
-_WORK, _STEP_OVERHEAD = 2.6e11, 4e7
+_WORK, _STEP_OVERHEAD = 2e11, 4e7
 _EPOCHS = (30, 1000)
 _FEWEST_STEPS = 1500
 

@@ -10,6 +10,7 @@ from pyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoNormal
 import pyro_ops
 from pyro_ops import Data, DeepONet, InputError, ReliabilityWarning, RenyiPriorELBO
 from pyro_ops.fitting.holdout import hold_out
+from pyro_ops.fitting.stages import held_out_error
 from pyro_ops.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -98,6 +99,19 @@ def test_calibration_functions_serve_nothing_else(small_operator):
     clean, other = (fit(each, guide=None).predict(data) for each in (data, spoiled))
     np.testing.assert_array_equal(other.std, clean.std)
     assert (other.upper > clean.upper).all()
+
+
+def test_one_hard_function_does_not_rule_the_stopping_score(small_operator):
+    data = small_operator(100)
+    model = DeepONet(data, width=4)
+    latents = {name: value[None] for name, value in model.initial_values().items()}
+    mean = pyro.poutine.condition(model, model.initial_values())(data)
+
+    def score(usual, hardest):
+        errors = torch.tensor([hardest] + [usual] * 99)[:, None]
+        return held_out_error(model, latents, Data(data.inputs, data.coords, mean + errors))
+
+    assert score(0.001, 0.12) < score(0.003, 0.1)
 
 
 def test_ridge_is_scored_where_points_are_shared(small_operator):
