@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -35,7 +36,7 @@ class Noise(nn.Module):
             raise InputError(f"noise must be a standard deviation, 'learned' or 'field', not {noise!r}")
         self.channels, fixed = signature.channels, None
         if not isinstance(noise, str):
-            levels: list[float] = list(noise) if isinstance(noise, Sequence) else [noise]
+            levels: list[Any] = list(noise) if isinstance(noise, Sequence) else [noise]
             if len(levels) not in (1, self.channels):
                 raise InputError(
                     f"noise has {len(levels)} values, but the outputs have {self.channels} channels"
