@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyro
 import torch
@@ -13,6 +14,13 @@ from pyro_ops.errors import InputError
 def unique_name(prefix: str) -> str:
     """A name for Pyro's parameter store, where modules of one name would share their values."""
     return f"{prefix}_{uuid.uuid4().hex[:12]}"
+
+
+def state_for_a_copy(module: torch.nn.Module, prefix: str) -> dict[str, Any]:
+    """A model's or guide's state for pickling or copying, with a store name of its own."""
+    for parameter in module.parameters():
+        vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
+    return vars(module) | {"store_name": unique_name(prefix)}
 
 
 def reseed(seed: int, device: torch.device) -> None:

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pyro_ops.isolation import unique_name
+from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.models.surrogate import Latents
 from pyro_ops.networks.part import Matrices
 
@@ -45,9 +45,7 @@ class Guide(nn.Module):
         raise KeyError(site)
 
     def __getstate__(self) -> dict[str, Any]:
-        for parameter in self.parameters():
-            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
-        return vars(self) | {"store_name": unique_name(self.kind)}
+        return state_for_a_copy(self, self.kind)
 
 
 def centred_noise(draws: int, like: Float[Tensor, "*event"]) -> Float[Tensor, "draws *event"]:

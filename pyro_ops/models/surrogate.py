@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.dataset import EVERYTHING, Selection
 from pyro_ops.errors import InputError
-from pyro_ops.isolation import unique_name
+from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.models.noise import Noise, NoiseOption
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
@@ -209,6 +209,4 @@ class Surrogate(nn.Module, ABC):
         return plate, EVERYTHING if subsample is None else plate.indices
 
     def __getstate__(self) -> dict[str, Any]:
-        for parameter in self.parameters():
-            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
-        return vars(self) | {"store_name": unique_name(self.kind)}
+        return state_for_a_copy(self, self.kind)
