@@ -108,7 +108,8 @@ class Data(Layout):
 
     def _mapped(self, change: Any, shared: Any) -> "Data":
         result = copy.copy(self)
-        result.__dict__.pop("_distinct", None)
+        for cached in ("_distinct", "has_gaps"):
+            result.__dict__.pop(cached, None)
         result.fields = tuple(change(field) for field in self.fields)
         for name in ("values", "labels", "padding", "rows"):
             if (array := getattr(self, name)) is not None:
@@ -129,6 +130,11 @@ class Data(Layout):
             locations = locations[index.flatten()]
             index = torch.arange(index.numel(), device=index.device).view_as(index)
         return Batch(fields, locations, index)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any output is NaN."""
+        return self.values is not None and bool(self.values.isnan().any())
 
     @cached_property
     def _distinct(self) -> tuple[Float[Tensor, "distinct dim"], Int[Tensor, "functions points"]]:

@@ -28,7 +28,8 @@ class Noise(nn.Module):
     """All in standard units."""
 
     fixed: Float[Tensor, " channels"] | None
-    unit: Float[Tensor, ""]  # puts the priors on the right device
+    level_mean: Float[Tensor, " channels"]  # buffers put the priors on the right device
+    level_scale: Float[Tensor, " channels"]
 
     def __init__(self, noise: NoiseOption, signature: Signature, output_scale: Tensor) -> None:
         super().__init__()
@@ -45,7 +46,9 @@ class Noise(nn.Module):
                 require_positive(noise=level)
             fixed = (output_scale.new_tensor(levels) / output_scale).float()
         self.register_buffer("fixed", fixed)
-        self.register_buffer("unit", torch.ones((), dtype=torch.float32), persistent=False)
+        for name, value in zip(("level_mean", "level_scale"), _LEVEL_PRIOR, strict=True):
+            moment = torch.full((self.channels,), value, dtype=torch.float32)
+            self.register_buffer(name, moment, persistent=False)
         self.field: OperatorNetwork | None = None
         self.flat = False  # set while the mean is fitted, which a varying σ would let neglect hard points
         if noise == "field":
@@ -57,12 +60,11 @@ class Noise(nn.Module):
     def priors(self) -> dict[str, dist.Distribution]:
         if self.fixed is not None:
             return {}
-        one = self.unit.expand(self.channels)
-        moments = {LEVEL: (_LEVEL_PRIOR[0] * one, _LEVEL_PRIOR[1] * one)}
+        moments = {LEVEL: (self.level_mean, self.level_scale)}
         if self.field and not self.flat:
             moments[FIELD] = (
-                self.unit.new_zeros(()).expand(self.field.size),
-                self.unit.expand(self.field.size),
+                self.level_mean.new_zeros(self.field.size),
+                self.level_mean.new_ones(self.field.size),
             )
         return {name: dist.Normal(*pair, validate_args=False).to_event(1) for name, pair in moments.items()}
 

@@ -36,6 +36,15 @@ def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
     return dist.Normal(zero, scale.expand(shape), validate_args=False).to_event(len(shape))
 
 
+def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor, "draws ..."]:
+    # Even an expansion to the same size is a node in the backward pass.
+    return array if len(array) == draws else array.expand(draws, *array.shape[1:])
+
+
+def _by_particle(array: Float[Tensor, "#draws ..."], particles: torch.Size) -> Float[Tensor, "..."]:
+    return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1:])
+
+
 class Surrogate(nn.Module, ABC):
     """A Pyro model, called as `model(data)`, that observes the site "obs" in the user's units.
 
@@ -154,8 +163,7 @@ class Surrogate(nn.Module, ABC):
         latents, particles = self._sample_latents()
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:
-            logits = self.respond(latents, data.batch(functions))[0]
-            logits = logits.expand(particles.numel(), -1, -1).reshape(*particles, *logits.shape[1:])
+            logits = _by_particle(self.respond(latents, data.batch(functions))[0], particles)
             with function_plate:
                 if data.labels is None:
                     pyro.deterministic("probs", logits.softmax(-1), event_dim=1)
@@ -167,22 +175,21 @@ class Surrogate(nn.Module, ABC):
         mean, noise = self.respond(latents, data.batch(functions, points))
         assert noise is not None
         mean, noise = self.scaling.outputs.restore(mean), self.scaling.outputs.scale * noise
-        values = None if data.values is None else data.values[functions][:, points]
         event_dim = int(self.signature.channel_axis)
 
         def shaped(array: Tensor) -> Tensor:
-            if array.ndim == 4:
-                array = array.expand(particles.numel(), -1, -1, -1).reshape(*particles, *array.shape[1:])
+            array = _by_particle(array, particles) if array.ndim == 4 else array
             return array if event_dim else array.squeeze(-1)
 
+        values = None if data.values is None else shaped(data.values[functions][:, points])
         likelihood = dist.Normal(shaped(mean), shaped(noise), validate_args=False)
         mean = likelihood.loc
         with function_plate, point_plate:
             if values is None:
                 pyro.deterministic("mean", mean, event_dim=event_dim)
-            else:
-                missing = shaped(values.isnan())
-                likelihood, values = likelihood.mask(~missing), shaped(values).masked_fill(missing, 0)
+            elif data.has_gaps:
+                missing = values.isnan()
+                likelihood, values = likelihood.mask(~missing), values.masked_fill(missing, 0)
             pyro.sample("obs", likelihood.to_event(event_dim), obs=values)
         return mean
 
@@ -198,8 +205,7 @@ class Surrogate(nn.Module, ABC):
             # `Predictive` pads its draws with fewer axes than there are plates.
             shape = leading[:-plates] if leading[-plates:].numel() == 1 else leading[:1]
             particles = max(particles, shape, key=lambda size: (size.numel(), len(size)))
-        draws = particles.numel()
-        return {name: value.expand(draws, *value.shape[1:]) for name, value in latents.items()}, particles
+        return {name: _with_draws(value, particles.numel()) for name, value in latents.items()}, particles
 
     def _plate(self, name: str, size: int, subsample: Subsample, dim: int) -> tuple[pyro.plate, Selection]:
         if isinstance(subsample, Tensor):

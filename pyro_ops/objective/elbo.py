@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -95,17 +96,19 @@ class RenyiPriorELBO(RenyiELBO):
                 self._independent = _independent_sites(plated(model), plated(guide), traces[1], args, kwargs)
                 self._examined = key
             zero = torch.zeros((), device=next((site["value"].device for site in latents.values()), None))
-            observed = _sample_sites(traces[0], observed=True).values()
-            exact = -self._total(observed, zero)
-            score = self._score(drawn.values(), zero)
+            exact = -self._total(_sample_sites(traces[0], observed=True).values(), zero)
+            scored = [site for site in drawn.values() if not site["fn"].has_rsample]
             for name, source in ({} if self.monte_carlo else self._independent).items():
                 divergence = self._closed_form(latents[name], drawn[source])
                 if divergence is not None:
-                    exact = exact + self.prior_weight * self._by_particle(divergence, latents[name])
+                    exact = exact.add(self._by_particle(divergence, latents[name]), alpha=self.prior_weight)
                     del latents[name], drawn[name]
                     drawn.pop(source, None)
             estimated += [*latents.values(), *drawn.values()]
+            if self.num_particles == 1 and not (estimated or scored):
+                return exact  # the usual step, in which each small operation below would show
             log_ratio = self._total(drawn.values(), zero) - self._total(latents.values(), zero)
+            score = self._total(scored, zero, scaled=False)
             runs.append(torch.broadcast_tensors(*torch.atleast_1d(exact, log_ratio, score)))
         exact, log_ratio, score = (torch.cat(part) for part in zip(*runs, strict=True))
         # Equal to 1, with the score function's gradient for sites that cannot be reparameterised.
@@ -132,16 +135,13 @@ class RenyiPriorELBO(RenyiELBO):
         return values.sum()
 
     def _total(self, sites: Any, zero: Tensor, scaled: bool = True) -> Float[Tensor, " #particles"]:
-        total = zero
+        terms = []
         for site in sites:
             log_prob = site["fn"].log_prob(site["value"])
             if is_validation_enabled():
                 check_site_shape(site | {"log_prob": log_prob}, self.max_plate_nesting)
-            total = total + self._by_particle(log_prob.double(), site, scaled)
-        return total
-
-    def _score(self, drawn: Any, zero: Tensor) -> Float[Tensor, " #particles"]:
-        return self._total([site for site in drawn if not site["fn"].has_rsample], zero, scaled=False)
+            terms.append(self._by_particle(log_prob.double(), site, scaled))
+        return reduce(torch.add, terms) if terms else zero
 
     def _closed_form(self, prior: Site, drawn: Site) -> Tensor | None:
         if isinstance(drawn["fn"], Delta):
@@ -153,9 +153,8 @@ class RenyiPriorELBO(RenyiELBO):
             drawn["fn"].event_shape == prior["fn"].event_shape
             and drawn["value"].shape == prior["value"].shape
         )
-        if not (
-            untransformed and alike and bool(torch.all(torch.as_tensor(drawn["scale"] == prior["scale"])))
-        ):
+        same_scale = drawn["scale"] == prior["scale"]
+        if not (untransformed and alike and (same_scale is True or torch.as_tensor(same_scale).all())):
             return None
         return site_divergence(drawn["fn"], prior["fn"], drawn["value"], self.alpha)
 
