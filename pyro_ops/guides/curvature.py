@@ -14,8 +14,8 @@ from pyro_ops.networks.part import Matrices, pack, unpack
 
 MOST_DENSE_WEIGHTS = 5000
 _LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal
-_PROBES = 120
-_PROBE_OBSERVATIONS = 2048
+_AXIS_PROBES, _PROBES = 40, 120  # each probe gives a factor many rows, but an eigenvalue one number
+_PROBE_OBSERVATIONS = 1024
 
 
 class Eigenbasis(nn.Module):
@@ -73,10 +73,10 @@ def kronecker_curvature(
     """
     size = min(len(data), max(8, _PROBE_OBSERVATIONS // data.points))
 
-    def probes(label: str) -> Iterator[Tensor]:
+    def probes(label: str, count: int) -> Iterator[Tensor]:
         # Whole passes over the data, so that each function counts the same.
         parts = min(_PROBES, -(-len(data) // size))
-        passes = -(-_PROBES // parts)
+        passes = -(-count // parts)
         orders = (torch.randperm(len(data), device=model.device) for _ in range(passes))
         batches = [batch for order in orders for batch in order.tensor_split(parts)]
         for functions in tqdm(batches, desc=label, disable=not progress, mininterval=1, leave=False):
@@ -88,7 +88,7 @@ def kronecker_curvature(
             yield gradient / passes**0.5
 
     factors: dict[tuple[int, int], Tensor] = {}
-    for gradient in probes("curvature's axes"):
+    for gradient in probes("curvature's axes", _AXIS_PROBES):
         for number, matrix in enumerate(unpack(gradient.double(), basis.matrices)):
             for side, factor in enumerate((matrix, matrix.T)):
                 if basis.sides(number)[side] is not None:
@@ -98,7 +98,8 @@ def kronecker_curvature(
         assert rotation is not None
         rotation.copy_(torch.linalg.eigh(factor).eigenvectors)
     return sum(
-        (basis(gradient).double().square() for gradient in probes("curvature")), start=torch.tensor(0.0)
+        (basis(gradient).double().square() for gradient in probes("curvature", _PROBES)),
+        start=torch.tensor(0.0),
     )
 
 
