@@ -27,7 +27,6 @@ from pyro_ops.training.loop import Run, Trainer
 from pyro_ops.training.soap import Group
 
 _SCORING_DRAWS = 4
-_LEVEL_RATE = 0.03
 _FIELD_STEPS = 600
 
 
@@ -56,8 +55,7 @@ def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Sched
         elif not schedule.precondition:
             group = Group(parameter, schedule.rate)
         elif site == LEVEL:
-            # The level must keep up with residuals that shrink a thousandfold.
-            group = Group(parameter, _LEVEL_RATE)
+            group = Group(parameter, schedule.level_rate)
         else:
             fits = layout is not None and parameter.shape == (size_of(layout),)
             group = Group(parameter, schedule.rate, layout if fits else None)

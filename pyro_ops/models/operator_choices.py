@@ -85,7 +85,8 @@ def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> 
         min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS
     )
     point_batch = points if points < data.points else None
-    return Schedule(int(round(steps, -2)), batch, 5e-3, point_batch, scale_rate=1e-3, checks=20)
+    rates: dict[str, Any] = {"front_loaded": True, "scale_rate": 1e-3, "level_rate": 0.1}
+    return Schedule(int(round(steps, -2)), batch, 1.5e-2, point_batch, checks=20, **rates)
 
 
 def operator_block(data: Data, draws: int, signature: Signature) -> Block:

@@ -20,12 +20,12 @@ from pyro_ops.isolation import reseed
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.interrupt import Interrupt
+from pyro_ops.training.pace import pace
 from pyro_ops.training.soap import Group, Soap
 from pyro_ops.training.team import Team
 
 _WINDOW = 50  # steps between looks at the loss, each of which makes a GPU wait
 _CHECKPOINT_SECONDS = 5.0
-_WARM_UP = 0.03
 _MOST_SETBACKS = 12
 _BLOWN_UP = 100.0  # times the first loss
 
@@ -66,8 +66,8 @@ class Trainer:
         self.score, self.constrain = score, constrain
         self.parameters = [group.parameter for group in groups]
         self.device = data.fields[0].device
-        adam = not schedule.precondition
-        self.optimiser = Soap(groups, (0.9, 0.999) if adam else (0.95, 0.99), 1e-8 if adam else 1e-12)
+        eps = 1e-12 if schedule.precondition else 1e-8
+        self.optimiser = Soap(groups, pace(schedule, 1, 0).betas, eps, nesterov=schedule.front_loaded)
         self.observations = len(data) * data.points
         self.losses = torch.zeros(schedule.steps, dtype=torch.float64, device=self.device)
         self.best = [parameter.detach().clone() for parameter in self.parameters]
@@ -132,9 +132,7 @@ class Trainer:
         (loss / self.observations).backward()
         self.losses[self.step] = team.pool(loss.detach(), self.parameters, weight)
         self.step += 1
-        annealing = 1.0
-        if schedule.anneal:
-            annealing = min(1, (done + 1 / schedule.steps) / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+        annealing, self.optimiser.betas = pace(schedule, self.step, done)
         self.optimiser.step(self.step, 0.5**self.setbacks, annealing)
         self.constrain()
 

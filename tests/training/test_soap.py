@@ -4,18 +4,21 @@ import torch
 from pyro_ops.training.soap import Group, Soap
 
 
-def test_without_matrices_it_is_adam():
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_without_matrices_it_is_adam(nesterov):
     target = torch.randn(7, dtype=torch.float64)
     ours, theirs = (torch.ones(7, dtype=torch.float64, requires_grad=True) for _ in range(2))
-    soap = Soap([Group(ours, 0.05)], (0.9, 0.999), 1e-8)
+    soap = Soap([Group(ours, 0.05)], (0.9, 0.999), 1e-8, nesterov)
     adam = torch.optim.Adam([theirs], 0.05, (0.9, 0.999), 1e-8)
+    if nesterov:  # with torch's warm-up of the momentum over at once
+        adam = torch.optim.NAdam([theirs], 0.05, (0.9, 0.999), 1e-8, momentum_decay=1e9)
     for number in range(1, 61):
         adam.zero_grad()
         for weights in (ours, theirs):
             (weights - target).pow(4).sum().backward()
         soap.step(number, 1.0, 1.0)
         adam.step()
-        torch.testing.assert_close(ours, theirs, rtol=1e-10, atol=1e-12)
+        torch.testing.assert_close(ours, theirs, rtol=1e-6 if nesterov else 1e-10, atol=1e-7 * nesterov)
 
 
 def least_squares_error(matrices, rate, steps=800):
