@@ -1,5 +1,6 @@
 """What a step, an epoch and a prediction cost."""
 
+import gc
 import math
 import multiprocessing
 import resource
@@ -26,6 +27,7 @@ from pyro_ops.training.loop import Run, Trainer
 
 PROBLEM = PROBLEMS["diffusion-reaction"]
 MOST_OVERHEAD, MOST_OVERHEAD_MS, MOST_HELP_SECONDS = 0.2, 2.5, 0.5
+_TURNS, _STEPS_A_TURN = 50, 20  # a turn has one refresh of the preconditioner
 
 
 def _alone(function, *arguments):
@@ -71,11 +73,21 @@ class Stepper:
         misfit = ((units.restore(mean) - values) / noise).square() / 2 + noise.log()
         return len(data) * data.points * (misfit.mean() + math.log(2 * math.pi) / 2) + divergence
 
+    def _trainer(self, loss, steps: int) -> Trainer:
+        return Trainer("timing", loss, self.groups, self.data, replace(self.schedule, steps=steps), Run())
+
     def seconds_a_step(self, loss, steps: int, most_seconds: float | None = None) -> float:
-        trainer = Trainer("timing", loss, self.groups, self.data, replace(self.schedule, steps=steps), Run())
-        began = time.perf_counter()
+        trainer, began = self._trainer(loss, steps), time.perf_counter()
         taken = len(trainer.train(most_seconds))
         return (time.perf_counter() - began) / taken
+
+    def in_turns(self, losses, turns: int) -> list[float]:
+        """Each loss's median milliseconds a step. Short turns share any drift in the machine's speed."""
+        steps = [partial(self._trainer(loss, turns * _STEPS_A_TURN)._take_step, 0.5) for loss in losses]
+        times = [
+            [timeit.timeit(step, gc.enable, number=_STEPS_A_TURN) for step in steps] for _ in range(turns)
+        ]
+        return [1e3 * statistics.median(own) / _STEPS_A_TURN for own in zip(*times, strict=True)]
 
 
 def overhead(options) -> None:
@@ -84,15 +96,13 @@ def overhead(options) -> None:
         stepper = Stepper(PROBLEMS[name], PROBLEMS[name].sample())
         losses = stepper.pyro_loss, stepper.bare_loss
         torch.testing.assert_close(*(loss(stepper.data).float() for loss in losses), rtol=1e-3, atol=0)
-        steps = max(2, round(100 * options.scale))
-        rounds = [[1e3 * stepper.seconds_a_step(loss, steps) for loss in losses] for _ in range(5)]
-        ours, bare = map(statistics.median, zip(*rounds, strict=True))
+        ours, bare = stepper.in_turns(losses, max(2, round(_TURNS * options.scale)))
         met = ours - bare <= max(MOST_OVERHEAD * bare, MOST_OVERHEAD_MS)
         row = {"problem": name, "batch": stepper.schedule.batch, "Pyro (ms)": ours, "bare torch (ms)": bare}
         rows.append(row | {"added (ms)": ours - bare, "target": "met" if met else "missed"})
-    method = f"""A whole step at the default batch, optimiser included: the median of five alternating rounds.
-    Both sides share the network, the optimiser and the loop, and their losses agree. The target is at most
-    {MOST_OVERHEAD:.0%} or {MOST_OVERHEAD_MS} ms, whichever is larger."""
+    method = f"""A whole step at the default batch, optimiser included: the median of {_TURNS} alternating
+    turns of {_STEPS_A_TURN} steps. Both sides share the network, the optimiser and the loop, and their losses
+    agree. The target is at most {MOST_OVERHEAD:.0%} or {MOST_OVERHEAD_MS} ms, whichever is larger."""
     record("73-speed-overhead", "What Pyro adds to a step", method, rows, ("problem",))
 
 
