@@ -1,0 +1,84 @@
+"""The fits behind the α-VI paper's tables, kept in a CSV file as they finish."""
+
+import csv
+import time
+import warnings
+from dataclasses import replace
+
+import joblib
+import paper_figures as paper
+from paper_figures import FREE, POINT, ROWS, SLOW
+from record import COMMIT, RESULTS
+from tqdm.auto import tqdm
+
+import pyro_ops
+from pyro_ops.problems import PROBLEMS
+
+RUNS = RESULTS / "60-paper-runs.csv"
+SCORES = list(dict.fromkeys(f"{split} {metric}" for _, split, metric in paper.COLUMNS))
+FIELDS = ["problem", "scales", "method", "seed", "budget", "commit", "steps", "cpu_seconds", "median_scale"]
+FIELDS += [*SCORES, "error"]
+TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
+DRAWS = 8
+
+
+class FreeScales(pyro_ops.DeepONet):
+    """The guide's scales learn fast enough to reach their balance between the prior and the likelihood."""
+
+    def schedule(self, data):
+        return replace(super().schedule(data), scale_rate=0.1)
+
+
+def splits_of(name: str) -> dict[str, pyro_ops.Data]:
+    problem = PROBLEMS[name]
+    shifted = {split: problem.sample(split) for own, split, _ in paper.SHIFTED[::2] if own == name}
+    return {"test": problem.sample("test", TEST_FUNCTIONS[problem.coords.shape[1]]), **shifted}
+
+
+def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budget: dict) -> dict:
+    warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
+    problem, began = PROBLEMS[name], time.process_time()
+    row = {"problem": name, "scales": scales, "method": method, "seed": seed}
+    sizes = {"width": problem.paper_width, "depth": problem.paper_depth, "latent": problem.paper_width}
+    noise = "learned" if method == POINT else "field"
+    build = FreeScales if scales == FREE else pyro_ops.DeepONet
+    model = build(train, **sizes, periodic=problem.periodic, prior_scale=1.0, noise=noise)
+    how = {"guide": "point"} if method == POINT else {"guide": "mean-field", "alpha": float(method)}
+    how |= {"seed": seed, "split_seed": 0, "validation": 0.08, "calibrate": False, "progress": False}
+    try:
+        posterior = pyro_ops.fit(model, train, **how, **budget)
+    except (pyro_ops.FitError, pyro_ops.InputError) as error:
+        return row | {"error": f"{type(error).__name__}: {error}"}
+    if posterior.summary["interrupted"]:
+        raise KeyboardInterrupt
+    row |= {"steps": posterior.summary["steps"], "cpu_seconds": round(time.process_time() - began, 1)}
+    if method != POINT:
+        row["median_scale"] = f"{posterior.guide.moments('weights')[1].median():.3g}"
+    for split, test in tests.items():
+        scores = posterior.evaluate(test, draws=DRAWS)
+        row |= {f"{split} {metric}": f"{scores[metric]:.5g}" for metric in ("nmse", "nll")}
+    if (seed, scales, method) == (0, SLOW, paper.papers_best(name)[0]):
+        paper.draw_prediction(f"63-paper-claim-{name}", f"{name}, α = {method}", posterior, tests["test"])
+    return row
+
+
+def kept_runs(budget: str, seeds: int) -> list[dict]:
+    with RUNS.open(newline="", encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if row["budget"] == budget and int(row["seed"]) < seeds]
+
+
+def run_missing(tests: dict, budget: dict, label: str, seeds: int, jobs: int) -> None:
+    if not RUNS.exists():
+        RUNS.write_text(",".join(FIELDS) + "\n")
+    done = {
+        (row["problem"], row["scales"], row["method"], int(row["seed"])) for row in kept_runs(label, seeds)
+    }
+    wanted = [(name, *row, seed) for seed in range(seeds) for name in tests for row in ROWS]
+    train = {name: PROBLEMS[name].sample() for name in tests}
+    tasks = [joblib.delayed(run)(*k, train[k[0]], tests[k[0]], budget) for k in wanted if k not in done]
+    with joblib.parallel_config("loky", inner_max_num_threads=1), RUNS.open("a", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
+        rows = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks)
+        for row in tqdm(rows, "runs", len(wanted), initial=len(wanted) - len(tasks)):
+            writer.writerow(row | {"budget": label, "commit": COMMIT})
+            file.flush()
