@@ -33,7 +33,6 @@ from pyro_ops.networks.module import ModulePart
 from pyro_ops.networks.operator import OperatorNetwork
 from pyro_ops.networks.part import Matrices, Part, pack, size_of
 from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
-from pyro_ops.ridge import ridge
 
 WEIGHTS = "weights"
 _HARMONICS = 8
@@ -191,24 +190,19 @@ class DeepONet(Surrogate):
             elif self.branch_kind == "separate":
                 encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
         head = self._dense("branch", sum(sizes), self.latent, 0.5, 0.1)
-        linear_path, start, unexplained = self.options["linear_path"], None, 1.0
+        start, unexplained = None, 1.0
         if isinstance(data, Data) and values is not None:
-            fields = self.scaling(data.to("cpu").batch()).fields
-            pairs = list(zip(compressions, fields, strict=True))
+            pairs = list(zip(compressions, self.scaling(data.to("cpu").batch()).fields, strict=True))
             for compression, field in pairs:
                 compression.measure(field)
             if isinstance(self.features, Modes):
-                targets = self.features.coefficients(values)
-                sizes_of_modes = self.features.modes.flatten(0, 1).norm(dim=0).clamp(min=1e-30)
-                slopes, unexplained = ridge(
-                    torch.cat([c(field) for c, field in pairs], 1), targets * sizes_of_modes
-                )
-                start = (slopes / sizes_of_modes).float()
-                if linear_path is None and self.branch_kind == "conv":
-                    linear_path = unexplained < _NEARLY_LINEAR
+                vectors = torch.cat([compress(field) for compress, field in pairs], 1)
+                start, unexplained = self.features.linear_fit(vectors, values)
+        linear_path = self.options["linear_path"]
         if linear_path is None:
             # From a large field to many modes, a linear map overfits unless it is nearly the whole answer.
-            linear_path = self.branch_kind != "conv" and not self.preset and self.depth > 1
+            dense = self.branch_kind != "conv"
+            linear_path = (not self.preset and self.depth > 1) if dense else unexplained < _NEARLY_LINEAR
         self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
 

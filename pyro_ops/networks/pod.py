@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.networks.part import Part, Weights
+from pyro_ops.ridge import ridge
 
 if TYPE_CHECKING:
     from pyro_ops.networks.interpolation import Interpolator
@@ -83,11 +84,14 @@ class Modes(nn.Module):
     def interpolates(self, locations: Float[Tensor, "queries dim"]) -> bool:
         return bool(self._interpolator.remoteness(locations.cpu().numpy())[1].any())
 
-    def coefficients(
-        self, values: Float[Tensor, "functions points channels"]
-    ) -> Float[Tensor, "functions modes"]:
+    def linear_fit(
+        self, inputs: Float[Tensor, "functions features"], values: Float[Tensor, "functions points channels"]
+    ) -> tuple[Float[Tensor, "features_and_intercept modes"], float]:
+        """Ridge regression onto the modes' coefficients, and the share of the variance that it leaves."""
         modes = self.modes.flatten(0, 1).double()
-        return values.flatten(1).double() @ modes / modes.square().sum(0).clamp(min=1e-300)
+        sizes = modes.norm(dim=0).clamp(min=1e-30)
+        slopes, unexplained = ridge(inputs, values.flatten(1).double() @ modes / sizes)
+        return (slopes / sizes).float(), unexplained
 
     @cached_property
     def _interpolator(self) -> "Interpolator":
