@@ -132,16 +132,17 @@ def _sample(
             continue
         posterior = Posterior.from_guide(model, Draws.holding(model, ensemble.latents(), chains), judged[0])
         posterior.sample_stats = statistics
-        posterior.summary["nuts"] = found = _diagnostics(posterior, judged)
+        posterior.summary["nuts"] = found = _diagnostics(posterior, judged, not bar.disable)
         bar.set_postfix_str(_figures(found), refresh=False)
         agreed = chains == 1 or (found["max_rhat"] or math.inf) <= _STOPPING_RHAT
         if late or look == len(looks) or (agreed and found["min_ess"] >= _STOPPING_ESS):
             return posterior
 
 
-def _diagnostics(posterior: Posterior, judged: list[Data]) -> dict[str, Any]:
+def _diagnostics(posterior: Posterior, judged: list[Data], progress: bool) -> dict[str, Any]:
     """As JSON values: R-hat is None for a single chain, and for chains that never moved."""
-    found, diverging = [convergence(posterior, data) for data in judged], posterior.sample_stats["diverging"]
+    found = [convergence(posterior, data, progress=progress) for data in judged]
+    diverging = posterior.sample_stats["diverging"]
     rhat, ess = max(each.max_rhat for each in found), min(each.min_ess for each in found)
     return {
         "converged": bool(

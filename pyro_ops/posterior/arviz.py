@@ -37,7 +37,7 @@ def to_arviz(posterior: Posterior, data: Data | None = None, draws: int | None =
     return container(arviz_groups(posterior, data, draws))
 
 
-def convergence(posterior: Posterior, data: Data | None = None) -> Convergence:
+def convergence(posterior: Posterior, data: Data | None = None, *, progress: bool = True) -> Convergence:
     """The largest R-hat and the smallest bulk ESS over every prediction for `data`.
 
     Weights are not identified, so chains that agree on every prediction may still differ in them.
@@ -54,7 +54,9 @@ def convergence(posterior: Posterior, data: Data | None = None) -> Convergence:
     points = torch.arange(model.classes or data.points)
     size = max(1, _AT_ONCE // (count(latents) * len(points) * model.signature.channels))
     found = []
-    for start in tqdm(range(0, len(data), size), desc="checking chains", delay=2, leave=False):
+    for start in tqdm(
+        range(0, len(data), size), "checking chains", disable=not progress, delay=2, leave=False
+    ):
         own = data[start : start + size]
         mean = replicates(model, latents, own, Cells(torch.arange(len(own)), points)).mean
         mean = mean if own.padding is None or model.classes else mean[:, ~own.padding.cpu()]

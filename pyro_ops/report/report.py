@@ -58,7 +58,8 @@ def write_report(
     else:
         body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress)
     of_inputs = verdict.inputs(novelty.numpy(), posterior._cautions(data, novelty, level))
-    findings = [*_of_chains(posterior, data), *body.findings, *of_inputs, *verdict.fitting(posterior.summary)]
+    of_chains = _of_chains(posterior, data, progress)
+    findings = [*of_chains, *body.findings, *of_inputs, *verdict.fitting(posterior.summary)]
     headline, findings = verdict.ranked(findings)
 
     channels = body.scores.get("channels", {})
@@ -85,7 +86,7 @@ def write_report(
     return headline
 
 
-def _of_chains(posterior: Posterior, data: Data) -> Iterator[Finding]:
+def _of_chains(posterior: Posterior, data: Data, progress: bool) -> Iterator[Finding]:
     if not posterior.chains:
         return
     from pyro_ops.posterior.arviz import convergence  # importing ArviZ takes seconds
@@ -97,7 +98,7 @@ def _of_chains(posterior: Posterior, data: Data) -> Iterator[Finding]:
     )
     diverging = posterior.sample_stats.get("diverging")
     share = 0.0 if diverging is None else float(diverging.float().mean())
-    yield verdict.chains(posterior.chains, *convergence(posterior, some), share, checked)
+    yield verdict.chains(posterior.chains, *convergence(posterior, some, progress=progress), share, checked)
 
 
 def _subtitle(posterior: Posterior, data: Data) -> str:
