@@ -18,7 +18,8 @@ from pyro_ops.comparison.distances import Predictions, distances
 from pyro_ops.comparison.variational import Fitter
 from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
 
-NOISE, PRIOR_SCALES, ALPHAS = 0.05, (0.1, 1.0, 10.0), (0.5, 2.0)
+NOISE, PRIOR_SCALES, ALPHAS = 0.05, (0.01, 0.1, 1.0, 10.0), (0.5, 2.0)
+FUNCTIONS = 10  # few enough that the prior matters
 POINTS = np.arange(9, 100, 10)
 NAME, SIZES = "42-prior-robustness", {"depth": 1, "trunk": "pod", "latent": 6, "components": 12}
 
@@ -64,12 +65,26 @@ def draw(rows, path):
     figure.savefig(path, dpi=110)
 
 
+def verdict(rows):
+    error = {(row["prior scale"], row["method"]): row["rmse"] for row in rows}
+
+    def extent(method, reference):
+        pairs = [(method.format(a), reference.format(a)) for a in ALPHAS]
+        ratios = [error[scale, own] / error[scale, other] for scale in PRIOR_SCALES for own, other in pairs]
+        return f"{min(ratios):.2f} to {max(ratios):.2f}"
+
+    of_kl = [error[scale, "KL"] for scale in PRIOR_SCALES]
+    return f"""**The prior changes KL's error by a factor of {max(of_kl) / min(of_kl):.1f}. With α ≠ 1 the
+    error is {extent("α = {:g}", "KL")} times KL's, and
+    {extent("α = {:g}", "KL / {:g}")} times that of KL / α.**"""
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    train, test = antiderivatives("train", 30, NOISE), antiderivatives("test", 50, 0.0)
+    train, test = antiderivatives("train", FUNCTIONS, NOISE), antiderivatives("test", 100, 0.0)
     rows = []
     for scale in PRIOR_SCALES:
         model = pyro_ops.DeepONet(train, noise=NOISE, prior_scale=scale, **SIZES)
@@ -80,12 +95,13 @@ def main():
             print(rows[-1], flush=True)
 
     draw(rows, RESULTS / f"{NAME}.png")
-    method = f"""30 antiderivative functions at 10 shared points with known noise 0.05; a DeepONet of
+    method = f"""{verdict(rows)}
+        {FUNCTIONS} antiderivative functions at 10 shared points with known noise 0.05; a DeepONet of
         {model.network.size} weights, linear in them. Mean-field guides, uncalibrated,
         {options.steps} steps; "KL / α" is the ordinary ELBO at prior weight 1/α. The error and the coverage
-        of the 95% interval, without noise, are against the exact outputs of 50 new functions. The spread
-        ratio and the Wasserstein distance are against four NUTS chains under the same prior. One data set and
-        one seed, on a machine that other jobs shared."""
+        of the 95% interval, without noise, are against the exact outputs of {len(test)} new functions. The
+        spread ratio and the Wasserstein distance are against four NUTS chains under the same prior. One data
+        set and one seed, on a machine that other jobs shared."""
     record(NAME, "α under a wrong prior", method, rows)
 
 
