@@ -42,9 +42,12 @@ def _responses(
         batch.locations.to(model.device),
         None if batch.index is None else batch.index.to(model.device),
     )
-    for draws in _slices(count(latents), at_once):
+    # A point guide's draws are views of one value, which is worth computing once.
+    alike = all(value.stride(0) == 0 for value in latents.values())
+    for draws in _slices(count(latents), count(latents) if alike else at_once):
+        asked = slice(1) if alike else draws
         with torch.no_grad():
-            output, noise = model.respond({name: value[draws] for name, value in latents.items()}, batch)
+            output, noise = model.respond({name: value[asked] for name, value in latents.items()}, batch)
         output = output.expand(draws.stop - draws.start, *output.shape[1:])
         yield output, output if noise is None else noise
 

@@ -28,6 +28,21 @@ def posterior(data):
     return pyro_ops.fit(DeepONet(data, width=8, depth=2), data, steps=150, progress=False)
 
 
+def test_a_point_guides_network_runs_once_for_all_its_draws(data, monkeypatch):
+    posterior = pyro_ops.fit(DeepONet(data, width=4, depth=2), data, guide="point", steps=5, progress=False)
+    single, respond, asked = posterior.predict(data[:3], draws=1), DeepONet.respond, []
+
+    def counted(model, latents, batch):
+        asked.append(len(latents["weights"]))
+        return respond(model, latents, batch)
+
+    monkeypatch.setattr(DeepONet, "respond", counted)
+    many = posterior.predict(data[:3], draws=20, samples=3)
+    assert asked == [1, 1] and not many.epistemic_std.any()
+    np.testing.assert_allclose(many.std, single.std, rtol=1e-5)
+    np.testing.assert_allclose(many.samples, [single.mean] * 3, rtol=1e-5, atol=1e-6)
+
+
 def test_the_fields_have_the_outputs_shape_and_agree_with_the_samples(posterior, data):
     prediction = posterior.predict(data.inputs[:5], draws=40, samples=40)
     assert prediction.band_upper.shape == (5, 12, 2) and prediction.novelty.shape == (5,)
