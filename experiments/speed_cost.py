@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tqdm.auto import tqdm
 
 import pyro_ops
-from pyro_ops.fitting.stages import objective_for, parameter_groups
+from pyro_ops.fitting.stages import objective_for, parameter_groups, step_loss
 from pyro_ops.problems import PROBLEMS
 from pyro_ops.training.loop import Run, Trainer
 
@@ -52,9 +52,7 @@ class Stepper:
         self.guide, self.data = pyro_ops.guides.mean_field(self.model), self.model.conform(data)
         self.schedule = self.model.schedule(self.data)
         self.groups = parameter_groups(self.model, [self.model, self.guide], self.schedule)
-        self.pyro_loss = partial(
-            objective_for(self.schedule, 1.0).differentiable_loss, self.model, self.guide
-        )
+        self.pyro_loss = step_loss(self.model, self.model, self.guide, objective_for(self.schedule, 1.0))
         raw = dict(self.guide.named_parameters())
         self.sites = {
             site: (raw[f"locs.{site}_unconstrained"], raw[f"scales.{site}_unconstrained"], p.mean, p.stddev)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,12 +102,19 @@ def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable
     return constrain
 
 
-def _in_step(model: Surrogate, loss: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    model.in_step = True
-    try:
-        return loss(*args, **kwargs)
-    finally:
-        model.in_step = False
+def step_loss(model: Surrogate, program: Any, guide: Any, objective: Any) -> Callable[..., Float[Tensor, ""]]:
+    """The loss of a training batch. `program` is the model, or the model under a handler."""
+    # Calling a `PyroModule` goes through the parameter store, which only Pyro's own objectives read.
+    direct = isinstance(guide, MeanField) and isinstance(objective, RenyiPriorELBO)
+
+    def loss(*args: Any, **kwargs: Any) -> Float[Tensor, ""]:
+        model.in_step = True
+        try:
+            return objective.differentiable_loss(program, guide.forward if direct else guide, *args, **kwargs)
+        finally:
+            model.in_step = False
+
+    return loss
 
 
 def train_latents(
@@ -120,7 +126,7 @@ def train_latents(
     run: Run,
     seconds: float | None,
 ) -> Float[np.ndarray, " steps"]:
-    loss = partial(_in_step, model, objective.differentiable_loss, model, guide)
+    loss = step_loss(model, model, guide, objective)
 
     def score() -> float:
         assert split.validation is not None
@@ -176,7 +182,7 @@ def train_noise_field(
         prior_weight=1.0,
         precondition=True,
     )
-    loss = partial(_in_step, model, objective_for(schedule, alpha).differentiable_loss, given, noise)
+    loss = step_loss(model, given, noise, objective_for(schedule, alpha))
     groups = parameter_groups(model, [noise], schedule)
     limiter = _scale_limiter(model, noise, alpha)
     Trainer(

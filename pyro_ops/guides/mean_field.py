@@ -50,9 +50,8 @@ class MeanField(AutoNormal, Guide):
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         """Every site is unconstrained, so `AutoNormal`'s auxiliary sites would only cost time."""
-        laws = {
-            site: dist.Normal(getattr(self.locs, site), getattr(self.scales, site)) for site in self.sites
-        }
+        locs, scales = self.locs, self.scales
+        laws = {site: dist.Normal(getattr(locs, site), getattr(scales, site)) for site in self.sites}
         return {site: pyro.sample(site, law.to_event(law.loc.ndim)) for site, law in laws.items()}
 
     def config(self) -> dict[str, Any]:

@@ -36,13 +36,15 @@ def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
     return dist.Normal(zero, scale.expand(shape), validate_args=False).to_event(len(shape))
 
 
+class _Normal(dist.Normal):
+    def expand(self, batch_shape: Any, _instance: Any = None) -> dist.Normal:
+        # Each plate expands the site, which has its full shape already.
+        return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape, _instance)
+
+
 def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor, "draws ..."]:
     # Even an expansion to the same size is a node in the backward pass.
     return array if len(array) == draws else array.expand(draws, *array.shape[1:])
-
-
-def _by_particle(array: Float[Tensor, "#draws ..."], particles: torch.Size) -> Float[Tensor, "..."]:
-    return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1:])
 
 
 class Surrogate(nn.Module, ABC):
@@ -157,13 +159,15 @@ class Surrogate(nn.Module, ABC):
         `batch` and `point_batch` subsample the functions and the points: a number, or indices.
         """
         data = self.conform(data)
-        for name, parameter in self.named_parameters():
+        # `fit` holds the parameters itself, and needs no store.
+        for name, parameter in () if self.in_step else self.named_parameters():
             if parameter.requires_grad:
                 pyro.param(f"{self.store_name}.{name}", parameter)
         latents, particles = self._sample_latents()
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:
-            logits = _by_particle(self.respond(latents, data.batch(functions))[0], particles)
+            logits = self.respond(latents, data.batch(functions))[0]
+            logits = _with_draws(logits, particles.numel()).reshape(*particles, *logits.shape[1:])
             with function_plate:
                 if data.labels is None:
                     pyro.deterministic("probs", logits.softmax(-1), event_dim=1)
@@ -175,14 +179,13 @@ class Surrogate(nn.Module, ABC):
         mean, noise = self.respond(latents, data.batch(functions, points))
         assert noise is not None
         mean, noise = self.scaling.outputs.restore(mean), self.scaling.outputs.scale * noise
-        event_dim = int(self.signature.channel_axis)
+        event_dim, channels = (1, EVERYTHING) if self.signature.channel_axis else (0, 0)
 
         def shaped(array: Tensor) -> Tensor:
-            array = _by_particle(array, particles) if array.ndim == 4 else array
-            return array if event_dim else array.squeeze(-1)
+            return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1 : 3 + event_dim])
 
-        values = None if data.values is None else shaped(data.values[functions][:, points])
-        likelihood = dist.Normal(shaped(mean), shaped(noise), validate_args=False)
+        values = None if data.values is None else data.values[functions, :, channels][:, points]
+        likelihood = _Normal(shaped(mean), shaped(noise), validate_args=False)
         mean = likelihood.loc
         with function_plate, point_plate:
             if values is None:

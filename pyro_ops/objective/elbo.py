@@ -132,7 +132,7 @@ class RenyiPriorELBO(RenyiELBO):
         for frame in site["cond_indep_stack"]:
             if frame.name == _PARTICLE_PLATE and values.ndim >= -frame.dim:
                 return values.movedim(frame.dim, 0).reshape(values.shape[frame.dim], -1).sum(1)
-        return values.sum()
+        return values.sum() if values.ndim else values
 
     def _total(self, sites: Any, zero: Tensor, scaled: bool = True) -> Float[Tensor, " #particles"]:
         terms = []
