@@ -14,7 +14,9 @@ from pyro_ops.posterior.moments import Moments, moments_of, residuals
 _ROUNDS = 5
 _FEWEST_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
 _OWNED = 0.9  # of the network's own error; the rest is left to σ(a, y), which knows where the error lies
-_MOST_TEMPERING = 1e5
+# Errors that all move together overstate the curvature by a function's points. Where far more widening
+# seems needed, the error is not the branch's, and intervals on unfamiliar inputs would be needlessly wide.
+_MOST_TEMPERING_A_POINT, _FEWEST_POINTS = 5, 20
 _NEIGHBOURS_SOUGHT = 512
 _CLOSEST_SHARE = 0.2
 
@@ -68,6 +70,7 @@ def set_spread(
     """
     model, tempering, target = posterior.model, 1.0, None
     varies = model.scaling.varies.cpu() > 0
+    most = _MOST_TEMPERING_A_POINT * max(validation.points, _FEWEST_POINTS)
     for rounds_left in reversed(range(_ROUNDS if isinstance(guide, GaussNewton) else 2)):
         latents = posterior.draw(16)
         moments = moments_of(model, latents, validation)
@@ -80,7 +83,7 @@ def set_spread(
             share = float((moments.epistemic_variance / moments.std.square())[..., varies].mean())
             share = min(max(share, 1e-6), 1 - 1e-6)
             wanted = tempering * target / (1 - target) * (1 - share) / share
-            widening = min(max(wanted, 1.0), _MOST_TEMPERING) / tempering if rounds_left else 1.0
+            widening = min(max(wanted, 1.0), most) / tempering if rounds_left else 1.0
             # What the weights take on, the noise gives up.
             change -= 0.5 * torch.tensor(1 - share + share * widening).log()
             reach = model.input_reach()
