@@ -1,6 +1,5 @@
 """What the DeepONet experiments share: a timed `pyro-ops fit`, and the scores of error bars."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,10 @@ PAPER_ALPHA = {
     "advection-diffusion": 0.5,
     "swinging-pendulum": 1.0,
 }
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
 
 
@@ -28,10 +31,8 @@ def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:
     with tempfile.TemporaryDirectory() as folder:
         model, began = Path(folder) / "model.safetensors", time.monotonic()
         command = [sys.executable, "-m", "pyro_ops", "fit", *map(str, arguments), "--out", str(model)]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
-        if status:
-            sys.exit(f"failed: {' '.join(command)}")
-        cost = {"seconds": round(time.monotonic() - began), "peak GB": round(usage.ru_maxrss / 2**20, 2)}
+        peak = subprocess.run([sys.executable, "-c", _LAUNCHER, *command], check=True, stdout=subprocess.PIPE)
+        cost = {"seconds": round(time.monotonic() - began), "peak GB": round(int(peak.stdout) / 2**20, 2)}
         return pyro_ops.load(model), cost
 
 
