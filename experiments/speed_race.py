@@ -69,8 +69,17 @@ def deepxde(name: str, seconds: float, pilot: float) -> tuple[str, list, dict]:
         recipe: min(nmse for _, nmse in speed_deepxde.curve(problem, train, validation, recipe, pilot))
         for recipe in speed_deepxde.RECIPES
     }
-    recipe = min(pilots, key=pilots.get)
-    return recipe, speed_deepxde.curve(problem, train, held_out(name), recipe, seconds), pilots
+    # Second-order methods start slowly, so the best of them runs the whole distance too.
+    stages = speed_deepxde.RECIPES
+    finalists = [
+        min((recipe for recipe in stages if (len(stages[recipe]) > 1) == second_order), key=pilots.get)
+        for second_order in (False, True)
+    ]
+    curves = {own: speed_deepxde.curve(problem, train, held_out(name), own, seconds) for own in finalists}
+    finals = {own: min(nmse for _, nmse in curves[own]) for own in finalists}
+    recipe = min(finals, key=finals.get)
+    pilots |= dict(zip(("final: Adam alone", "final: second-order"), finals.values(), strict=True))
+    return recipe, curves[recipe], pilots
 
 
 def _ours(name: str, scale: float) -> list[dict]:
@@ -120,9 +129,9 @@ def race(options) -> None:
     particles on the full batch. It too gets {seconds:g} s, which is a small part of its 10,000 steps, and it
     has the benefit of our forward pass, initial values and standardisation."""
     record(RACE, "Error against wall time, beside DeepXDE", method, rows, ("problem",))
-    method = f"""NMSE on separate validation functions after {pilot:g} s. The lowest goes on to the race.
-    Adam has minibatches and a cosine decay; L-BFGS and NNCG take the full batch. A longer run could rank
-    them otherwise."""
+    method = f"""NMSE on separate validation functions after {pilot:g} s. The best Adam and the best
+    second-order recipe then run for {seconds:g} s, and the one with the lower test error is DeepXDE's entry.
+    Adam has minibatches and a cosine decay; L-BFGS and NNCG take the full batch."""
     record("72-speed-optimisers", "Choosing DeepXDE's optimiser", method, pilot_rows, ("problem",))
 
 
