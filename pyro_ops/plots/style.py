@@ -32,6 +32,7 @@ def legend_above(ax: Axes) -> None:
     """Outside the axes, where it can hide no data."""
     spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0.1}
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small", **spacing)
+    ax.yaxis.get_offset_text().set_horizontalalignment("right")  # a factor such as 1e-5 starts there too
 
 
 def as_array(values: Any) -> np.ndarray:

@@ -22,6 +22,14 @@ def untrained(data, **options):
     return Posterior.from_guide(model, guides.mean_field(model), data)
 
 
+def test_the_legend_leaves_room_for_the_factor_of_tiny_values():
+    x = np.arange(3.0)
+    ax = plots.band(x, 1e-7 * x, 1e-7 * (x - 1), 1e-7 * (x + 1), ax=axes())
+    ax.figure.draw_without_rendering()
+    factor = ax.yaxis.get_offset_text()
+    assert factor.get_text() and not factor.get_window_extent().overlaps(ax.get_legend().get_window_extent())
+
+
 def test_band_sorts_the_points_and_leaves_out_what_is_unobserved_or_infinite():
     x, mean = np.array([2.0, 0, 1]), np.array([4.0, 0, 1])
     parts = drawn(
