@@ -9,7 +9,7 @@ import paper_figures as paper
 from paper_figures import ALPHAS, COLUMNS, FREE, PAPER, ROWS, SLOW
 from paper_runs import DRAWS, kept_runs, run_missing, splits_of
 from record import record
-from scipy.stats import dunnett
+from scipy import stats
 
 from pyro_ops.problems import PROBLEMS
 from pyro_ops.ridge import ridge
@@ -62,6 +62,15 @@ def table(columns: list[tuple], scores: dict, linear: dict) -> list[dict]:
     return rows
 
 
+def within_seeds(values: np.ndarray, best: int) -> float:
+    """The one-sided p of row `best` against row 0, when each column is a seed with an effect of its own."""
+    residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
+    others, seeds = len(values) - 1, values.shape[1]
+    freedom = others * (seeds - 1)
+    error = np.sqrt(2 / seeds * np.square(residuals).sum() / freedom)
+    return min(1.0, others * float(stats.t.sf((values[0] - values[best]).mean() / error, freedom)))
+
+
 def against_kl(column: tuple, scales: str, scores: dict) -> dict:
     """Dunnett's one-sided test, which allows for the best of ten α having been picked."""
     found = {alpha: scores[column, scales, alpha] for alpha in ALPHAS}
@@ -71,9 +80,13 @@ def against_kl(column: tuple, scales: str, scores: dict) -> dict:
     if (kl := groups.pop("1", None)) is None or not groups:
         return row
     best = min(groups, key=lambda alpha: groups[alpha].mean())
-    chances = dunnett(*groups.values(), control=kl, alternative="less", random_state=0).pvalue
+    chances = stats.dunnett(*groups.values(), control=kl, alternative="less", random_state=0).pvalue
     row |= {"best α ≠ 1": best, "its mean": np.mean(found[best]), "KL": np.mean(found["1"])}
-    return row | {"KL's spread": np.std(found["1"], ddof=1), "p": float(chances[list(groups).index(best)])}
+    place = list(groups).index(best)
+    row |= {"KL's spread": np.std(found["1"], ddof=1), "p": float(chances[place])}
+    if len({len(values) for values in found.values()}) == 1:
+        row["p, seed by seed"] = within_seeds(np.stack([kl, *groups.values()]), 1 + place)
+    return row
 
 
 def claim(rows: list[dict]) -> str:
@@ -82,13 +95,27 @@ def claim(rows: list[dict]) -> str:
         tested = [row for row in rows if "p" in row and row["scales"] == scales]
         if not tested:
             return "One seed cannot show whether α ≠ 1 beats KL."
-        firm = [float(row["best α ≠ 1"]) for row in tested if row["p"] < 0.05 / len(tested)]
-        verdict = f"survives the noise between seeds in {len(firm) or 'none'} of {len(tested)} comparisons"
-        winners = f" The winning α lie from {min(firm):g} to {max(firm):g}." if firm else ""
-        verdicts.append(f"**With {scales} scales, the claim that α ≠ 1 beats KL {verdict}.**{winners}")
+        across, within = (
+            [float(row["best α ≠ 1"]) for row in tested if row.get(p, 1) < 0.05 / len(tested)]
+            for p in ("p", "p, seed by seed")
+        )
+        winners = f", with α from {min(within):g} to {max(within):g}" if within else ""
+        verdicts.append(f"""**With {scales} scales, α ≠ 1 beats KL by more than the noise between seeds in
+            {len(across) or "none"} of {len(tested)} comparisons, and seed by seed in
+            {len(within) or "none"}{winners}.**""")
     return f"""{" ".join(verdicts)} p is from Dunnett's one-sided test of every α against α = 1, on NLL or log
-    NMSE, and must be below 0.05 after Bonferroni's correction for the {len(tested)} comparisons. Few seeds
-    can miss a small effect. The pictures are of the slow scales at the paper's best α."""
+    NMSE. A seed gives every α the same initial weights and batches, so the last column first removes each
+    seed's own effect, and multiplies p by the number of α tried. Either must be below 0.05 after Bonferroni's
+    correction for the {len(tested)} comparisons. The pictures are of the slow scales at the paper's best α."""
+
+
+def shifted_note(scores: dict) -> str:
+    errors = [column for column in paper.SHIFTED if column[2] == "nmse"]
+    ratios = " and ".join(f"{np.mean(scores[c, SLOW, '1']) / PAPER[c, '1'][0]:.1f}" for c in errors)
+    return f"""The same runs. At α = 1 with slow scales, our errors are {ratios} times the paper's. The sets
+    may differ: the paper's errors here are below its own in Table 2, and we use the standard
+    rational-quadratic kernel. The default guide's error bars on these inputs are
+    [above](#deeponet-error-bars)."""
 
 
 def main() -> None:
@@ -105,7 +132,7 @@ def main() -> None:
     tests = {name: splits_of(name) for name in paper.PROBLEMS}
     run_missing(tests, budget, label, options.seeds, options.jobs)
     runs, scores = kept_runs(label, options.seeds), defaultdict(list)
-    finished = [row for row in runs if not row["error"]]
+    finished = sorted((row for row in runs if not row["error"]), key=lambda row: int(row["seed"]))
     for row in finished:
         for column in COLUMNS:
             if column[0] == row["problem"]:
@@ -122,7 +149,12 @@ def main() -> None:
     for name, title, method, columns in (
         ("60-paper-nmse", "Table 2: test NMSE", set_up, paper.NMSE),
         ("61-paper-nll", "Table 3: test NLL", same, paper.NLL),
-        ("62-paper-shifted", "Table 4: advection-diffusion out of distribution", same, paper.SHIFTED),
+        (
+            "62-paper-shifted",
+            "Table 4: advection-diffusion out of distribution",
+            shifted_note(scores),
+            paper.SHIFTED,
+        ),
     ):
         paper.draw_scores(name, columns, scores)
         record(name, f"The α-VI paper's {title}", method, table(columns, scores, linear))
