@@ -106,7 +106,8 @@ def claim(rows: list[dict]) -> str:
     return f"""{" ".join(verdicts)} p is from Dunnett's one-sided test of every α against α = 1, on NLL or log
     NMSE. A seed gives every α the same initial weights and batches, so the last column first removes each
     seed's own effect, and multiplies p by the number of α tried. Either must be below 0.05 after Bonferroni's
-    correction for the {len(tested)} comparisons. The pictures are of the slow scales at the paper's best α."""
+    correction for the {len(tested)} comparisons. The pictures are of the slow scales at the paper's best
+    α."""
 
 
 def shifted_note(scores: dict) -> str:
