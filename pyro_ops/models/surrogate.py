@@ -190,7 +190,7 @@ class Surrogate(nn.Module, ABC):
         with function_plate, point_plate:
             if values is None:
                 pyro.deterministic("mean", mean, event_dim=event_dim)
-            elif data.has_gaps:
+            elif not self.in_step or data.has_gaps:  # outside `fit`, outputs may be edited in place
                 missing = values.isnan()
                 likelihood, values = likelihood.mask(~missing), values.masked_fill(missing, 0)
             pyro.sample("obs", likelihood.to_event(event_dim), obs=values)

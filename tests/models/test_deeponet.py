@@ -218,3 +218,14 @@ def test_only_the_chosen_half_is_deep(deep):
     model = SDEDeepONet(gridded(), deep=deep, trunk="mlp", width=8)
     assert model.priors().keys() == {"weights", f"{deep}_path", "log_noise"}
     assert poutine.condition(model, model.initial_values())(gridded()).shape == (40, 33)
+
+
+def test_an_output_blanked_in_place_after_a_first_call_is_left_out(small_operator):
+    data = small_operator(4)
+    model = DeepONet(data, width=3, depth=2)
+    model(data)
+    data.values[0, 0] = torch.nan
+    trace = pyro.poutine.trace(model).get_trace(data)
+    trace.compute_log_prob()
+    log_prob = trace.nodes["obs"]["log_prob"]
+    assert log_prob[0, 0] == 0 and log_prob.isfinite().all()
