@@ -19,11 +19,17 @@ PAPER_ALPHA = {
     "advection-diffusion": 0.5,
     "swinging-pendulum": 1.0,
 }
+TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
+
+
+def held_out(name: str, seed: int = 0) -> pyro_ops.Data:
+    problem = pyro_ops.problems.PROBLEMS[name]
+    return problem.sample("test", TEST_FUNCTIONS[problem.coords.shape[1]], seed=seed)
 
 
 def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import joblib
 import paper_figures as paper
+from measure import held_out
 from paper_figures import FREE, POINT, ROWS, SLOW
 from record import COMMIT, RESULTS
 from tqdm.auto import tqdm
@@ -18,7 +19,6 @@ RUNS = RESULTS / "60-paper-runs.csv"
 SCORES = list(dict.fromkeys(f"{split} {metric}" for _, split, metric in paper.COLUMNS))
 FIELDS = ["problem", "scales", "method", "seed", "budget", "commit", "steps", "cpu_seconds", "median_scale"]
 FIELDS += [*SCORES, "error"]
-TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 DRAWS = 8
 
 
@@ -32,7 +32,7 @@ class FreeScales(pyro_ops.DeepONet):
 def splits_of(name: str) -> dict[str, pyro_ops.Data]:
     problem = PROBLEMS[name]
     shifted = {split: problem.sample(split) for own, split, _ in paper.SHIFTED[::2] if own == name}
-    return {"test": problem.sample("test", TEST_FUNCTIONS[problem.coords.shape[1]]), **shifted}
+    return {"test": held_out(name), **shifted}
 
 
 def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budget: dict) -> dict:

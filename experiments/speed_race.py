@@ -7,7 +7,7 @@ import joblib
 import speed_deepxde
 import speed_paper
 from matplotlib.figure import Figure
-from measure import PAPER_ALPHA
+from measure import PAPER_ALPHA, held_out
 from paper_figures import PROBLEMS as PAPERS_PROBLEMS
 from paper_figures import papers_best
 from record import RESULTS, record, recorded
@@ -17,15 +17,9 @@ import pyro_ops
 from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
 from pyro_ops.problems import PROBLEMS
 
-TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 SECONDS_TO_THE_PAPER, TIMES_SOONER = 15, 5
 TARGET_BUDGET, TARGET_SEEDS, RACE_BUDGETS = 6, 3, (2, 5, 12)
 RACE = "71-speed-race"
-
-
-def held_out(name: str, seed: int = 0) -> pyro_ops.Data:
-    problem = PROBLEMS[name]
-    return problem.sample("test", TEST_FUNCTIONS[problem.coords.shape[1]], seed=seed)
 
 
 def ours(name: str, settings: list[dict]) -> list[dict]:
