@@ -1,6 +1,16 @@
 """Operators with known solvers, for trying the library and for its benchmarks."""
 
-from pyro_ops.problems import advection_diffusion, antiderivative, diffusion_reaction, pendulum
+from pyro_ops.problems import (
+    advection_diffusion,
+    antiderivative,
+    burgers,
+    darcy,
+    diffusion_reaction,
+    kuramoto_sivashinsky,
+    navier_stokes,
+    pendulum,
+)
+from pyro_ops.problems.grid_problem import GridProblem
 from pyro_ops.problems.problem import Problem
 
 PROBLEMS: dict[str, Problem] = {
@@ -10,5 +20,11 @@ PROBLEMS: dict[str, Problem] = {
     "advection-diffusion": advection_diffusion.PROBLEM,
     "swinging-pendulum": pendulum.SWINGING,
 }
+GRID_PROBLEMS: dict[str, GridProblem] = {
+    "burgers": burgers.PROBLEM,
+    "darcy": darcy.PROBLEM,
+    "navier-stokes": navier_stokes.PROBLEM,
+    "kuramoto-sivashinsky": kuramoto_sivashinsky.PROBLEM,
+}
 
-__all__ = ["PROBLEMS", "Problem"]
+__all__ = ["GRID_PROBLEMS", "PROBLEMS", "GridProblem", "Problem"]
