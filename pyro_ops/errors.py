@@ -1,7 +1,7 @@
 """What the library raises and warns with."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
 
@@ -15,6 +15,12 @@ class FitError(RuntimeError):
 
 class ReliabilityWarning(UserWarning):
     """A result is returned, but should be trusted less than usual."""
+
+
+def few(names: Iterable[object], most: int = 6) -> str:
+    """The first few names, for a message. They may come from a file, so control characters are left out."""
+    listed = ["".join(filter(str.isprintable, str(name)))[:60] for name in dict.fromkeys(names)]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def require_positive(**values: float | None) -> None:

@@ -82,11 +82,9 @@ def _numpy(name: str, value: Any) -> np.ndarray:
 
 def _numbers(name: str, value: Any) -> np.ndarray:
     array = _numpy(name, value)
-    if array.dtype.kind == "c":
-        raise InputError(f"{name} is complex; give its real and imaginary parts as two arrays")
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc":
         held = "text" if array.dtype.kind in "SUT" else f"{array.dtype} values"
-        raise InputError(f"{name} holds {held}; give an array of real numbers")
+        raise InputError(f"{name} holds {held}; give an array of numbers")
     if array.ndim == 0:
         raise InputError(f"{name} is a single number; give an array with a row for each function or point")
     if array.ndim > MOST_AXES:
@@ -95,11 +93,11 @@ def _numbers(name: str, value: Any) -> np.ndarray:
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
-    """Float32, float64, uint8 (for bool too) or int64. Memory is shared where torch allows it."""
+    """Float32, float64, complex128, uint8 (for bool too) or int64. Memory is shared where torch allows it."""
     array = _numbers(name, value)
     if array.size == 0:
         raise InputError(f"{name} is empty, with shape {array.shape}; give at least one value on each axis")
-    dtype: type = np.int64
+    dtype: type = np.complex128 if array.dtype.kind == "c" else np.int64
     if array.dtype.kind == "f":
         dtype = np.float32 if array.itemsize <= 4 else np.float64
     elif array.dtype.kind in "bu" and array.itemsize == 1:
@@ -110,7 +108,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
 
 
 def floating(tensor: Tensor) -> Tensor:
-    if tensor.is_floating_point():
+    if tensor.is_floating_point() or tensor.is_complex():
         return tensor
     return tensor.float() if tensor.dtype == torch.uint8 else tensor.double()
 
@@ -123,8 +121,8 @@ def padded(name: str, value: Any) -> tuple[Tensor, list[int] | None]:
     rows = [_numbers(f"{name}[{number}]", row) for number, row in enumerate(value)]
     longest = max(rows, key=len)
     require_paddable(len(rows), len(longest), longest[0].size)
-    single = all(row.dtype == np.float32 for row in rows)
-    result = np.full((len(rows), *longest.shape), np.nan, np.float32 if single else np.float64)
+    dtype = np.result_type(np.float32, *{row.dtype for row in rows})
+    result = np.full((len(rows), *longest.shape), np.nan, dtype)
     for number, row in enumerate(rows):
         if len(row) and row.shape[1:] != longest.shape[1:]:
             raise InputError(
@@ -147,11 +145,11 @@ def first_position(where: Bool[Tensor, "..."]) -> list[int]:
     return [int(index) for index in np.unravel_index(where.numpy().argmax(), where.shape)]
 
 
-def require_finite(name: str, tensor: Tensor, fix: str, nan_allowed: bool = False) -> None:
-    if not tensor.is_floating_point() or tensor.sum().isfinite():  # one pass, and no temporary array
+def require_finite(name: str, tensor: Tensor, fix: str, nan_allowed: bool = False, ids: Any = None) -> None:
+    if tensor.dtype == torch.uint8 or tensor.sum().isfinite():  # one pass, and no temporary array
         return
     bad = tensor.isinf() if nan_allowed else ~tensor.isfinite()
     if bad.any():
         position = first_position(bad)
-        value = tensor[tuple(position)]
-        raise InputError(f"{name}{position} is {'NaN' if value.isnan() else 'infinite'}; {fix}")
+        what = "NaN" if tensor[tuple(position)].isnan() else "infinite"
+        raise InputError(f"{name}{position} is {what}{f' (id {ids[position[0]]})' if ids else ''}; {fix}")

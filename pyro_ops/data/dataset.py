@@ -1,6 +1,7 @@
 """`Data`: functions, the points at which they were observed, and what was seen there."""
 
 import copy
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from pyro_ops.data.arrays import device_of
+from pyro_ops.data.columns import Column, Columns
 from pyro_ops.data.layout import Layout, arrange
+from pyro_ops.errors import InputError, few
 
 Selection = slice | Int[Tensor, " chosen"]
 EVERYTHING = slice(None)
@@ -27,7 +30,7 @@ class Batch(NamedTuple):
 class Data(Layout):
     """Input functions, with coordinates and outputs where there are any.
 
-    Arrays may be NumPy arrays, tensors or lists. Anything that cannot be used raises `InputError`.
+    Arrays may be NumPy arrays, tensors, lists, or pandas or xarray objects. Bad data raises `InputError`.
 
     Args:
         inputs: `(functions, sensors…)`, or a dict or tuple of such arrays for several inputs.
@@ -36,9 +39,12 @@ class Data(Layout):
         outputs: `(functions, points)` or `(functions, points, channels)`, or a dict or tuple of such
             arrays for several channels. NaN means not observed.
         grid_endpoint: a grid's coordinates are i/(n−1), not i/n.
-        channels_last: a grid's last axis is channels.
+        channels_last, channels_first: the outputs' last axis, or their axis 1, is channels.
+        runs_last: the last axis counts the functions.
         row_per_point: each row of every array is one point, and rows with equal inputs are one
             function. Needed only where the shapes and the repeats do not show it.
+        log: the inputs, coordinates or outputs, by name, whose logarithm a model should fit.
+        keep_outliers: fit runs that look diverged, and values that look like markers, as they are.
     """
 
     def __init__(
@@ -49,12 +55,44 @@ class Data(Layout):
         *,
         grid_endpoint: bool = False,
         channels_last: bool = False,
+        channels_first: bool = False,
+        runs_last: bool = False,
         row_per_point: bool = False,
+        log: str | Iterable[str] = (),
+        keep_outliers: bool = False,
     ) -> None:
-        layout = arrange(inputs, coords, outputs, bool(grid_endpoint), bool(channels_last), row_per_point)
-        vars(self).update(vars(layout))
+        super().__init__(grid_endpoint=bool(grid_endpoint), channel_axis=channels_last or channels_first)
+        self.channels_first, self.keep_outliers = bool(channels_first), keep_outliers
+        arrange(self, (inputs, coords, outputs), runs_last, row_per_point)
+        for name in [log] if isinstance(log, str) else log:
+            self._ask_for_log(name)
         if device := device_of((inputs, coords, outputs)):
             vars(self).update(vars(self.to(device)))
+
+    def _ask_for_log(self, name: str) -> None:
+        found: list[Column] = []
+
+        def marked(columns: Columns, *owners: str) -> Columns:
+            # A numbered column, such as u0, also answers to the name of its array.
+            names = [(*owners, c.name, c.bare_name, c.name.rstrip("0123456789").rstrip("_")) for c in columns]
+            exact = any(name == c.name for c in columns) and name not in owners
+            chosen = [
+                c for c, own in zip(columns, names, strict=True) if name in ((c.name,) if exact else own)
+            ]
+            found.extend(chosen := [c for c in chosen if not (c.categories or c.part)])
+            return tuple(c._replace(log=True) if c in chosen else c for c in columns)
+
+        fields = zip(self.input_columns, self.input_names, strict=True)
+        self.input_columns = tuple(marked(columns, "inputs", owner) for columns, owner in fields)
+        self.coord_columns = marked(self.coord_columns, "coords")
+        self.output_columns = marked(self.output_columns, "outputs")
+        if not found:
+            names = few((column.name for columns in self.columns for column in columns), 20)
+            raise InputError(f"--log {name} names no real numbers; give inputs, coords, outputs or: {names}")
+
+    @property
+    def columns(self) -> tuple[Columns, ...]:
+        return (*self.input_columns, self.coord_columns, self.output_columns)
 
     def __repr__(self) -> str:
         shapes = ", ".join(str(tuple(field.shape[1:])) for field in self.fields)
@@ -95,21 +133,31 @@ class Data(Layout):
         """A subset of the functions."""
         if not isinstance(functions, slice):
             functions = torch.atleast_1d(torch.as_tensor(functions))
-        return self._mapped(lambda array: array[functions], shared=lambda array: array)
+        result = self._mapped(lambda array: array[functions], shared=lambda array: array)
+        if self.ids is not None:
+            result.ids = self.ids[
+                functions if isinstance(functions, slice) else torch.as_tensor(functions).cpu().numpy()
+            ]
+        return result
 
     def to(self, device: torch.device | str) -> "Data":
         return self._mapped(lambda array: array.to(device), shared=lambda array: array.to(device))
 
     def without_outputs(self) -> "Data":
         """The same functions and points with nothing observed, as `Predictive` needs them."""
+        return self.replace(values=None, labels=None)
+
+    def replace(self, **attributes: Any) -> "Data":
+        """A copy with some attributes changed. Nothing is checked."""
         result = copy.copy(self)
-        result.values = result.labels = None
+        for cached, source in (("_distinct", "coords"), ("has_gaps", "values")):
+            if source in attributes:
+                vars(result).pop(cached, None)
+        vars(result).update(attributes)
         return result
 
     def _mapped(self, change: Any, shared: Any) -> "Data":
-        result = copy.copy(self)
-        for cached in ("_distinct", "has_gaps"):
-            result.__dict__.pop(cached, None)
+        result = self.replace(coords=None, values=None)
         result.fields = tuple(change(field) for field in self.fields)
         for name in ("values", "labels", "padding", "rows"):
             if (array := getattr(self, name)) is not None:

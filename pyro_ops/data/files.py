@@ -65,7 +65,7 @@ def read(
     files = ", ".join(dict.fromkeys(str(array.path) for array in everything))
     with blaming(files):
         require_size(sum(array.entry.size for array in everything), max_gb)
-    arrays = {role: _loaded(chosen) for role, chosen in found.items()}
+    arrays: dict[str, Any] = {role: _loaded(chosen) for role, chosen in found.items()}
     try:
         data = Data(
             **arrays, grid_endpoint=grid_endpoint, channels_last=channels_last, row_per_point=row_per_point

@@ -1,23 +1,27 @@
 """From the arrays as users hold them to one layout: functions, points, channels."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from pyro_ops.data import points, rows
 from pyro_ops.data.arrays import as_tensor, by_name, floating, padded, require_finite, squeezed
-from pyro_ops.errors import InputError
+from pyro_ops.data.columns import Column, Columns, curves, split_complex
+from pyro_ops.data.labelled import Labelled, join, labelled
+from pyro_ops.errors import InputError, ReliabilityWarning
 
-Named = dict[str, Tensor]
+Named = dict[str, Labelled]
 
 
 @dataclass(eq=False, repr=False)
 class Layout:
-    fields: tuple[Shaped[Tensor, "functions *sensors"], ...]
-    input_names: tuple[str, ...]
+    fields: tuple[Shaped[Tensor, "functions *sensors"], ...] = ()
+    input_names: tuple[str, ...] = ()
     coords: Float[Tensor, "*functions points dim"] | None = None
     values: Float[Tensor, "functions points channels"] | None = None
     labels: Int[Tensor, " functions"] | None = None  # set, beside `values`, by one integer a function
@@ -28,106 +32,176 @@ class Layout:
     channel_names: tuple[str, ...] = ()
     implied_grid: bool = True  # whether the user gave no coordinates
     grid_endpoint: bool = False
+    channels_first: bool = False
+    keep_outliers: bool = False
+    input_columns: tuple[Columns, ...] = ()  # for each field
+    coord_columns: Columns = ()
+    output_columns: Columns = ()
+    encoded: bool = False  # whether the columns' transforms have been applied
+    ids: Shaped[np.ndarray, " functions"] | None = None
+    mesh: dict[str, np.ndarray] | None = None
 
 
-def arrange(
-    inputs: Any, coords: Any, outputs: Any, grid_endpoint: bool, channels_last: bool, row_per_point: bool
-) -> Layout:
-    fields = _fields(inputs, outputs)
-    functions = max(map(len, fields.values()))
-    axes, axis_lengths = _converted({} if coords is None else _coords_by_name(coords))
-    given, lengths = _converted({} if outputs is None else by_name("outputs", outputs, functions))
-    functions = max(map(len, (*fields.values(), *given.values())))
-    fields = {name: _upright(array, functions) for name, array in fields.items()}
-    fields = {name: array[:, None] if array.ndim == 1 else array for name, array in fields.items()}
-    given = {name: _upright(array, functions) for name, array in given.items()}
-    if row_per_point or (functions > 4 and given and all(array.ndim == 1 for array in given.values())):
-        axes = {name: _upright(array, functions) for name, array in axes.items()}
-    for name, array in (*fields.items(), *given.items()):
-        _require_functions(name, array, *next(iter(fields.items())))
-    for name, array in given.items():
-        require_finite(name, array, "use NaN for a value that was not observed", nan_allowed=True)
-    _require_same_lengths(axis_lengths, lengths)
-
-    layout = Layout(tuple(fields.values()), tuple(fields), implied_grid=not axes, grid_endpoint=grid_endpoint)
-    only = next(iter(given.values())) if len(given) == 1 and not axes else None
-    if only is not None and not only.is_floating_point() and only.numel() == functions:
+def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_per_point: bool) -> None:
+    """Fill in a layout that holds only the user's options."""
+    inputs, axes, given = _tensors(*arrays, runs_last)
+    _put_functions_first(inputs, axes, given, runs_last, row_per_point)
+    layout.mesh = next((array.mesh for array in (*axes.values(), *given.values()) if array.mesh), None)
+    layout.ids = next((np.array(a.ids) for a in (*inputs.values(), *given.values()) if a.ids), None)
+    layout.input_names, layout.implied_grid = tuple(inputs), not axes
+    layout.fields, layout.input_columns = zip(*(_field(*item) for item in inputs.items()), strict=True)
+    functions = len(layout.fields[0])
+    only = next(iter(given.values())).values if len(given) == 1 and not axes else None
+    if only is not None and only.dtype in (torch.int64, torch.uint8) and only.numel() == functions:
         layout.labels = only.flatten().long()
-    axes = {name: floating(array) for name, array in axes.items()}
-    given = {name: floating(array) for name, array in given.items()}
-    coords_name = " and ".join(axes)
+    for name, array in given.items():
+        require_finite(name, array.values, "use NaN for a value that was not observed", True, array.ids)
+        array.values = floating(array.values)
+        if layout.channels_first and array.values.ndim > 2:
+            array.values, array.columns = array.values.movedim(1, -1).contiguous(), ()
+            array.axes = array.axes[:1] + array.axes[2:] + array.axes[1:2]
+    coords, coords_name = [floating(array.values) for array in axes.values()], " and ".join(axes)
 
     if row_per_point and not axes:
         raise InputError("--row-per-point needs each row's coordinates; name them with --coords")
-    if row_per_point or (axes and rows.is_table(layout.fields, [*axes.values()], [*given.values()])):
-        parts = _regroup(layout, axes, given)
+    gathered = any(array.per_run for array in given.values())
+    outputs = [array.values for array in given.values()]
+    if row_per_point or (axes and not gathered and rows.is_table(layout.fields, coords, outputs)):
+        parts = _regroup(layout, dict(zip(axes, coords, strict=True)), given)
     elif not axes:
-        parts = {name: points.on_grid(array, grid_endpoint, channels_last) for name, array in given.items()}
+        given = {key: part for name, array in given.items() for key, part in _curves(name, array).items()}
+        parts = {
+            name: points.on_grid(a.values, layout.grid_endpoint, layout.channel_axis or _has_channels(a))
+            for name, a in given.items()
+        }
     else:
-        shape = next((tuple(array.shape) for array in given.values()), None)
-        whole = points.joined(axes, shape) if len(axes) > 1 else axes[coords_name]
-        parts = {name: points.at_coords(coords_name, whole, name, array) for name, array in given.items()}
+        whole = points.joined(axes, next(iter(given.values()), None)) if len(axes) > 1 else coords[0]
+        parts = {name: points.at_coords(coords_name, whole, name, a.values) for name, a in given.items()}
         if not given:
             layout.coords, layout.point_shape = points.without_outputs(coords_name, whole, functions)
+    layout.channel_axis = False
     if parts:
-        _join_channels(layout, parts)
+        _join_channels(layout, parts, given)
     if axes and layout.coords is not None:
         layout.coords, layout.padding = points.settled(coords_name, layout.coords, layout.values)
-    return layout
+        layout.coord_columns = _coord_columns(axes, layout.coords.shape[-1])
 
 
-def _coords_by_name(coords: Any) -> dict[str, Any]:
-    return {"coords": coords} if isinstance(coords, list) else by_name("coords", coords)
-
-
-def _fields(inputs: Any, outputs: Any) -> Named:
+def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[Named, Named, Named]:
     if inputs is None:
         raise InputError("there are no inputs; give an array with a row for each function")
-    first_output = next(iter(by_name("outputs", outputs).values()))
-    functions = len(first_output) if isinstance(first_output, list) else None
-    functions = next(iter(getattr(first_output, "shape", ())), functions)
-    fields: Named = {}
-    for name, given in by_name("inputs", inputs, functions).items():
-        array = as_tensor(name, given)
-        require_finite(name, array, "every input must be a finite number, so fill it in or drop the function")
-        fields[name] = array if array.dtype == torch.uint8 else floating(array)
-    return fields
+
+    def named(role: str, given: Any, functions: int | None = None) -> Named:
+        listed = role == "coords" and isinstance(given, list)
+        arrays = {} if given is None else {role: given} if listed else by_name(role, given, functions)
+        return {name: labelled(name, array) for name, array in arrays.items()}
+
+    def count(arrays: Named) -> int | None:
+        first = next((array.values for array in arrays.values()), None)
+        return len(first) if isinstance(first, list) else next(iter(getattr(first, "shape", ())), None)
+
+    fields = named("inputs", inputs, count(named("outputs", outputs)))
+    axes, given = named("coords", coords), named("outputs", outputs, count(fields))
+    if not runs_last:
+        join(fields, axes, given)
+    for name, array in fields.items():
+        array.values = as_tensor(name, array.values)
+    lengths: dict[bool, dict[str, list[int]]] = {False: {}, True: {}}
+    for arrays in (axes, given):
+        for name, array in arrays.items():
+            array.values, ragged = padded(name, array.values)
+            if any(c.categories for c in array.columns) or (arrays is axes and array.values.is_complex()):
+                column = next((c.name for c in array.columns if c.categories), name)
+                raise InputError(f"{column} holds text or is complex; give real numbers, or make it an input")
+            lengths[arrays is given] |= {name: ragged} if ragged else {}
+    _require_same_lengths(lengths[False], lengths[True])
+    return fields, axes, given
 
 
-def _upright(array: Tensor, functions: int) -> Tensor:
-    """MATLAB saves a vector, with a value for each function, as one row."""
-    return array[0] if functions > 1 and array.shape == (1, functions) else array
+def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, row_per_point: bool) -> None:
+    """Go by the axes' names, then the user's word, and then the one count that all the arrays share."""
+    named = [*inputs.items(), *given.items()]
+    arrays = [array for _, array in named]
+
+    def move(array: Labelled, axis: int) -> None:
+        if array.values.ndim > 1 and not array.per_run:
+            array.values, array.columns, array.ids = array.values.movedim(axis, 0).contiguous(), (), None
+            array.axes = (*array.axes[axis:][:1], *(a for a in array.axes if a != array.axes[axis]))
+
+    for array in arrays[1:]:
+        if not last and arrays[0].axes and arrays[0].axes[0] in array.axes[1:]:
+            move(array, array.axes.index(arrays[0].axes[0]))
+    ends = [{len(a.values), a.values.shape[0 if a.per_run else -1]} for a in arrays]
+    counts, lengths = set.intersection(*ends), {len(array.values) for array in arrays}
+    counts = counts if last or len(counts) == 1 else counts - {1}
+    functions = arrays[-1].values.shape[-1] if last else min(counts) if len(counts) == 1 else max(lengths)
+    for name, array in named if last or (len(lengths) > 1 and counts == {functions}) else ():
+        if array.values.shape[-1] == functions and (last or len(array.values) != functions):
+            if not last and array.values.numel() > functions:  # MATLAB saves any vector as a row
+                message = f"{name} {tuple(array.values.shape)} is read with its {functions} runs last"
+                warnings.warn(f"{message}; --runs-last confirms this", ReliabilityWarning, stacklevel=2)
+            move(array, -1)
+            array.values = array.values[:, 0] if array.values.shape[1:] == (1,) else array.values
+    pointwise = row_per_point or (functions > 4 and given and all(a.values.ndim == 1 for a in given.values()))
+    for array in axes.values():
+        shape = array.values.shape
+        if pointwise and functions > 1 and shape == (1, functions):
+            array.values = array.values[0]
+        elif last and shape[-1] == functions and (len(shape) > 2 or min(functions, shape[0]) > 4):
+            move(array, -1)
+    for name, array in named:
+        if len(array.values) != len(arrays[0].values):
+            raise InputError(
+                f"axis 0 of {name} has {len(array.values)} functions, but {named[0][0]} has "
+                f"{len(arrays[0].values)} (shapes {tuple(array.values.shape)} and "
+                f"{tuple(arrays[0].values.shape)}); axis 0 of each must count the functions, or the last "
+                "with --runs-last. A table's header of numbers needs --header"
+            )
 
 
-def _converted(named: dict[str, Any]) -> tuple[Named, dict[str, list[int]]]:
-    arrays, lengths = {}, {}
-    for name, given in named.items():
-        arrays[name], ragged = padded(name, given)
-        if ragged:
-            lengths[name] = ragged
-    return arrays, lengths
+def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
+    values = array.values[:, None] if array.values.ndim == 1 else array.values
+    fix = "every input must be a finite number, so fill it in or drop the function"
+    require_finite(name, values, fix, ids=array.ids)
+    values = values if values.dtype == torch.uint8 else floating(values)
+    if values.shape[1:] == (len(array.columns),):
+        return split_complex(values, array.columns)
+    return torch.view_as_real(values) if values.is_complex() else values, (Column(name, array.unit),)
 
 
-def _require_functions(name: str, array: Tensor, other_name: str, other: Tensor) -> None:
-    if len(array) == len(other):
-        return
-    fix = "axis 0 of each must count the functions"
-    if len(other) in array.shape[1:] or len(array) in other.shape[1:] or array.shape[1:] == other.shape[1:]:
-        fix += ", so transpose an array that has them on another axis"
-    raise InputError(
-        f"axis 0 of {name} has {len(array)} functions, but {other_name} has {len(other)} "
-        f"(shapes {tuple(array.shape)} and {tuple(other.shape)}); {fix}"
-    )
+def _has_channels(array: Labelled) -> bool:
+    return len(curves(array.columns)) > 1
+
+
+def _curves(name: str, array: Labelled) -> Named:
+    """A table of several curves, u0, u1, …, v0, v1, …, has a channel for each."""
+    groups = curves(array.columns)
+    lengths = {len(group) for group in groups.values()}
+    if len(groups) < 2 or len(lengths) > 1 or min(lengths) <= 4 or array.values.ndim > 2:
+        return {name: array}
+    return {
+        key.replace("#", "").strip("_ "): replace(array, values=array.values[:, group], columns=())
+        for key, group in groups.items()
+    }
+
+
+def _coord_columns(axes: Named, dim: int) -> Columns:
+    columns: list[Column] = []
+    for name, array in axes.items():
+        shape = squeezed(array.values.shape) or (1,)
+        width = dim if len(axes) == 1 else 1 if len(axes) == dim or len(shape) == 1 else min(shape)
+        columns += array.columns if len(array.columns) == width else Column(name, array.unit).numbered(width)
+    return tuple(columns)
 
 
 def _require_same_lengths(coords: dict[str, list[int]], outputs: dict[str, list[int]]) -> None:
-    if outputs and not coords:
-        raise InputError(
-            f"the functions of {next(iter(outputs))} have different numbers of points; "
-            "give a list of coordinates with the same lengths, or fill the outputs out with NaN"
-        )
-    for coords_name, expected in coords.items():
-        for name, lengths in outputs.items():
+    for name, lengths in outputs.items():
+        if not coords:
+            raise InputError(
+                f"the functions of {name} have different numbers of points; "
+                "give coordinates (--coords) with the same lengths, or fill the outputs out with NaN"
+            )
+        for coords_name, expected in coords.items():
             for function, (wanted, found) in enumerate(zip(expected, lengths, strict=False)):
                 if wanted != found:
                     raise InputError(
@@ -136,7 +210,7 @@ def _require_same_lengths(coords: dict[str, list[int]], outputs: dict[str, list[
                     )
 
 
-def _regroup(layout: Layout, axes: Named, given: Named) -> dict[str, points.Arranged]:
+def _regroup(layout: Layout, axes: dict[str, Tensor], given: Named) -> dict[str, points.Arranged]:
     count = len(layout.fields[0])
     for name, array in axes.items():
         if len(array) != count:
@@ -147,31 +221,39 @@ def _regroup(layout: Layout, axes: Named, given: Named) -> dict[str, points.Arra
         require_finite(name, array, "every row needs its coordinates, so fill it in or drop the row")
     groups = rows.grouped(layout.fields)
     layout.fields = tuple(array[groups.first] for array in layout.fields)
+    layout.ids = None if layout.ids is None else layout.ids[groups.first.numpy()]
     layout.coords = torch.cat([groups.gather(array) for array in axes.values()], -1)
     layout.rows, layout.point_shape = groups.rows, (groups.rows.shape[1],)
     return {
-        name: points.Arranged(layout.coords, groups.gather(array), layout.point_shape, array.ndim > 1)
-        for name, array in given.items()
+        name: points.Arranged(layout.coords, groups.gather(a.values), layout.point_shape, a.values.ndim > 1)
+        for name, a in given.items()
     }
 
 
-def _join_channels(layout: Layout, parts: dict[str, points.Arranged]) -> None:
+def _join_channels(layout: Layout, parts: dict[str, points.Arranged], given: Named) -> None:
     first_name, first = next(iter(parts.items()))
-    names: list[str] = []
+    columns: list[Column] = []
     for name, part in parts.items():
         if squeezed(part.point_shape) != squeezed(first.point_shape):
             raise InputError(
                 f"{name} has points of shape {part.point_shape}, but {first_name} has {first.point_shape}; "
                 "several outputs share their points, with NaN where one was not observed"
             )
-        channels = part.values.shape[-1]
-        numbered = channels > 1 or name == "outputs"
-        names += [f"{name}{number}" for number in range(channels)] if numbered else [name]
+        channels, own = part.values.shape[-1], given[name].columns
+        whole = Column(name, given[name].unit, part="complex" if part.values.is_complex() else "")
+        whole = whole._replace(name="outputs0") if (name, channels) == ("outputs", 1) else whole
+        columns += own if len(own) == channels else whole.numbered(channels)
     several = len(parts) > 1
-    layout.values = torch.cat([part.values for part in parts.values()], -1) if several else first.values
+    values = torch.cat([part.values for part in parts.values()], -1) if several else first.values
+    layout.values, layout.output_columns = split_complex(values, tuple(columns))
+    names = [column.name for column in layout.output_columns]
+    names = [f"{name}.{n}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+    layout.output_columns = tuple(
+        c._replace(name=n) for c, n in zip(layout.output_columns, names, strict=True)
+    )
     layout.coords, layout.channel_names = first.coords, tuple(names)
     layout.point_shape = squeezed(first.point_shape) if several else first.point_shape
-    layout.channel_axis = several or first.channel_axis
+    layout.channel_axis = len(names) > 1 or first.channel_axis
     if layout.values[0, 0].isnan().any():
         for name, unseen in zip(names, layout.values.isnan().flatten(0, 1).all(0), strict=True):
             if unseen:

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pyro_ops.data.arrays import first_position, require_finite, squeezed
+from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import MOST_POINTS
 from pyro_ops.errors import InputError
 
@@ -45,26 +46,36 @@ def on_grid(values: Tensor, endpoint: bool, channels_last: bool) -> Arranged:
     return Arranged(unit_grid(shape, endpoint), values, shape, channel_axis)
 
 
-def joined(columns: dict[str, Tensor], output_shape: tuple[int, ...] | None) -> Tensor:
-    """One array from an array for each dimension: the axes of a grid, or columns of one shape."""
-    arrays = [
-        array.double().squeeze() if array.numel() > 1 else array.flatten() for array in columns.values()
-    ]
+def joined(coords: dict[str, Labelled], outputs: Labelled | None) -> Tensor:
+    """One array from several: the axes of a grid, times and a mesh's nodes, or columns of one shape."""
+    arrays = [torch.atleast_1d(array.values.double().squeeze()) for array in coords.values()]
     alike = len({array.shape for array in arrays}) == 1
-    if all(array.ndim == 1 for array in arrays):
-        lengths = squeezed(len(array) for array in arrays)
-        if output_shape is None and alike:
-            raise InputError(
-                f"{' and '.join(columns)} could be the axes of a grid or the columns of a list of points; "
-                "give one array of shape (points, dim), or pass --row-per-point"
-            )
-        if output_shape is None or squeezed(output_shape[1:])[: len(lengths)] == lengths:
-            return torch.stack(torch.meshgrid(*(array.double() for array in arrays), indexing="ij"), -1)
-    if not alike:
-        shapes = ", ".join(f"{name} {tuple(array.shape)}" for name, array in columns.items())
+    if alike and outputs is None and arrays[0].ndim == 1 and not all(a.columns for a in coords.values()):
         raise InputError(
-            f"the coordinates {shapes} do not fit outputs of shape {output_shape}; "
-            "give one for each grid axis, in the order of the axes, or arrays of one shape"
+            f"{' and '.join(coords)} could be the axes of a grid or the columns of a list of points; "
+            "give one array of shape (points, dim), or pass --row-per-point"
+        )
+    if max(array.ndim for array in arrays) <= (1 if alike else 2) and not (alike and outputs is None):
+        blocks = [array.reshape(len(array), -1) for array in arrays]
+        blocks = [block.T if len(block) <= _USUAL_DIM < block.shape[1] else block for block in blocks]
+        grid = list(outputs.values.shape[1:]) if outputs else [len(block) for block in blocks]
+        names = outputs.axes[1:] if outputs else ()
+        along: list[int] = []
+        for (name, array), block in zip(coords.items(), blocks, strict=True):
+            fitting = [axis for axis, size in enumerate(grid) if size == len(block)]
+            named = [a for a in fitting if names and names[a] in (*array.axes, name.rpartition("/")[2])]
+            # Arrays that find their axis taken share it, as the columns of a list of nodes do.
+            along += (named or [axis for axis in fitting if axis not in along] or fitting or [-1])[:1]
+        used = sorted(set(along) - {-1})
+        pairs = list(zip(along, blocks, strict=True))
+        if all((axis >= 0 or len(block) == 1) and block.shape[1] <= _USUAL_DIM for axis, block in pairs):
+            blocks = [b.reshape(*(len(b) if a == axis else 1 for a in used), -1) for axis, b in pairs]
+            return torch.cat([block.expand(*(grid[axis] for axis in used), -1) for block in blocks], -1)
+    if not alike:
+        shapes = ", ".join(f"{name} {tuple(array.values.shape)}" for name, array in coords.items())
+        raise InputError(
+            f"the coordinates {shapes} do not fit outputs of shape {outputs and tuple(outputs.values.shape)};"
+            " give one for each axis of the outputs, or arrays of one shape"
         )
     return torch.stack(arrays, -1)
 
@@ -93,6 +104,13 @@ def readings(coords: Tensor, functions: int) -> list[Points]:
         if len(squeezed(coords.shape[1:])) == 1:
             line = Points(own if len(coords) > 1 else own[0], (own.shape[1],))
             found.insert(0 if dim > _USUAL_DIM else len(found), line)
+    if 1 < len(coords) <= _USUAL_DIM and (
+        coords.ndim == 2 or len(coords) == len(leading) != functions
+    ):  # as np.mgrid
+        first = coords.ndim == 2 and dim > _USUAL_DIM and len(coords) != functions
+        found.insert(
+            0 if first else len(found), Points(coords.flatten(1).T.contiguous(), (*coords.shape[1:],))
+        )
     return found
 
 
@@ -141,9 +159,7 @@ def at_coords(coords_name: str, coords: Tensor, name: str, values: Tensor) -> Ar
     points_known = candidates[0].coords.shape[-2]
     cause = f"axis 1 of {name} has {points_given} points, but {coords_name} has {points_known}"
     fix = "give coordinates as (points, dim) or (functions, points, dim), and one output at each point"
-    if coords.ndim == 2 and coords.shape[1] == points_given:
-        fix = f"transpose {coords_name} to (points, dim)"
-    elif coords.ndim == 3 and coords.shape[1] == points_given and len(coords) not in (1, len(values)):
+    if coords.ndim == 3 and coords.shape[1] == points_given and len(coords) not in (1, len(values)):
         cause = f"axis 0 of {coords_name} has {len(coords)} functions, but {name} has {len(values)}"
     elif points_known == math.prod(values.shape[1:]):
         cause = f"the {points_known} points do not run along the outputs' grid in row-major order"

@@ -1,16 +1,20 @@
-"""The shapes that a model was built for, and the check of new data against them."""
+"""The shapes, names and transforms that a model was built for, and the check of new data against them."""
 
-import copy
+import base64
+import io
 import math
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
+import numpy as np
+import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from pyro_ops.data import limits
-from pyro_ops.data.arrays import squeezed
+from pyro_ops.data import limits, matching
+from pyro_ops.data.arrays import first_position
+from pyro_ops.data.columns import Column, Columns, decode, encode, stretched
 from pyro_ops.data.dataset import Data
-from pyro_ops.data.points import unit_grid
 from pyro_ops.errors import InputError
 
 
@@ -18,7 +22,7 @@ from pyro_ops.errors import InputError
 class Signature:
     """Everything about a data set that a model's architecture depends on. It is stored as JSON."""
 
-    input_shapes: tuple[tuple[int, ...], ...]
+    input_shapes: tuple[tuple[int, ...], ...]  # as the model reads them, with an indicator a category
     input_names: tuple[str, ...]
     channel_names: tuple[str, ...]
     dim: int
@@ -28,6 +32,11 @@ class Signature:
     grid_endpoint: bool
     channel_axis: bool
     classes: int | None  # where the outputs can be read as labels
+    input_columns: tuple[Columns, ...] = ()  # for each input: its columns, or one for the whole array
+    coord_columns: Columns = ()
+    output_columns: Columns = ()
+    channels_first: bool = False
+    packed_mesh: str = field(default="", repr=False)  # a compressed .npz in base 64
 
     def __post_init__(self) -> None:
         """What cannot be loaded again is not built in the first place."""
@@ -51,10 +60,27 @@ class Signature:
         flags = (self.shared_coords, self.implied_grid, self.grid_endpoint, self.channel_axis)
         if not all(isinstance(flag, bool) for flag in flags):
             raise InputError("the model's signature is malformed: its flags must be true or false")
+        unnamed = {
+            "input_columns": tuple((Column(name),) for name in names),
+            "coord_columns": Column("x").numbered(self.dim),
+            "output_columns": tuple(map(Column, self.channel_names)),
+        }
+        for name, default in unnamed.items():
+            if len(getattr(self, name)) != len(default):
+                object.__setattr__(self, name, default)
 
     @property
     def channels(self) -> int:
         return len(self.channel_names)
+
+    @property
+    def columns(self) -> tuple[Columns, ...]:
+        return (*self.input_columns, self.coord_columns, self.output_columns)
+
+    @property
+    def mesh(self) -> dict[str, np.ndarray] | None:
+        """The training mesh, as `Data.mesh` holds it."""
+        return dict(np.load(io.BytesIO(base64.b64decode(self.packed_mesh)))) if self.packed_mesh else None
 
     @classmethod
     def of(cls, data: Data) -> "Signature":
@@ -62,8 +88,20 @@ class Signature:
             raise InputError("the data has no outputs to learn from; name them with --outputs")
         if not len(data):
             raise InputError("the data has no functions to learn from; select at least one")
+        coord_columns, packed = data.coord_columns, io.BytesIO()
+        if not data.encoded:
+            coord_columns = tuple(map(stretched, coord_columns, data.coords.flatten(0, -2).T))
+            for column in (column for columns in data.input_columns for column in columns):
+                if len(column.categories) > max(len(data) / 2, 4):
+                    raise InputError(
+                        f"{column.name} holds text such as {column.categories[0]!r}, with too few repeats "
+                        "for categories; write plain numbers in it, or leave it out of --inputs"
+                    )
+        if data.mesh:
+            np.savez_compressed(packed, **data.mesh)  # type: ignore[arg-type]
+        inputs = zip(data.fields, data.input_columns, strict=False)
         return cls(
-            input_shapes=tuple(tuple(field.shape[1:]) for field in data.fields),
+            input_shapes=tuple((*(f if data.encoded else encode(f[:1], c)).shape[1:],) for f, c in inputs),
             input_names=data.input_names,
             channel_names=data.channel_names,
             dim=data.coords.shape[-1],
@@ -75,43 +113,97 @@ class Signature:
             classes=None
             if data.labels is None
             else int(data.labels.max().clamp(0, limits.MOST_CLASSES - 1)) + 1,
+            input_columns=data.input_columns,
+            coord_columns=coord_columns,
+            output_columns=data.output_columns,
+            channels_first=data.channels_first,
+            packed_mesh=base64.b64encode(packed.getvalue()).decode(),
         )
 
     @classmethod
     def from_json(cls, stored: Any) -> "Signature":
-        def frozen(value: Any, depth: int = 2) -> Any:
+        def frozen(value: Any, depth: int = 4) -> Any:
             nested = depth and isinstance(value, list | tuple)
             return tuple(frozen(item, depth - 1) for item in value) if nested else value
 
-        names = [field.name for field in fields(cls)]
-        if not isinstance(stored, dict) or set(stored) != set(names):
-            raise InputError(f"the model's signature is malformed: it must hold just {', '.join(names)}")
-        return cls(**{name: frozen(value) for name, value in stored.items()})
+        def columns(listed: Any) -> Columns:
+            if any(list(map(type, item)) != list(map(type, Column(""))) for item in listed):
+                raise InputError("the model's signature is malformed: a column is not described in full")
+            return tuple(Column(*item) for item in listed)
+
+        needed = [field.name for field in fields(cls) if field.default is MISSING]
+        if not isinstance(stored, dict) or not {*needed} <= {*stored} <= {f.name for f in fields(cls)}:
+            raise InputError(f"the model's signature is malformed: it must hold {', '.join(needed)}")
+        values = {name: frozen(value) for name, value in stored.items()}
+        values["input_columns"] = tuple(map(columns, values.get("input_columns", ())))
+        values |= {key: columns(values.get(key, ())) for key in ("coord_columns", "output_columns")}
+        return cls(**values)
 
     def conform(self, data: Data, default_coords: Tensor | None) -> Data:
-        """`data` as this model reads it, or an `InputError` that says how it differs.
+        """`data` as this model reads it, transforms applied, or an `InputError` that says how it differs.
 
         Data without coordinates gets `default_coords`, the shared points of the training set, unless
         its outputs are a grid as the model's were. Data that conforms already is returned itself, cheaply.
         """
-        if data.input_names != self.input_names or self.input_shapes != tuple(
-            field.shape[1:] for field in data.fields
-        ):
-            data = self._with_inputs(data)
-        if data.coords is None or (data.implied_grid and not self.implied_grid):
-            data = self._at_default_coords(data, default_coords)
-        elif data.implied_grid:
-            data = self._on_own_grid(data)
-        assert data.coords is not None
-        if data.coords.shape[-1] != self.dim:
-            given = (
-                f"the outputs' grid {data.point_shape} has" if data.implied_grid else "the coordinates have"
-            )
-            raise InputError(
-                f"{given} {data.coords.shape[-1]} dimensions, but the model was fitted on {self.dim}; "
-                f"give coordinates of shape (points, {self.dim})"
-            )
-        return data if data.channel_names == self.channel_names else self._with_channels(data)
+        if data.encoded and data.columns == self.columns and data.coords is not None:
+            return data
+        data = matching.inputs(self, self.restore(data))
+        borrowed = data.coords is None or (data.implied_grid and not self.implied_grid)
+        data = matching.channels(self, matching.points(self, data, default_coords))
+        if not any(column.transformed for columns in self.columns for column in columns):
+            return data
+
+        def encoded(values: Any, columns: Columns) -> Any:
+            for column, part in zip(columns, values.chunk(len(columns), -1), strict=True):
+                if column.log and (part <= 0).any():
+                    raise InputError(
+                        f"{column.name}{first_position(part.cpu() <= 0)} is {float(part[part <= 0][0]):g}, "
+                        "but its logarithm is fitted; give values above 0, or fit without --log"
+                    )
+            return encode(values, columns)
+
+        return data.replace(
+            fields=tuple(map(encoded, data.fields, self.input_columns)),
+            coords=data.coords if borrowed else encoded(data.coords, self.coord_columns),
+            values=None if data.values is None else encoded(data.values, self.output_columns),
+            coord_columns=self.coord_columns,
+            encoded=True,
+        )
+
+    @staticmethod
+    def restore(data: Data) -> Data:
+        """Conformed data in the user's terms again."""
+        if not data.encoded:
+            return data
+        return data.replace(
+            fields=tuple(map(decode, data.fields, data.input_columns)),
+            coords=None if data.coords is None else decode(data.coords, data.coord_columns),
+            values=None if data.values is None else decode(data.values, data.output_columns),
+            encoded=False,
+        )
+
+    @property
+    def flat_inputs(self) -> Columns:
+        """A column for each number or word that the user gives for one function."""
+        inputs = zip(self.input_columns, self.input_shapes, strict=True)
+        return tuple(column for item in inputs for column in matching.flat(*item))
+
+    def encode_inputs(self, table: Float[Tensor, "functions flat_inputs"]) -> tuple[Tensor, ...]:
+        """The model's fields, from a row of the user's values for each function."""
+        inputs = list(zip(self.input_columns, self.input_shapes, strict=True))
+        parts = table.split([len(matching.flat(*item)) for item in inputs], -1)
+        return tuple(
+            encode(part, c).reshape(-1, *shape) for part, (c, shape) in zip(parts, inputs, strict=True)
+        )
+
+    def decode_inputs(self, fields: tuple[Tensor, ...]) -> Float[Tensor, "functions flat_inputs"]:
+        """The inverse of `encode_inputs`."""
+        return torch.cat([part.flatten(1) for part in map(decode, fields, self.input_columns)], -1)
+
+    def input_table(self, fields: tuple[Tensor, ...]) -> dict[str, np.ndarray]:
+        """The model's fields under the user's column names, with words for categories."""
+        table = zip(self.flat_inputs, self.decode_inputs(fields).numpy(force=True).T, strict=True)
+        return {c.name: np.array(c.categories)[v.astype(int)] if c.categories else v for c, v in table}
 
     def require_labels(self, data: Data) -> None:
         """Refuse outputs that a classifier cannot have produced. Data without outputs passes."""
@@ -127,108 +219,6 @@ class Signature:
                     f"there is a label {label}, but the model's classes are 0 to {self.classes - 1}; "
                     "number the classes from 0, or save regression targets as floats"
                 )
-
-    def _with_inputs(self, data: Data) -> Data:
-        order = _order("inputs", data.input_names, self.input_names)
-        for index, shape in zip(order, self.input_shapes, strict=True):
-            given = tuple(data.fields[index].shape[1:])
-            if squeezed(given) == squeezed(shape):
-                continue
-            fix = "resample the inputs at the model's sensors, or fit a model to these"
-            if math.prod(given) == math.prod(shape):
-                fix = "reshape or transpose the inputs to match"
-            elif len(data) == math.prod(shape) and math.prod(given) == 1:
-                fix = "axis 0 counts the functions, even if there is only one, so give inputs[None]"
-            elif len(data) == math.prod(shape):
-                fix = "axis 0 counts the functions, even if there is only one, so transpose the inputs"
-            raise InputError(
-                f"{data.input_names[index]} has {_by(given)} sensors for each function, "
-                f"but the model was fitted on {_by(shape)}; {fix}"
-            )
-        shaped = zip(order, self.input_shapes, strict=True)
-        arrays = tuple(data.fields[index].reshape(len(data), *shape) for index, shape in shaped)
-        return _changed(data, fields=arrays, input_names=self.input_names)
-
-    def _at_default_coords(self, data: Data, coords: Tensor | None) -> Data:
-        if coords is None:
-            raise InputError(
-                "the data has no coordinates, and the model was fitted on different points for each "
-                "function; give coords (--coords)"
-            )
-        coords = coords.to(data.fields[0].device)
-        if data.coords is None:
-            grid = {"implied_grid": self.implied_grid, "grid_endpoint": self.grid_endpoint}
-            return _changed(data, coords=coords, point_shape=self.point_shape, **grid)
-        data = self._with_channel_axis(data)
-        if squeezed(data.point_shape) != squeezed(self.point_shape):
-            raise InputError(
-                f"the data has no coordinates, and its outputs have {_by(data.point_shape)} points where "
-                f"the model was fitted on {_by(self.point_shape)}; give coords (--coords)"
-            )
-        return _changed(data, coords=coords, implied_grid=False)
-
-    def _on_own_grid(self, data: Data) -> Data:
-        if data.points > 1 and math.prod(self.point_shape) == 1 == self.channels:
-            raise InputError(
-                f"the outputs have {data.points} values for each function, but the model was fitted on 1; "
-                "name the right array with --outputs"
-            )
-        result = self._with_channel_axis(data)
-        endpoint = self.grid_endpoint or data.grid_endpoint
-        if result is data and endpoint == data.grid_endpoint:
-            return data
-        coords = unit_grid(result.point_shape, endpoint).to(data.fields[0].device)
-        return _changed(result, coords=coords, grid_endpoint=endpoint)
-
-    def _with_channel_axis(self, data: Data) -> Data:
-        """Take a grid's last axis for the channels, if the model has that many. Leaves `coords` stale."""
-        if not len(data.channel_names) == 1 < self.channels or data.point_shape[-1:] != (self.channels,):
-            return data
-        if len(squeezed(data.point_shape)) <= len(squeezed(self.point_shape)):
-            return data
-        points = data.points // self.channels
-        return _changed(
-            data,
-            values=None if data.values is None else data.values.reshape(len(data), points, self.channels),
-            point_shape=data.point_shape[:-1],
-            channel_axis=True,
-            channel_names=self.channel_names,
-        )
-
-    def _with_channels(self, data: Data) -> Data:
-        if not data.channel_names:
-            return _changed(data, channel_names=self.channel_names, channel_axis=self.channel_axis)
-        order = _order("outputs", data.channel_names, self.channel_names)
-        values = data.values if data.values is None or order == sorted(order) else data.values[..., order]
-        return _changed(data, values=values, channel_names=self.channel_names)
-
-
-def _changed(data: Data, **attributes: Any) -> Data:
-    result = copy.copy(data)
-    vars(result).update(attributes)
-    return result
-
-
-def _order(role: str, given: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
-    """Where each of the model's arrays is: by name if the names are the same, or else by position."""
-    if sorted(given) == sorted(wanted) and len(set(given)) == len(given):
-        return [given.index(name) for name in wanted]
-    misplaced = (name in wanted and name != other for name, other in zip(given, wanted, strict=False))
-    if len(given) != len(wanted) or any(misplaced):
-        what = "output channels" if role == "outputs" else role
-        raise InputError(
-            f"the data has {len(given)} {what} ({_few(given)}), but the model was fitted on "
-            f"{len(wanted)} ({_few(wanted)}); give the same ones, with --{role} for each"
-        )
-    return list(range(len(given)))
-
-
-def _few(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:6]) + (", …" if len(names) > 6 else "")
-
-
-def _by(shape: tuple[int, ...]) -> str:
-    return " × ".join(map(str, squeezed(shape) or (1,)))
 
 
 def _is_count(value: Any, most: int) -> bool:

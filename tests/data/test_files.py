@@ -146,10 +146,9 @@ def test_matlab_structs_cells_and_row_vectors():
 
 
 @pytest.mark.parametrize("name", ["v5.mat", "data.h5", "data.pt"])
-def test_complex_arrays_are_refused(name):
-    SAVERS[name](name, NATIVE | {"outputs": S * 1j})
-    with pytest.raises(InputError, match=f"{name}: outputs is complex"):
-        read_data(name)
+def test_complex_outputs_are_two_channels(name):
+    SAVERS[name](name, NATIVE | {"outputs": S * (1 + 2j)})
+    np.testing.assert_array_equal(read_data(name).outputs, np.stack([S, 2 * S], -1))
 
 
 def test_select_counts_functions_not_rows():

@@ -1,0 +1,108 @@
+"""Named quantities, and the transforms between the user's values and those that a model reads."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+_WITH_UNIT = re.compile(r"(.*?\S)(?:\s*\[(?!\d+\])([^\[\]]+)\]|\s+\((?!\d+\))(.+)\))")
+_NUMBER = re.compile(r"(?:(?<![^\W_])-)?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?", re.IGNORECASE)
+
+
+class Column(NamedTuple):
+    """A column of a table, a coordinate, a channel, or the whole of an array that has no column names."""
+
+    name: str  # as the user wrote it
+    unit: str = ""
+    in_header: bool = False  # the name is a table's own, so other tables must use it too
+    categories: tuple[str, ...] = ()  # the column holds positions in this list, and a model reads indicators
+    part: str = ""  # "real" or "imag", of a complex quantity
+    log: bool = False
+    linear_below: float = 0.0  # if set, a model reads asinh(value / this)
+
+    @classmethod
+    def headed(cls, name: str, unit: str = "") -> "Column":
+        found = _WITH_UNIT.fullmatch(name)
+        return cls(name, (found[2] or found[3]) if found else unit, in_header=True)
+
+    @property
+    def bare_name(self) -> str:
+        return found[1] if (found := _WITH_UNIT.fullmatch(self.name)) else self.name
+
+    @property
+    def label(self) -> str:
+        """The name with its unit, for people to read."""
+        return f"{self.name} ({self.unit})" if self.unit and self.bare_name == self.name else self.name
+
+    @property
+    def transformed(self) -> bool:
+        return bool(self.categories or self.log or self.linear_below)
+
+    def numbered(self, count: int) -> "Columns":
+        return (self,) if count == 1 else tuple(self._replace(name=f"{self.name}{n}") for n in range(count))
+
+
+Columns = tuple[Column, ...]
+
+
+def curves(columns: Sequence[Column]) -> dict[str, list[int]]:
+    """Group columns whose names differ only in their numbers: they are samples of one curve."""
+    groups: dict[str, list[int]] = {}
+    for position, column in enumerate(columns):
+        groups.setdefault(_NUMBER.sub("#", column.name), []).append(position)
+    return groups
+
+
+def encode(values: Float[Tensor, "... columns"], columns: Columns) -> Float[Tensor, "... encoded"]:
+    """From the user's values to a model's. A single column describes all the values."""
+    if not any(column.transformed for column in columns):
+        return values
+    parts = []
+    for column, part in zip(columns, values.chunk(len(columns), -1), strict=True):
+        if column.categories:
+            part = (part == torch.arange(len(column.categories), device=part.device)).to(part.dtype)
+        elif column.transformed:
+            part = part.double().log() if column.log else (part.double() / column.linear_below).asinh()
+        parts.append(part)
+    return torch.cat(parts, -1)
+
+
+def decode(values: Float[Tensor, "... encoded"], columns: Columns) -> Float[Tensor, "... columns"]:
+    """The inverse of `encode`. The largest indicator gives the category."""
+    if not any(column.transformed for column in columns):
+        return values
+    widths = [len(column.categories) or 1 for column in columns] if len(columns) > 1 else values.shape[-1]
+    parts = []
+    for column, part in zip(columns, values.split(widths, -1), strict=True):
+        if column.categories:
+            part = part.argmax(-1, keepdim=True).to(part.dtype)
+        elif column.transformed:
+            part = part.exp() if column.log else part.sinh() * column.linear_below
+        parts.append(part)
+    return torch.cat(parts, -1)
+
+
+def stretched(column: Column, values: Float[Tensor, " points"]) -> Column:
+    """A coordinate spaced over decades gets an asinh scale, or its small values would merge in float32."""
+    sizes = values[:: 1 + len(values) // 100_000].double().abs().unique()
+    sizes = sizes[sizes > 0]
+    # What lies two empty decades below the rest is rounding error about zero.
+    sizes = sizes[max((sizes[1:] > 101 * sizes[:-1]).nonzero().flatten().tolist(), default=-1) + 1 :]
+    crowded = len(sizes) > 4 and sizes[len(sizes) // 4] < 1e-3 * sizes[-1]
+    return column._replace(linear_below=float(sizes[0])) if crowded and not column.log else column
+
+
+def split_complex(values: Tensor, columns: Columns) -> tuple[Tensor, Columns]:
+    """Each column whose `part` is "complex" becomes two real ones."""
+    if not values.is_complex():
+        return values, columns
+    parts = []
+    for column, part in zip(columns, values.unbind(-1), strict=True):
+        for kind in ("real", "imag") if column.part else ("",):
+            half = (part.imag if kind == "imag" else part.real).masked_fill(part.isnan(), torch.nan)
+            parts.append((half, column._replace(name=f"{column.name}.{kind}", part=kind) if kind else column))
+    halves, names = zip(*parts, strict=True)
+    return torch.stack(halves, -1), names

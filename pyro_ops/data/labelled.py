@@ -1,0 +1,114 @@
+"""Arrays with what a file or a data frame says about them, and their join on ids."""
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyro_ops.data.columns import Column, Columns
+from pyro_ops.errors import InputError, ReliabilityWarning, few
+
+ID_NAME = re.compile(r"((run|case|sample|sim|simulation|design|job)[\s_.-]*(id|no\.?|number|#)|id)", re.I)
+
+
+@dataclass
+class Labelled:
+    values: Any
+    columns: Columns = ()  # of the last axis
+    axes: tuple[str, ...] = ()
+    unit: str = ""
+    ids: list[str] | None = None  # of the first axis
+    per_run: bool = False  # the first axis is known to count the functions
+    mesh: dict[str, np.ndarray] | None = None  # "points", and each block of cells as "NUMBER TYPE"
+
+    def take(self, rows: list[int]) -> "Labelled":
+        values = [self.values[row] for row in rows] if isinstance(self.values, list) else self.values[rows]
+        return replace(self, values=values, ids=self.ids and [self.ids[row] for row in rows])
+
+
+def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
+    """Words become their positions in the column's categories, and an empty one NaN."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "OSUT" or not any(isinstance(item, str | bytes) for item in values):
+        return values, column._replace(part="complex" if values.dtype.kind == "c" else "")
+    words = [item.decode() if isinstance(item, bytes) else item for item in values.tolist()]
+    categories = sorted({word for word in words if isinstance(word, str) and word})
+    positions = {word: float(position) for position, word in enumerate(categories)}
+    return np.array([positions.get(word, np.nan) for word in words]), column._replace(
+        categories=tuple(categories)
+    )
+
+
+def labelled(name: str, given: Any) -> Labelled:
+    """pandas and xarray are known by their attributes, since importing them takes a second."""
+    if hasattr(given, "dims") and hasattr(given, "attrs"):
+        given = Labelled(given.values, (), tuple(map(str, given.dims)), str(given.attrs.get("units", "")))
+    elif hasattr(given, "iloc") and given.size:
+        frame = given.to_frame() if given.ndim == 1 else given
+        if keys := [key for key in frame if ID_NAME.fullmatch(str(key))][: frame.shape[1] > 1]:
+            frame = frame.set_index(keys)
+        values, columns = zip(
+            *(coded(Column.headed(str(key)), one) for key, one in frame.items()), strict=True
+        )
+        named = all(isinstance(key, str) for key in frame) or any(c.categories for c in columns)
+        ids = [str(key) for key in frame.index] if frame.index.name else None
+        return Labelled(np.stack(values, -1) if given.ndim > 1 else values[0], columns * named, ids=ids)
+    array = replace(given) if isinstance(given, Labelled) else Labelled(given)
+    listed = isinstance(array.values, list | tuple) or getattr(array.values, "ndim", 0) == 1
+    if listed and len(array.values) and isinstance(array.values[0], str | bytes):
+        array.values, column = coded(Column(name), array.values)
+        array.columns = (column,)
+    return array
+
+
+def _keys(*lists: list[str]) -> list[list[str]]:
+    """Ids as they are written, or else their last numbers, so that run_007 is 7."""
+    numbers = [[(re.findall(r"0*(\d+)", key) or [key])[-1] for key in ids] for ids in lists]
+    distinct = all(len(set(short)) == len(set(ids)) for short, ids in zip(numbers, lists, strict=True))
+    return numbers if distinct and not set(lists[0]) & set(lists[1]) else list(lists)
+
+
+def _rows(name: str, ids: list[str], other_name: str, others: list[str]) -> list[tuple[int, int]]:
+    """Pairs of rows with the same id. One of the two may repeat ids, having a row for each point."""
+    own, other = _keys(ids, others)
+    numbers = [[int(key) for key in keys] for keys in (own, other) if all(map(str.isdecimal, keys))]
+    counted = [keys for keys in numbers if keys[0] < 2 and (np.diff(keys) == 1).all()]
+    if own == other or (len(own) == len(other) and len(counted) == 2):  # one from 0, the other from 1
+        return [(row, row) for row in range(len(own))]
+    if len(own) == len(other) and not set(own) & set(other):
+        message = f"{name} and {other_name} have no id in common, so they are paired in order"
+        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        return [(row, row) for row in range(len(own))]
+    rows = {key: row for row, key in enumerate(own)}
+    if len(rows) < len(own):
+        twice = (ids[row] for row, key in enumerate(own) if rows[key] != row)
+        raise InputError(f"{name} repeats the id {few(twice)}; give each run one row, with an id of its own")
+    if unknown := [written for key, written in zip(other, others, strict=True) if key not in rows]:
+        raise InputError(f"{other_name} has the id {few(unknown)}, which {name} lacks; make the ids agree")
+    pairs = [(rows[key], row) for row, key in enumerate(other)]
+    if lost := sorted(set(range(len(own))) - {row for row, _ in pairs}):
+        message = f"{other_name} has nothing for the id {few(ids[row] for row in lost)}, which is left out"
+        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+    return sorted(pairs) if len(set(other)) == len(other) else pairs
+
+
+def join(inputs: dict[str, Labelled], coords: dict[str, Labelled], outputs: dict[str, Labelled]) -> None:
+    """Put the arrays that have ids into the first one's order, in place."""
+    arrays = [(role, name) for role in (inputs, outputs) for name in role]
+    known = [set(role[name].ids or ()) for role, name in arrays]
+    widths = {size for array in outputs.values() for size in getattr(array.values, "shape", ())[1:]}
+    for name, array in coords.items():  # their ids may as well number the nodes
+        if array.ids and (array.per_run or (set(array.ids) in known and len(array.ids) not in widths)):
+            arrays.append((coords, name))
+    with_ids = [(role, name) for role, name in arrays if role[name].ids]
+    done = with_ids[:1] + [(role, name) for role, name in arrays if not role[name].ids]
+    for role, name in with_ids[1:]:
+        ids = done[0][0][done[0][1]].ids or []
+        kept, own = map(list, zip(*_rows(done[0][1], ids, name, role[name].ids or []), strict=True))
+        if own != list(range(len(own))):
+            role[name] = role[name].take(own)
+        for group, key in done if kept != list(range(len(ids))) else ():
+            group[key] = group[key].take(kept) if len(group[key].values) == len(ids) else group[key]
+        done.append((role, name))
