@@ -1,12 +1,14 @@
 """The `pyro-ops` command. It only parses and prints, and imports torch only once a command runs."""
 
 import os
+import re
 import warnings
 from typing import Any
 
 import click
 
 from pyro_ops.cli.compare import compare
+from pyro_ops.cli.console import forgiving_console
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.fit import fit
 from pyro_ops.cli.generate import generate
@@ -16,12 +18,20 @@ from pyro_ops.cli.report import report
 from pyro_ops.cli.sweep import sweep
 from pyro_ops.errors import FitError, InputError
 
+# torch's allocators raise a plain RuntimeError.
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|bad_alloc|ALLOC_FAILED")
+_USE_LESS = "use fewer functions (--select) or points (a slice), or a smaller --batch, --width or --samples"
+
 
 class _BadInput(click.ClickException):
     exit_code = 2
 
 
 class _Program(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with forgiving_console():
+            return super().main(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
@@ -29,8 +39,12 @@ class _Program(click.Group):
                 return super().invoke(ctx)
             except InputError as error:
                 raise _BadInput(str(error)) from error
-            except (FitError, MemoryError) as error:
+            except FitError as error:
                 raise click.ClickException(str(error)) from error
+            except (MemoryError, RuntimeError) as error:
+                if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+                    raise
+                raise click.ClickException(f"there is not enough memory; {_USE_LESS}") from error
             except OSError as error:
                 where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
                 raise click.ClickException(f"{where}{error.strerror or error}") from error

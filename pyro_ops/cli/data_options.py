@@ -22,7 +22,11 @@ class Source:
     select: str | None = None
     grid_endpoint: bool = False
     channels_last: bool = False
+    channels_first: bool = False
+    runs_last: bool = False
     row_per_point: bool = False
+    log: tuple[str, ...] = ()
+    keep_outliers: bool = False
     header: bool | None = None
     allow_pickle: bool = False
     max_gb: float = 4.0
@@ -46,7 +50,9 @@ class Source:
             return () if any(own_file(name)[0] for name in names) else names
 
         inputs, coords, outputs = map(arrays, (self.inputs, self.coords, self.outputs))
-        other = replace(self, path=str(path), inputs=inputs, coords=coords, outputs=outputs, select=None)
+        other = replace(
+            self, path=str(path), inputs=inputs, coords=coords, outputs=outputs, select=None, log=()
+        )
         return other.read(need_outputs)
 
 
@@ -62,7 +68,15 @@ _PARAMETERS = (
     click.option("--select", metavar="START:STOP", help="Use only this range of functions."),
     click.option("--grid-endpoint", is_flag=True, help="A grid's coordinates are i/(n-1), not i/n."),
     click.option("--channels-last", is_flag=True, help="A grid's last axis is channels."),
+    click.option("--channels-first", is_flag=True, help="Axis 1 of the outputs is channels."),
+    click.option("--runs-last", is_flag=True, help="The last axis counts the functions."),
     click.option("--row-per-point", is_flag=True, help="Each row is one point, with its input repeated."),
+    click.option(
+        "--log", multiple=True, metavar="NAME", help="Fit the logarithm of an input, coordinate or output."
+    ),
+    click.option(
+        "--keep-outliers", is_flag=True, help="Keep runs that look diverged, and values like -9999."
+    ),
     click.option(
         "--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."
     ),

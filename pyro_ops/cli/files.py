@@ -11,8 +11,14 @@ from pyro_ops.errors import InputError
 
 def require_output(out: Path, source: Source, *others: object) -> None:
     """`out` can be written, and is none of the files that the command reads."""
-    for name in (source.path, *source.inputs, *source.coords, *source.outputs, *others):
-        if name is not None and out.exists() and Path(str(name)).exists() and out.samefile(str(name)):
+    from pyro_ops.data.files import own_file
+    from pyro_ops.data.formats import files_of
+
+    for name in (
+        (source.path, *source.inputs, *source.coords, *source.outputs, *others) if out.exists() else ()
+    ):
+        path = None if name is None else own_file(str(name))[0]
+        if path is not None and any(map(out.samefile, files_of(path))):
             raise InputError(
                 f"{out} is also an input of this command, and would be lost; choose another --out"
             )

@@ -17,7 +17,7 @@ def squeezed(shape: Iterable[int]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     """MATLAB's cell arrays and NumPy's object arrays are lists too."""
     objects = isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0
     return objects or isinstance(value, list | tuple)
@@ -54,7 +54,7 @@ def device_of(given: Any) -> torch.device | None:
     return next(filter(None, map(device_of, given)), None) if isinstance(given, tuple) else None
 
 
-def _numpy(name: str, value: Any) -> np.ndarray:
+def as_array(name: str, value: Any) -> np.ndarray:
     if isinstance(value, Tensor):
         try:
             value = value.detach().cpu().to_dense()
@@ -65,8 +65,8 @@ def _numpy(name: str, value: Any) -> np.ndarray:
         return value.toarray()
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf" and np.ma.is_masked(value):
         return np.where(value.mask, np.nan, value.data)
-    if _is_list(value) and len(value) and all(map(_has_rows, value)):
-        rows = [_numpy(name, row) for row in value]
+    if is_list(value) and len(value) and all(map(_has_rows, value)):
+        rows = [as_array(name, row) for row in value]
         for number, row in enumerate(rows):
             if row.shape != rows[0].shape:
                 raise InputError(
@@ -75,13 +75,13 @@ def _numpy(name: str, value: Any) -> np.ndarray:
                 )
         return np.stack(rows)
     try:
-        return np.asarray(value.tolist() if _is_list(value) and isinstance(value, np.ndarray) else value)
+        return np.asarray(value.tolist() if is_list(value) and isinstance(value, np.ndarray) else value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not an array of numbers ({error})") from error
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:
-    array = _numpy(name, value)
+    array = as_array(name, value)
     if array.dtype.kind not in "biufc":
         held = "text" if array.dtype.kind in "SUT" else f"{array.dtype} values"
         raise InputError(f"{name} holds {held}; give an array of numbers")
@@ -115,7 +115,7 @@ def floating(tensor: Tensor) -> Tensor:
 
 def padded(name: str, value: Any) -> tuple[Tensor, list[int] | None]:
     """A list of arrays of different lengths is filled out with NaN, and the lengths are returned."""
-    listed = _is_list(value) and len(value) > 0 and all(map(_has_rows, value))
+    listed = is_list(value) and len(value) > 0 and all(map(_has_rows, value))
     if not listed or len({len(row) for row in value}) == 1:
         return as_tensor(name, value), None
     rows = [_numbers(f"{name}[{number}]", row) for number, row in enumerate(value)]
@@ -145,11 +145,14 @@ def first_position(where: Bool[Tensor, "..."]) -> list[int]:
     return [int(index) for index in np.unravel_index(where.numpy().argmax(), where.shape)]
 
 
-def require_finite(name: str, tensor: Tensor, fix: str, nan_allowed: bool = False, ids: Any = None) -> None:
+def require_finite(
+    name: str, tensor: Tensor, fix: str, nan_allowed: bool = False, ids: Any = None, columns: Any = ()
+) -> None:
     if tensor.dtype == torch.uint8 or tensor.sum().isfinite():  # one pass, and no temporary array
         return
     bad = tensor.isinf() if nan_allowed else ~tensor.isfinite()
     if bad.any():
         position = first_position(bad)
         what = "NaN" if tensor[tuple(position)].isnan() else "infinite"
+        what += f" in {columns[position[-1] * (len(columns) > 1)].name}" if columns else ""
         raise InputError(f"{name}{position} is {what}{f' (id {ids[position[0]]})' if ids else ''}; {fix}")

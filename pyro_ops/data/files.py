@@ -1,8 +1,11 @@
 """Reading `Data` from users' files, and writing the native one."""
 
+import math
 import os
 import re
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +14,20 @@ import torch
 
 from pyro_ops.atomic import replacing
 from pyro_ops.data.dataset import Data
-from pyro_ops.data.formats import contents_of
-from pyro_ops.data.formats.csv_table import Table
+from pyro_ops.data.formats import contents_of, files_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
+from pyro_ops.data.formats.table import Table
 from pyro_ops.data.limits import MAX_GB, require_size
 from pyro_ops.data.naming import Roles, completed, listing
-from pyro_ops.errors import InputError, require_positive
+from pyro_ops.data.screening import doubtful_axes
+from pyro_ops.data.selecting import split_slice
+from pyro_ops.data.signature import Signature
+from pyro_ops.errors import InputError, ReliabilityWarning, few, require_positive
 
 Name = str | os.PathLike[str]
 Names = Name | Iterable[Name] | None
+# For each value of `header`, the thresholds to try in turn: in a doubtful case the arrays' lengths decide.
+HEADER_LIKENESSES = {None: (2, 1, 3), True: (0, 0.5), False: (math.inf,)}
 _SELECTION = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
 
@@ -27,6 +35,7 @@ class Found(NamedTuple):
     path: Path
     name: str  # in messages and in the model
     entry: Entry
+    inner: str  # its name in the file, if any
 
 
 def read(
@@ -36,72 +45,167 @@ def read(
     coords: Names = None,
     outputs: Names = (),
     select: str | slice | None = None,
-    grid_endpoint: bool = False,
-    channels_last: bool = False,
-    row_per_point: bool = False,
     header: bool | None = None,
     allow_pickle: bool = False,
     max_gb: float = MAX_GB,
     need_outputs: bool = True,
+    **layout: Any,
 ) -> Data:
     """Read a data file. Anything that cannot be used raises `InputError`.
 
     Args:
-        path: `.npz`, `.npy`, `.mat`, HDF5, `.pt`, CSV, MNIST's IDX or CIFAR-10's binary files, or a
-            folder of the last two or of `.npy` files.
+        path: a file in any of the formats in docs/your-data.md, or with a `*`, a file for each run.
         inputs, coords, outputs: one or several of: an array of `path`, a file of its own, `FILE:ARRAY`.
+            A `*` gathers one function from each match, and a name may end in a NumPy slice.
         select: a range of functions, as `"START:STOP"` or a slice.
-        grid_endpoint, channels_last, row_per_point: as for `Data`.
         header: whether a CSV file's first row of numbers is a header.
         allow_pickle: load NumPy's pickled arrays, which can run any code.
         max_gb: the most data to load.
         need_outputs: refuse a file without outputs.
+        layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
     functions = _selection(select)
     given = Roles(_names(inputs), _names(coords), _names(outputs))
-    found = locate(path, given, Options(allow_pickle, header, max_gb), need_outputs)
-    everything = [array for arrays in found.values() for array in arrays]
-    files = ", ".join(dict.fromkeys(str(array.path) for array in everything))
-    with blaming(files):
-        require_size(sum(array.entry.size for array in everything), max_gb)
-    arrays: dict[str, Any] = {role: _loaded(chosen) for role, chosen in found.items()}
-    try:
-        data = Data(
-            **arrays, grid_endpoint=grid_endpoint, channels_last=channels_last, row_per_point=row_per_point
-        )
-        return data if functions is None else _selected(data, functions)
-    except InputError as error:
-        raise InputError(f"{files}: {error}") from None
+    errors = []
+    for likeness in HEADER_LIKENESSES[header]:
+        files = Files(path, Options(allow_pickle, header, max_gb, likeness))
+        try:
+            data = files.read(given, need_outputs, layout)
+        except InputError as error:
+            errors.append(error)
+            if errors[1:] or any(header or 0 < table.likeness < 3 for table in files.tables.values()):
+                continue
+            raise
+        for doubt in (*files.doubts(), *doubtful_axes(data)):
+            warnings.warn(doubt, ReliabilityWarning, stacklevel=2)
+        with blaming(files.names):
+            return data if functions is None else _selected(data, functions)
+    raise errors[0]
 
 
-def locate(path: Name | None, given: Roles, options: Options, need_outputs: bool) -> dict[str, list[Found]]:
-    """Find each role's arrays, loading none."""
-    if path is None and not given.inputs:
-        raise InputError(
-            "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
-        )
-    main = None if path is None else Path(path)
-    contents = Contents() if main is None else contents_of(main, options)
-    roles = completed(given, contents)
-    found = {
-        role: [_find(role, name, main, contents, options) for name in names]
-        for role, names in roles._asdict().items()
-    }
-    if main is not None and not roles.inputs:
-        shared = any(array.path == main for arrays in found.values() for array in arrays)
-        with blaming(main):
-            whole = None if shared else contents.whole()
-        if whole is None or (need_outputs and not roles.outputs and len(contents) > 1):
-            raise InputError(f"{main}: cannot tell which array is which; {_how_to_name(contents)}")
-        found["inputs"] = [Found(main, "inputs", whole)]
-    if need_outputs and not roles.outputs:
-        if main is None:
-            raise InputError(f"{given.inputs[0]}: there are no outputs; name their file with --outputs")
-        if found["inputs"][0].entry.kind == "pickled":  # perhaps a dict that holds them
-            _loaded(found["inputs"])
-        raise InputError(f"{main}: no outputs were found; {_how_to_name(contents)}")
-    return found
+class Files:
+    """The files of one reading, each opened once."""
+
+    def __init__(self, path: Name | None, options: Options) -> None:
+        self.main, self.options = None if path is None else Path(path), options
+        self.opened: dict[Path, Contents] = {}
+        self.found: dict[str, list[Found]] = {}
+
+    @property
+    def names(self) -> str:
+        return ", ".join(dict.fromkeys(str(array.path) for arrays in self.found.values() for array in arrays))
+
+    @property
+    def tables(self) -> dict[Path, Table]:
+        return {path: table for path, table in self.opened.items() if isinstance(table, Table)}
+
+    def open(self, path: Path) -> Contents:
+        if path not in self.opened:
+            self.opened[path] = contents_of(path, self.options, folder_of_arrays=path == self.main)
+        return self.opened[path]
+
+    def read(self, given: Roles, need_outputs: bool, layout: dict[str, Any]) -> Data:
+        self._locate(given, need_outputs)
+        with blaming(self.names):
+            size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
+            require_size(size, self.options.max_gb)
+        arrays: dict[str, Any] = {role: _loaded(chosen) for role, chosen in self.found.items()}
+        if arrays["coords"] and all(map(_is_shared, arrays["coords"].values())):
+            for name, array in arrays["coords"].items():
+                shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": None}
+                arrays["coords"][name] = replace(array, per_run=False, **shared)
+        try:
+            return Data(**arrays, **layout)
+        except InputError as error:
+            raise InputError(f"{self.names}: {error}") from None
+
+    def doubts(self) -> Iterable[str]:
+        """What was read in the likeliest way, but could have been meant in another."""
+        inputs = {(array.path, array.inner) for array in self.found["inputs"]}
+        if both := [array.name for array in self.found["outputs"] if (array.path, array.inner) in inputs]:
+            yield f'{few(both)} is both an input and an output; to take a part, write "{both[0]}[:,0]"'
+        numbers = [table.row_numbers for table in self.tables.values() if len(table.row_numbers)]
+        if any(sorted(own) == sorted(numbers[0]) and (own != numbers[0]).any() for own in numbers[1:]):
+            yield "the tables' row numbers differ in order, and are ignored; to join on them, head them id"
+        for path, table in self.tables.items():
+            if table.likeness == 2 and self.options.header is None and len(self.opened) == 1:
+                yield f"{path}: the first row, 0 and 1, is read as a header; if not, pass --no-header"
+            if min(table.range_starts, default=0) == 1:
+                yield f"{path}: a range does not count the index or id, so 1: skips the first column of data"
+
+    def _locate(self, given: Roles, need_outputs: bool) -> None:
+        """Find each role's arrays, loading none."""
+        main = self.main
+        if main is None and not given.inputs:
+            raise InputError(
+                "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
+            )
+        contents = Contents() if main is None else self.open(main)
+        roles = completed(given, contents)
+        found = self.found = {
+            role: [array for name in names for array in self._find(role, name)]
+            for role, names in roles._asdict().items()
+        }
+        for path, _, _, inner in found["outputs"][:1] if not roles.coords else ():
+            places = self.opened[path].positions.get(split_slice(inner)[0], ())
+            found["coords"] = [array for name in places for array in self._find_in("coords", path, name)]
+        if main is not None and not roles.inputs:
+            shared = any(array.path == main for arrays in found.values() for array in arrays)
+            with blaming(main):
+                whole = None if shared else contents.whole()
+            if whole is None or (need_outputs and not roles.outputs and len(contents) > 1):
+                raise InputError(f"{main}: cannot tell which array is which; {_how_to_name(contents)}")
+            found["inputs"] = [Found(main, "inputs", whole, "")]
+        if need_outputs and not roles.outputs:
+            if main is None:
+                raise InputError(f"{given.inputs[0]}: there are no outputs; name their file with --outputs")
+            if found["inputs"][0].entry.kind == "pickled":  # perhaps a dict that holds them
+                _loaded(found["inputs"])
+            raise InputError(f"{main}: no outputs were found; {_how_to_name(contents)}")
+
+    def _find(self, role: str, name: str) -> list[Found]:
+        file, inner = own_file(name)
+        if self.main is not None:
+            with blaming(self.main):
+                if entry := self.open(self.main).find(name):
+                    short = name.rpartition("/")[2] if "*" in name.rpartition("/")[0] else name
+                    return [Found(self.main, short.removeprefix(f"{role}/"), entry, name)]
+            if file is None:
+                raise InputError(
+                    f"{self.main}: --{role} {name} is neither one of its arrays nor a file. "
+                    f"It holds:\n{listing(self.open(self.main))}"
+                )
+        if file is None:
+            raise InputError(f"{name}: there is no such file; check the path given to --{role}")
+        return self._find_in(role, file, inner)
+
+    def _find_in(self, role: str, file: Path, inner: str) -> list[Found]:
+        contents = self.open(file)
+        if not inner and role != "inputs" and contents.positions and role not in contents:
+            places = next(iter(contents.positions.values()))
+            results = [name for name, own in contents.positions.items() if own == places]
+            return [self._find_in(role, file, name)[0] for name in (places if role == "coords" else results)]
+        with blaming(file):
+            usual = [name for name in (role, "points" * (role == "coords")) if name in contents]
+            entry = contents.find(inner or usual[0]) if inner or usual else contents.whole()
+            if entry is None:
+                raise InputError(
+                    f"name one of its arrays, as --{role} {file}:NAME. It holds:\n{listing(contents)}"
+                )
+        named = any(map(str.isalpha, inner)) and not (isinstance(contents, Table) and inner not in contents)
+        stem = role if "*" in file.name else file.stem
+        return [Found(file, inner.rpartition("*/")[2] if named else stem, entry, inner)]
+
+
+def _is_shared(array: Any) -> bool:
+    """Whether every run brought the same values."""
+    stacked = getattr(array, "per_run", False) and isinstance(array.values, np.ndarray)
+    return (
+        stacked
+        and array.values.ndim > 1
+        and all(np.array_equal(run, array.values[0]) for run in array.values)
+    )
 
 
 def _how_to_name(contents: Contents) -> str:
@@ -112,39 +216,18 @@ def _how_to_name(contents: Contents) -> str:
     )
 
 
-def _find(role: str, name: str, main: Path | None, contents: Contents, options: Options) -> Found:
-    if main is not None:
-        with blaming(main):
-            if entry := contents.find(name):
-                return Found(main, name.removeprefix(f"{role}/"), entry)
-    file, inner = own_file(name)
-    if file is None:
-        if main is None:
-            raise InputError(f"{name}: there is no such file; check the path given to --{role}")
-        raise InputError(
-            f"{main}: --{role} {name} is neither one of its arrays nor a file. It holds:\n{listing(contents)}"
-        )
-    contents = contents_of(file, options)
-    with blaming(file):
-        entry = contents.find(inner) if inner else contents.get(role) or contents.whole()
-        if entry is None:
-            raise InputError(
-                f"name one of its arrays, as --{role} {file}:NAME. It holds:\n{listing(contents)}"
-            )
-    return Found(file, inner if inner in contents else file.stem, entry)
-
-
 def own_file(name: str) -> tuple[Path | None, str]:
-    """Split `FILE` or `FILE:ARRAY`. Either part may hold colons."""
-    for end in [len(name), *(colon.start() for colon in re.finditer(":", name))]:
-        if os.path.isfile(name[:end]):  # noqa: PTH113 (unlike Path, it takes any string)
-            return Path(name[:end]), name[end + 1 :]
+    """Split `FILE`, `FILE:ARRAY` or `FILE[SLICE]`. FILE may be a folder, or hold a `*` or colons."""
+    for end in [len(name), *(mark.start() for mark in re.finditer(r"[:\[]", name))]:
+        # Unlike Path, os.path takes any string.
+        if end and (os.path.exists(name[:end]) or ("*" in name[:end] and files_of(Path(name[:end])))):  # noqa: PTH110
+            return Path(name[:end]), name[end:].removeprefix(":")
     return None, ""
 
 
 def _loaded(chosen: list[Found]) -> dict[str, Any] | None:
     arrays = {}
-    for number, (path, name, entry) in enumerate(chosen):
+    for number, (path, name, entry, _) in enumerate(chosen):
         repeated = sum(other.name == name for other in chosen) > 1
         with blaming(path):
             arrays[f"{name}.{number}" if repeated else name] = entry.load()
@@ -172,6 +255,8 @@ def _selected(data: Data, functions: slice) -> Data:
     if not range(count)[functions] or any(abs(bound or 0) > count for bound in bounds):
         shown = ":".join("" if bound is None else str(bound) for bound in bounds)
         raise InputError(f"--select {shown} is not a range of its {count} functions; choose within 0:{count}")
+    if data.ids is None:  # so that a message gives a function's index in the file
+        data = data.replace(ids=np.arange(count).astype(str))
     data = data[functions]
     if data.values is not None and (unseen := data.values.isnan().flatten(0, 1).all(0)).any():
         name = data.channel_names[int(unseen.int().argmax())]
@@ -183,7 +268,9 @@ def write(path: Name, data: Data) -> None:
     """Write the native `.npz`, whole or not at all. Several inputs are stored as `inputs/NAME`."""
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"{path} would not be read back as NumPy's format; end its name in .npz")
-    data = data.to("cpu")
+    data = Signature.restore(data.to("cpu"))
+    if words := [column.name for columns in data.input_columns for column in columns if column.categories]:
+        raise InputError(f"the native file cannot hold the text in {few(words)}; keep it in a table")
     names = [f"inputs/{name}" for name in data.input_names] if len(data.fields) > 1 else ["inputs"]
     arrays = dict(zip(names, data.fields, strict=True))
     plain_grid = (

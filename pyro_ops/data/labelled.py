@@ -1,8 +1,12 @@
 """Arrays with what a file or a data frame says about them, and their join on ids."""
 
 import re
+import unicodedata
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -35,6 +39,12 @@ def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
         return values, column._replace(part="complex" if values.dtype.kind == "c" else "")
     words = [item.decode() if isinstance(item, bytes) else item for item in values.tolist()]
     categories = sorted({word for word in words if isinstance(word, str) and word})
+    plain = [unicodedata.normalize("NFKC", word).casefold().strip(" .") for word in categories]
+    repeated = {key for key, count in Counter(plain).items() if count > 1}
+    if alike := [
+        word for word, key in zip(categories, plain, strict=True) if len(key) > 1 and key in repeated
+    ]:
+        raise InputError(f"{column.name} holds {few(alike)}, which look like one category; spell them alike")
     positions = {word: float(position) for position, word in enumerate(categories)}
     return np.array([positions.get(word, np.nan) for word in words]), column._replace(
         categories=tuple(categories)
@@ -63,16 +73,22 @@ def labelled(name: str, given: Any) -> Labelled:
     return array
 
 
-def _keys(*lists: list[str]) -> list[list[str]]:
-    """Ids as they are written, or else their last numbers, so that run_007 is 7."""
-    numbers = [[(re.findall(r"0*(\d+)", key) or [key])[-1] for key in ids] for ids in lists]
-    distinct = all(len(set(short)) == len(set(ids)) for short, ids in zip(numbers, lists, strict=True))
-    return numbers if distinct and not set(lists[0]) & set(lists[1]) else list(lists)
+def _spellings(ids: list[str]) -> list[list[str]]:
+    """Ids as written, without what they all begin and end with, and as numbers: runs/run_007.csv is 7."""
+    words = [re.findall(r"\d+|[^\W\d_]+|.", key) for key in ids]
+    places = (zip(*(key[::step] for key in words), strict=False) for step in (1, -1))
+    start, end = (next((n for n, own in enumerate(place) if len(set(own)) > 1), 0) for place in places)
+    short = ["".join(key[start : len(key) - end]) for key in words]
+    stems = [PurePath(key).stem for key in ids]
+    numbers = [[(re.findall(r"0*(\d+)", key) or [key])[-1] for key in keys] for keys in (short, stems)]
+    return [keys for keys in (ids, stems, *numbers, short) if len(set(keys)) == len(set(ids))]
 
 
 def _rows(name: str, ids: list[str], other_name: str, others: list[str]) -> list[tuple[int, int]]:
     """Pairs of rows with the same id. One of the two may repeat ids, having a row for each point."""
-    own, other = _keys(ids, others)
+    if ids == others:
+        return [(row, row) for row in range(len(ids))]
+    own, other = max(product(_spellings(ids), _spellings(others)), key=lambda two: len({*two[0]} & {*two[1]}))
     numbers = [[int(key) for key in keys] for keys in (own, other) if all(map(str.isdecimal, keys))]
     counted = [keys for keys in numbers if keys[0] < 2 and (np.diff(keys) == 1).all()]
     if own == other or (len(own) == len(other) and len(counted) == 2):  # one from 0, the other from 1

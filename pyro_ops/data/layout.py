@@ -1,6 +1,7 @@
 """From the arrays as users hold them to one layout: functions, points, channels."""
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,7 +56,9 @@ def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_p
     if only is not None and only.dtype in (torch.int64, torch.uint8) and only.numel() == functions:
         layout.labels = only.flatten().long()
     for name, array in given.items():
-        require_finite(name, array.values, "use NaN for a value that was not observed", True, array.ids)
+        require_finite(
+            name, array.values, "use NaN for a value that was not observed", True, array.ids, array.columns
+        )
         array.values = floating(array.values)
         if layout.channels_first and array.values.ndim > 2:
             array.values, array.columns = array.values.movedim(1, -1).contiguous(), ()
@@ -107,6 +110,7 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
     for name, array in fields.items():
         array.values = as_tensor(name, array.values)
     lengths: dict[bool, dict[str, list[int]]] = {False: {}, True: {}}
+    ids = next((array.ids for array in given.values()), None)
     for arrays in (axes, given):
         for name, array in arrays.items():
             array.values, ragged = padded(name, array.values)
@@ -114,7 +118,7 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
                 column = next((c.name for c in array.columns if c.categories), name)
                 raise InputError(f"{column} holds text or is complex; give real numbers, or make it an input")
             lengths[arrays is given] |= {name: ragged} if ragged else {}
-    _require_same_lengths(lengths[False], lengths[True])
+    _require_same_lengths(lengths[False], lengths[True], ids)
     return fields, axes, given
 
 
@@ -133,7 +137,7 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
             move(array, array.axes.index(arrays[0].axes[0]))
     ends = [{len(a.values), a.values.shape[0 if a.per_run else -1]} for a in arrays]
     counts, lengths = set.intersection(*ends), {len(array.values) for array in arrays}
-    counts = counts if last or len(counts) == 1 else counts - {1}
+    counts = lengths if len(lengths) == 1 else counts
     functions = arrays[-1].values.shape[-1] if last else min(counts) if len(counts) == 1 else max(lengths)
     for name, array in named if last or (len(lengths) > 1 and counts == {functions}) else ():
         if array.values.shape[-1] == functions and (last or len(array.values) != functions):
@@ -162,7 +166,7 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
 def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
     values = array.values[:, None] if array.values.ndim == 1 else array.values
     fix = "every input must be a finite number, so fill it in or drop the function"
-    require_finite(name, values, fix, ids=array.ids)
+    require_finite(name, values, fix, False, array.ids, array.columns)
     values = values if values.dtype == torch.uint8 else floating(values)
     if values.shape[1:] == (len(array.columns),):
         return split_complex(values, array.columns)
@@ -194,11 +198,13 @@ def _coord_columns(axes: Named, dim: int) -> Columns:
     return tuple(columns)
 
 
-def _require_same_lengths(coords: dict[str, list[int]], outputs: dict[str, list[int]]) -> None:
+def _require_same_lengths(coords: dict[str, list[int]], outputs: dict[str, list[int]], ids: Any) -> None:
     for name, lengths in outputs.items():
         if not coords:
+            odd = lengths.index(Counter(lengths).most_common()[-1][0])
             raise InputError(
-                f"the functions of {name} have different numbers of points; "
+                f"the functions of {name} have different numbers of points ({ids[odd] if ids else odd} has "
+                f"{lengths[odd]}); "
                 "give coordinates (--coords) with the same lengths, or fill the outputs out with NaN"
             )
         for coords_name, expected in coords.items():

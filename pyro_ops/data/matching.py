@@ -144,19 +144,20 @@ def points(model: Any, data: Data, default_coords: Tensor | None) -> Data:
         if result is not data or endpoint != data.grid_endpoint:
             coords = unit_grid(result.point_shape, endpoint).to(data.fields[0].device)
             data = result.replace(coords=coords, grid_endpoint=endpoint)
-    assert data.coords is not None
-    if data.coords.shape[-1] != model.dim:
-        given = f"the outputs' grid {data.point_shape} has" if data.implied_grid else "the coordinates have"
+    given = data.coords
+    assert given is not None
+    if data.values is None and given.ndim == 2 and len(given) == model.dim != given.shape[1]:
+        given, data = given.T, data.replace(point_shape=(given.shape[1],), coord_columns=())
+    elif given.shape[-1] != model.dim:
+        what = f"the outputs' grid {data.point_shape} has" if data.implied_grid else "the coordinates have"
         raise InputError(
-            f"{given} {data.coords.shape[-1]} dimensions, but the model was fitted on {model.dim}; "
+            f"{what} {given.shape[-1]} dimensions, but the model was fitted on {model.dim}; "
             f"give coordinates of shape (points, {model.dim})"
         )
-    if data.coord_columns in ((), model.coord_columns) and not any(
-        c.transformed for c in model.coord_columns
-    ):
+    elif data.coord_columns in ((), model.coord_columns):
         return data
-    order = _by_name("coordinates", data.coord_columns, model.coord_columns)
-    return data.replace(coords=data.coords[..., order or slice(None)], coord_columns=model.coord_columns)
+    order = _by_name("coordinates", data.coord_columns, model.coord_columns) if data.coord_columns else None
+    return data.replace(coords=given[..., order or slice(None)], coord_columns=model.coord_columns)
 
 
 def _regridded(model: Any, data: Data) -> Data:

@@ -1,9 +1,15 @@
 """Which of a file's arrays are the inputs, the coordinates and the outputs."""
 
+import math
+import re
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.formats.entry import Contents
+from pyro_ops.data.formats.table import Table
+from pyro_ops.errors import ReliabilityWarning, few
 
 _MOST_LISTED = 30
 _PACKED = ((2,), (3,))  # DeepXDE keeps one or two input functions and the coordinates in one array
@@ -44,26 +50,52 @@ def _native(contents: Contents) -> Roles:
     )
 
 
+def _is_beside(extra: tuple[int, ...], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:
+    """An array left over may be the coordinates, or show that x and y mean something else."""
+    points = {*outputs[1:], math.prod(outputs[1:])}
+    return not squeezed(extra) or (len(squeezed(inputs)) > 1 and not points & {*squeezed(extra)})
+
+
 def completed(given: Roles, contents: Contents) -> Roles:
     """Fill in the roles that the user left open, where the file's names leave no doubt."""
     usual = _native(contents)
-    if not usual.inputs:
-        for roles in _conventions(contents):
-            used = {name.partition("[")[0] for names in (*roles, *given) for name in names}
-            # An array left over may be the coordinates, or show that x and y mean something else.
-            others = {name for name, entry in contents.items() if entry.kind != "text"} - used - _DERIVED
-            if roles.inputs == given.inputs or not (others or given.inputs):
-                usual = Roles(*(found or native for found, native in zip(roles, usual, strict=True)))
+    if contents.usual_inputs and not usual.inputs:
+        usual = Roles(contents.usual_inputs, (), tuple(contents.positions))
+    fitting = []
+    for roles in () if usual.inputs else _conventions(contents):
+        used = {name.partition("[")[0] for names in (*roles, *given) for name in names} | _DERIVED
+        others = [
+            n for n, entry in contents.items() if entry.kind not in ("text", "attribute") and n not in used
+        ]
+        shapes = [
+            contents[names[0].partition("[")[0]].shape
+            for names in (roles.inputs, roles.outputs or roles.inputs)
+        ]
+        beside = all(_is_beside(contents[name].shape, *shapes) for name in others)
+        beside = not others or (beside and not isinstance(contents, Table))  # a table is also read whole
+        if roles.inputs == given.inputs or (beside and not given.inputs):
+            fitting.append(
+                (roles, [name for name in others if shapes[0][0] in squeezed(contents[name].shape)])
+            )
+    if len(fitting) == 1:  # a training and a test set in one file leave a doubt
+        usual = Roles(*(found or native for found, native in zip(fitting[0][0], usual, strict=True)))
+        if fitting[0][1] and not given.inputs:
+            message = f"{few(fitting[0][1])} is not read; if it is an input, name each input with --inputs"
+            warnings.warn(message, ReliabilityWarning, stacklevel=2)
     taken = {name for names in given for name in names}
     free = (tuple(name for name in names if name not in taken) for names in usual)
     return Roles(*(chosen or names for chosen, names in zip(given, free, strict=True)))
 
 
 def listing(contents: Contents) -> str:
-    """The arrays with their shapes. Names come from the file, so control characters are left out."""
-    names = ["".join(filter(str.isprintable, name))[:60] for name in contents][:_MOST_LISTED]
-    width = max(map(len, names))
-    shown = zip(names, contents.values(), strict=False)
-    lines = [f"  {name:{width}}  {entry.shape}  {entry.kind}" for name, entry in shown]
-    more = len(contents) - len(lines)
+    """The arrays with their shapes. Those of numbered groups are listed once, with a `*`."""
+    groups: dict[str, list[str]] = {}
+    for name in contents:
+        groups.setdefault(re.sub(r"\d+(?=[^/]*/)", "*", name), []).append(name)
+    rows = [(few([key if group[1:] else group[0]]), group) for key, group in groups.items()][:_MOST_LISTED]
+    width, lines = max(len(name) for name, _ in rows), []
+    for name, group in rows:
+        count, entry = f"{len(group)} x " * (len(group) > 1), contents[group[0]]
+        lines.append(f"  {name:{width}}  {count}{entry.shape}  {entry.kind}")
+    more = len(groups) - len(lines)
     return "\n".join(lines + ([f"  and {more} more"] if more else []))

@@ -68,7 +68,9 @@ def joined(coords: dict[str, Labelled], outputs: Labelled | None) -> Tensor:
             along += (named or [axis for axis in fitting if axis not in along] or fitting or [-1])[:1]
         used = sorted(set(along) - {-1})
         pairs = list(zip(along, blocks, strict=True))
-        if all((axis >= 0 or len(block) == 1) and block.shape[1] <= _USUAL_DIM for axis, block in pairs):
+        if used and all(
+            (axis >= 0 or len(block) == 1) and block.shape[1] <= _USUAL_DIM for axis, block in pairs
+        ):
             blocks = [b.reshape(*(len(b) if a == axis else 1 for a in used), -1) for axis, b in pairs]
             return torch.cat([block.expand(*(grid[axis] for axis in used), -1) for block in blocks], -1)
     if not alike:
@@ -104,13 +106,6 @@ def readings(coords: Tensor, functions: int) -> list[Points]:
         if len(squeezed(coords.shape[1:])) == 1:
             line = Points(own if len(coords) > 1 else own[0], (own.shape[1],))
             found.insert(0 if dim > _USUAL_DIM else len(found), line)
-    if 1 < len(coords) <= _USUAL_DIM and (
-        coords.ndim == 2 or len(coords) == len(leading) != functions
-    ):  # as np.mgrid
-        first = coords.ndim == 2 and dim > _USUAL_DIM and len(coords) != functions
-        found.insert(
-            0 if first else len(found), Points(coords.flatten(1).T.contiguous(), (*coords.shape[1:],))
-        )
     return found
 
 
@@ -150,10 +145,14 @@ def _fitted(points: Points, values: Tensor, channels_first: bool) -> Arranged | 
 
 def at_coords(coords_name: str, coords: Tensor, name: str, values: Tensor) -> Arranged:
     candidates = readings(coords, len(values))
-    for channels_first in (False, True):
-        for points in candidates:
-            if arranged := _fitted(points, values, channels_first):
-                return arranged
+    tries = [(points, channels_first) for channels_first in (False, True) for points in candidates]
+    if 1 < len(coords) <= min(_USUAL_DIM, coords[0].numel() - 1) and coords.ndim in (2, len(coords) + 1):
+        tries.append(
+            (Points(coords.flatten(1).T.contiguous(), tuple(coords.shape[1:])), False)
+        )  # as np.mgrid
+    for points, channels_first in tries:
+        if arranged := _fitted(points, values, channels_first):
+            return arranged
     shapes = f"{name} has shape {tuple(values.shape)} and {coords_name} has shape {tuple(coords.shape)}"
     points_given = (squeezed(values.shape[1:]) or (1,))[0]
     points_known = candidates[0].coords.shape[-2]

@@ -234,10 +234,10 @@ def test_hdf5_values_kept_in_other_files_are_not_read():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("absent.npz", "no such file"), ("book.xlsx", "known format"), (".", "folder")]
+    ("name", "message"), [("absent.npz", "no such file"), ("book.doc", "known format"), (".", "folder")]
 )
 def test_paths_that_are_not_data(name, message):
-    Path("book.xlsx").write_text("text")
+    Path("book.doc").write_text("text")
     with pytest.raises(InputError, match=message):
         read_data(name)
 

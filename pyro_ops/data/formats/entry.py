@@ -1,13 +1,17 @@
 """What a file says that it holds, before any of it is loaded."""
 
 import math
+import re
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyro_ops.data import selecting
 from pyro_ops.data.limits import MAX_GB
 from pyro_ops.errors import InputError
 
@@ -18,6 +22,8 @@ class Options(NamedTuple):
     allow_pickle: bool = False
     header: bool | None = None
     max_gb: float = MAX_GB
+    header_likeness: float = 2  # from which a table's first row of numbers is its header
+    one_run: bool = False  # the file is one of many that are gathered
 
 
 class Entry(NamedTuple):
@@ -25,26 +31,62 @@ class Entry(NamedTuple):
     kind: str
     size: int  # bytes in memory
     load: Callable[[], Any]
+    load_part: Callable[[selecting.Index], Any] | None = None
 
 
 class Contents(dict[str, Entry]):
     """A file's arrays by name."""
 
+    def __init__(self, *arguments: Any, **entries: Entry) -> None:
+        super().__init__(*arguments, **entries)
+        self.usual_inputs: tuple[str, ...] = ()
+        self.positions: dict[str, tuple[str, ...]] = {}  # the coordinates of each result that has its own
+
+    def exact(self, name: str) -> Entry | None:
+        return self.get(name)
+
     def find(self, name: str) -> Entry | None:
-        """`NAME[i]` is one item of a pickled array, a cell array or a list."""
-        if name in self:
-            return self[name]
-        stem, _, index = name.removesuffix("]").rpartition("[")
-        whole = self.get(stem)
-        if whole is None or whole.kind not in ("pickled", "list") or not index.isdecimal():
-            return None
-        if int(index) >= (whole.shape or (0,))[0]:
-            return None
-        return whole._replace(load=lambda: whole.load()[int(index)])
+        """The name may end in a slice, and a `*` in it gathers a function from each match."""
+        if entry := self.exact(name):
+            return entry
+        stem, index = selecting.split_slice(name)
+        if "*" in stem:
+            pattern = re.compile("([^/]*)".join(map(re.escape, stem.split("*"))))
+            matches = [
+                found for key in sorted(self, key=selecting.natural) if (found := pattern.fullmatch(key))
+            ]
+            if not matches:  # a list of dicts is gathered already
+                return self.find(re.sub(r"\*/", "", name)) if stem.count("*") == stem.count("*/") else None
+            entries = [sliced(self[found[0]], index) for found in matches]
+            return gathered(entries, ["/".join(found.groups()) for found in matches])
+        if index is not None:
+            whole = self.find(stem) if stem else self.whole()
+            return whole and sliced(whole, index)
+        outer = self.get(name.partition("/")[0])
+        if outer and outer.kind in ("pickled", "list"):  # perhaps of dicts
+            return in_memory(name.partition("/")[0], list(outer.load())).get(name)
+        return None
 
     def whole(self) -> Entry | None:
         """The file as one array, if it is one."""
-        return next(iter(self.values())) if len(self) == 1 else None
+        arrays = [entry for entry in self.values() if entry.shape and entry.kind != "attribute"]
+        arrays = arrays or list(self.values())
+        return arrays[0] if len(arrays) == 1 else None
+
+
+def sliced(entry: Entry, index: selecting.Index | None) -> Entry:
+    if index is None:
+        return entry
+    if entry.load_part is None:
+        return entry._replace(load=lambda: selecting.take(entry.load(), index))
+    shape = selecting.take(np.broadcast_to(0, entry.shape), index).values.shape
+    size = entry.size * math.prod(shape) // max(math.prod(entry.shape), 1)
+    return Entry(shape, entry.kind, size, partial(entry.load_part, index))
+
+
+def gathered(entries: list[Entry], ids: list[str] | None = None) -> Entry:
+    shape, size = (len(entries), *entries[0].shape), sum(entry.size for entry in entries)
+    return Entry(shape, entries[0].kind, size, lambda: selecting.stacked([e.load() for e in entries], ids))
 
 
 def declared(shape: tuple[int, ...], dtype: Any, load: Callable[[], Any]) -> Entry:
@@ -59,22 +101,36 @@ def declared(shape: tuple[int, ...], dtype: Any, load: Callable[[], Any]) -> Ent
 
 
 def in_memory(name: str, value: Any, depth: int = _DEEPEST) -> dict[str, Entry]:
-    """The arrays in something already loaded. Those of a dict within it are named `outer/inner`."""
+    """The arrays in something loaded. Those of a dict, or of a list of dicts, are named `outer/inner`."""
     if isinstance(value, Mapping) and depth:
         prefix = f"{name}/" if name else ""
         found = (in_memory(f"{prefix}{key}", item, depth - 1) for key, item in value.items())
         return {key: entry for entries in found for key, entry in entries.items()}
     if isinstance(value, list | tuple):
+        if value and depth and all(isinstance(item, Mapping) for item in value):
+            runs = [in_memory(name, item, depth) for item in value]
+            absent = declared((0,), float, lambda: np.zeros(0))
+            keys = dict.fromkeys(key for run in runs for key in run)
+            return {key: gathered([run.get(key, absent) for run in runs]) for key in keys}
         size = 8 * sum(math.prod(getattr(item, "shape", ())) for item in value)
-        numbers = all(hasattr(item, "shape") or isinstance(item, int | float) for item in value)
-        return {name or "array": Entry((len(value),), "list", size, lambda: list(value))} if numbers else {}
-    if not getattr(value, "shape", ()):
+        plain = all(hasattr(item, "shape") or isinstance(item, int | float | str) for item in value)
+        kind = "text" if value and isinstance(value[0], str) else "list"
+        return {name or "array": Entry((len(value),), kind, size, lambda: list(value))} if plain else {}
+    value = np.array(value) if isinstance(value, int | float | str) else value
+    if not hasattr(value, "dtype"):
         return {}
     kind = str(value.dtype).removeprefix("torch.")
     try:
         return {name or "array": declared(value.shape, kind, lambda: value)}
     except TypeError:  # a type that only torch has
         return {name or "array": Entry(tuple(value.shape), kind, 4 * math.prod(value.shape), lambda: value)}
+
+
+def unpacked_size(path: Path) -> int:
+    if not zipfile.is_zipfile(path):
+        return path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
 
 
 @contextmanager

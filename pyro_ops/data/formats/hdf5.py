@@ -1,4 +1,4 @@
-"""HDF5, and MATLAB's version 7.3, which is HDF5 with every array's axes reversed."""
+"""HDF5, NetCDF-4, and MATLAB's version 7.3, which is HDF5 with every array's axes reversed."""
 
 import math
 from functools import partial
@@ -9,7 +9,10 @@ import h5py
 import numpy as np
 
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared
+from pyro_ops.data.formats.netcdf import PACKING, unpacked
+from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
+from pyro_ops.data.selecting import Index, take
 from pyro_ops.errors import InputError
 
 
@@ -19,15 +22,24 @@ def cell_items(cells: list[Any]) -> list[Any]:
     return [cell.ravel() for cell in cells] if rows else cells
 
 
-def _values(dataset: h5py.Dataset, matlab: bool) -> np.ndarray:
+def _attribute(dataset: h5py.Dataset, name: str) -> Any:
+    value = np.asarray(dataset.attrs.get(name, "")).squeeze()[()]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _values(dataset: h5py.Dataset, matlab: bool, index: Index = ()) -> Any:
     name = dataset.name.lstrip("/")
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{name} is stored in other files; copy its values into this one")
     if dataset.attrs.get("MATLAB_empty"):
         return np.empty((0, 0))
-    if dataset.attrs.get("MATLAB_class") in (b"char", "char") or "MATLAB_object_decode" in dataset.attrs:
-        raise InputError(f"{name} holds text or a MATLAB object; save it as a numeric array")
-    values = dataset[()]
+    if "MATLAB_object_decode" in dataset.attrs:
+        raise InputError(f"{name} holds a MATLAB object; save it as a numeric array")
+    values = np.asarray(dataset[index])
+    if _attribute(dataset, "MATLAB_class") == "char":
+        return "".join(map(chr, values.flat))
+    if packing := {key: _attribute(dataset, key) for key in PACKING if key in dataset.attrs}:
+        values = unpacked(values, packing)
     if values.dtype.names == ("real", "imag"):
         values = values["real"] + 1j * values["imag"]
     return values.T if matlab else values
@@ -38,30 +50,48 @@ def _size(dataset: h5py.Dataset) -> int:
     return max(declared(shape or (), dataset.dtype, list).size for shape in (dataset.shape, dataset.chunks))
 
 
-def _load(path: Path, name: str, matlab: bool, options: Options) -> Any:
+def _load(path: Path, name: str, matlab: bool, options: Options, index: Index = ()) -> Any:
     with h5py.File(path, "r") as file:
         dataset = file[name]
-        if not h5py.check_ref_dtype(dataset.dtype):
-            return _values(dataset, matlab)
-        cells = [file[reference] for reference in dataset[()].flat]
-        require_size(sum(map(_size, cells)), options.max_gb)
-        return cell_items([_values(cell, matlab) for cell in cells])
+        if h5py.check_ref_dtype(dataset.dtype):
+            cells = [file[reference] for reference in dataset[()].flat]
+            require_size(sum(map(_size, cells)), options.max_gb)
+            return cell_items([_values(cell, matlab) for cell in cells])
+        axes = [(axis[0].name if len(axis) else axis.label).rpartition("/")[2] for axis in dataset.dims]
+        axes = [name.rpartition("/")[2]] if dataset.is_scale and dataset.ndim == 1 else axes
+        unit = str(_attribute(dataset, "units"))
+        # h5py reads only the part that is asked for, unless it runs backwards.
+        direct = all(
+            isinstance(part, int) or (isinstance(part, slice) and (part.step or 1) > 0) for part in index
+        )
+        array = Labelled(_values(dataset, matlab, index * direct), (), tuple(axes) * all(axes), unit)
+        return take(array, index, dataset.ndim if direct else None) if index else array
 
 
 def hdf5_contents(path: Path, options: Options, matlab: bool = False) -> Contents:
     contents = Contents()
 
     def visit(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or not item.shape or name.startswith("#"):
+        if name.startswith("#"):
+            return
+        if isinstance(item, h5py.Group) and not matlab:  # a run's parameters are often its attributes
+            for key in item.attrs:
+                if not key.startswith("_") and item.attrs.get_id(key).dtype.kind in "iuf":
+                    value = np.asarray(item.attrs[key])
+                    contents[f"{name}/{key}".lstrip("/")] = Entry(value.shape, "attribute", 0, value.copy)
+        if not isinstance(item, h5py.Dataset) or item.shape is None:
+            return
+        if str(_attribute(item, "NAME")).startswith("This is a netCDF dimension"):
             return
         reverse = matlab or "MATLAB_class" in item.attrs
         load = partial(_load, path, name, reverse, options)
-        if item.dtype.hasobject:
+        if item.dtype.hasobject and item.shape:
             contents[name] = Entry((math.prod(item.shape),), "list", _size(item), load)
         else:
-            shape = item.shape[::-1] if reverse else item.shape
-            contents[name] = declared(shape, item.dtype, load)._replace(size=_size(item))
+            entry = declared(item.shape[::-1] if reverse else item.shape, item.dtype, load)
+            contents[name] = entry._replace(size=_size(item), load_part=None if reverse else load)
 
     with h5py.File(path, "r") as file:
+        visit("", file)
         file.visititems(visit)  # follows no links to other files
     return contents

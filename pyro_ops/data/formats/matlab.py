@@ -1,6 +1,7 @@
 """`.mat`."""
 
 import math
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,20 +17,29 @@ from pyro_ops.data.limits import require_size
 _TYPES = {"double": "float64", "single": "float32", "logical": "bool", "sparse": "float64", "char": "U1"}
 
 
-def _plain(value: Any) -> Any:
-    """A struct as a dict, and a cell array as a list."""
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype.names and value.size == 1:
-        return {name: _plain(value.flat[0][name]) for name in value.dtype.names}
-    return cell_items(list(value.flat)) if value.dtype == object else value
+def _plain(stored: Any, typed: Any) -> Any:
+    """A struct as a dict, and a cell or struct array as a list, by columns as MATLAB counts them."""
+    if not isinstance(stored, np.ndarray):
+        return stored
+    if stored.dtype.kind == "U":
+        return stored.item() if stored.size == 1 else stored
+    if not stored.dtype.hasobject:
+        return typed if stored.dtype.kind in "iu" else stored
+    pairs = zip(stored.T.flat, typed.T.flat, strict=True)
+    if not stored.dtype.names:
+        return cell_items([_plain(*pair) for pair in pairs])
+    structs = [{name: _plain(a[name], b[name]) for name in stored.dtype.names} for a, b in pairs]
+    return structs[0] if len(structs) == 1 else structs
 
 
-def _load(path: Path, name: str, dtype: str | None = None) -> Any:
-    value = _plain(loadmat(path, variable_names=[name])[name])
+def _load(path: Path, name: str) -> Any:
     # MATLAB stores whole numbers compactly, and as integers they would be taken for class labels.
-    compacted = dtype is not None and isinstance(value, np.ndarray) and value.dtype.kind in "iu"
-    return value.astype(dtype) if compacted else value
+    # `mat_dtype` gives their true types, but drops imaginary parts, so both readings are needed.
+    stored = typed = loadmat(path, variable_names=[name])[name]
+    if stored.dtype.kind in "iuOV":
+        with warnings.catch_warnings(action="ignore"):
+            typed = loadmat(path, variable_names=[name], mat_dtype=True)[name]
+    return _plain(stored, typed)
 
 
 def matlab_contents(path: Path, options: Options) -> Contents:
@@ -37,14 +47,12 @@ def matlab_contents(path: Path, options: Options) -> Contents:
         return hdf5_contents(path, options, matlab=True)
     contents = Contents()
     for name, shape, kind in whosmat(path):
+        load = partial(_load, path, name)
         if kind in _TYPES or "int" in kind:
-            dtype = _TYPES.get(kind, kind)
-            contents[name] = declared(shape, dtype, partial(_load, path, name, dtype))
+            contents[name] = declared(shape, _TYPES.get(kind, kind), load)
         elif kind == "cell":
-            contents[name] = Entry(
-                (math.prod(shape),), "list", 8 * math.prod(shape), partial(_load, path, name)
-            )
-        elif kind == "struct" and math.prod(shape) == 1:
+            contents[name] = Entry((math.prod(shape),), "list", 8 * math.prod(shape), load)
+        elif kind == "struct":
             require_size(path.stat().st_size, options.max_gb)
-            contents.update(in_memory(name, _load(path, name)))
+            contents.update(in_memory(name, load()))
     return contents

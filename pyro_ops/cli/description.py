@@ -3,15 +3,32 @@
 from torch import Tensor
 
 from pyro_ops.data.arrays import squeezed
+from pyro_ops.data.columns import Column, curves
 from pyro_ops.data.dataset import Data
+from pyro_ops.errors import few
 
-_MOST_LISTED = 12
+_MOST_LISTED = 24
 
 
 def _span(values: Tensor) -> str:
     values = values[~values.isnan()]
     low, high = float(values.min()), float(values.max())
     return f"always {low:.6g}" if low == high else f"from {low:.6g} to {high:.6g}"
+
+
+def _values(column: Column, values: Tensor) -> str:
+    if column.categories:
+        return f"categories {few(column.categories, _MOST_LISTED)}"
+    return _span(values) + ", fitted as a logarithm" * column.log
+
+
+def _along(data: Data, coordinate: Tensor) -> str:
+    """The axis of the outputs along which a coordinate changes, where there is a choice."""
+    if coordinate.ndim > 1 or len(squeezed(data.point_shape)) < 2:
+        return ""
+    grid = coordinate.view(data.point_shape)
+    axes = [axis + 1 for axis in range(grid.ndim) if grid.diff(dim=axis).any()]
+    return f", along axis {axes[0]} of the outputs" if len(axes) == 1 else ""
 
 
 def _counted(count: int, noun: str) -> str:
@@ -35,16 +52,29 @@ def describe(data: Data) -> str:
         "" if data.rows is None else f", regrouped from {int((data.rows >= 0).sum())} rows of one point"
     )
     lines = [("functions", f"{len(data)}{regrouped}")]
-    for name, field in list(zip(data.input_names, data.fields, strict=True))[:_MOST_LISTED]:
+    if data.ids is not None:
+        lines.append(("ids", few(data.ids, 4)))
+    for name, field, columns in list(zip(data.input_names, data.fields, data.input_columns, strict=True))[
+        :_MOST_LISTED
+    ]:
         sensors = " x ".join(map(str, field.shape[1:]))
-        lines.append(
-            ("input", f"{name}: {sensors} {'sensor' if sensors == '1' else 'sensors'}, {_span(field)}")
-        )
+        if len(columns) == 1:
+            noun = "sensor" if sensors == "1" else "sensors"
+            lines.append(("input", f"{columns[0].label}: {sensors} {noun}, {_values(columns[0], field)}"))
+        elif len(curves(columns)) == 1 or len(columns) > _MOST_LISTED:
+            span = f"{columns[0].name} to {columns[-1].name}"
+            lines.append(("input", f"{name}: {sensors} sensors, {_span(field)}, in columns {span}"))
+        else:
+            lines += [("input", f"{c.label}: {_values(c, v)}") for c, v in zip(columns, field.T, strict=True)]
     if data.coords is not None and not (data.implied_grid and data.points == 1):
         lines.append(("points", _points(data)))
         if not data.implied_grid:
-            columns = data.coords.unbind(-1)[:_MOST_LISTED]
-            lines += [("coordinate", f"{axis}: {_span(column)}") for axis, column in enumerate(columns)]
+            for column, values in zip(
+                data.coord_columns[:_MOST_LISTED], data.coords.unbind(-1), strict=False
+            ):
+                lines.append(
+                    ("coordinate", f"{column.label}: {_values(column, values)}{_along(data, values)}")
+                )
     if data.values is None or data.outputs is None:
         lines.append(("outputs", "none, so this can only be predicted; name them with --outputs"))
     elif data.labels is not None:
@@ -52,10 +82,14 @@ def describe(data: Data) -> str:
         lines.append(("labels", f"{data.channel_names[0]}: integers {_span(data.labels)}, {classes}"))
     else:
         filler = 0 if data.padding is None else int(data.padding.sum())
-        for name, values in list(zip(data.channel_names, data.values.unbind(-1), strict=True))[:_MOST_LISTED]:
+        for column, values in zip(data.output_columns[:_MOST_LISTED], data.values.unbind(-1), strict=False):
             missing = int(values.isnan().sum()) - filler
             lines.append(
-                ("output", f"{name}: {_span(values)}" + (f", {missing} not observed" if missing else ""))
+                (
+                    "output",
+                    f"{column.label}: {_values(column, values)}"
+                    + (f", {missing} not observed" if missing else ""),
+                )
             )
         lines.append(
             ("prediction", f"shape {tuple(data.outputs.shape)}, {_counted(data.values.shape[-1], 'channel')}")

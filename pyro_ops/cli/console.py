@@ -1,0 +1,44 @@
+"""A console that cannot end a command: it may be closed, or lack a character."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+
+class _Forgiving:
+    """A stream that falls silent once it cannot be written."""
+
+    def __init__(self, stream: TextIO, nowhere: TextIO) -> None:
+        self._stream, self._nowhere = stream, nowhere
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except (OSError, ValueError):
+            with suppress(OSError, ValueError):  # or Python's own last flush would fail the command
+                os.dup2(self._nowhere.fileno(), self._stream.fileno())
+            self._stream = self._nowhere
+        return len(text)
+
+    def flush(self) -> None:
+        self.write("")
+
+
+@contextmanager
+def forgiving_console() -> Iterator[None]:
+    if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and hasattr(
+        sys.stdout, "reconfigure"
+    ):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with ExitStack() as stack:
+        # If descriptor 2 is closed, this takes it, so that no result file can.
+        nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+        stack.enter_context(redirect_stderr(_Forgiving(sys.stderr or nowhere, nowhere)))  # type: ignore[type-var]
+        yield

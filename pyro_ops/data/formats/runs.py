@@ -1,0 +1,71 @@
+"""A file for each run."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
+from pyro_ops.data.labelled import Labelled
+from pyro_ops.data.limits import require_size
+from pyro_ops.data.selecting import stacked
+from pyro_ops.errors import InputError
+
+
+class Runs(Contents):
+    """The first file's arrays, with a function from each file. Every file is opened once."""
+
+    def __init__(self, paths: list[Path], opener: Callable[..., Contents], options: Options) -> None:
+        self.paths, self.open, self.max_gb = paths, partial(opener, options=options), options.max_gb
+        self.first = self.open(paths[0])
+        self.wanted: dict[str, list[Labelled]] = {}
+        super().__init__({name: self._entry(name, entry) for name, entry in self.first.items()})
+        self.positions = self.first.positions
+
+    def find(self, name: str) -> Entry | None:
+        if not (entry := self.first.find(name) if name else self.first.whole()):
+            return None
+        self.wanted[name] = []
+        return self._entry(name, entry)
+
+    def whole(self) -> Entry | None:
+        return self.find("")
+
+    def _entry(self, name: str, entry: Entry) -> Entry:
+        count = len(self.paths)
+        size = entry.size * (1 if any(name in places for places in self.first.positions.values()) else count)
+        return Entry((count, *entry.shape), entry.kind, size, partial(self._load, name))
+
+    def _load(self, name: str) -> Any:
+        if not self.wanted.get(name):
+            self._read()
+        return stacked(self.wanted[name], [str(path) for path in self.paths])
+
+    def _read(self) -> None:
+        size = 0
+        for path in tqdm(self.paths, "reading", unit=" files", delay=1, leave=False):
+            contents = self.open(path)
+            for name, runs in self.wanted.items():
+                with blaming(path):
+                    if not (entry := contents.find(name) if name else contents.whole()):
+                        raise InputError(f"it has no {name or 'single array'}, unlike {self.paths[0]}")
+                    run = entry.load()
+                run = run if isinstance(run, Labelled) else Labelled(run)
+                # What the runs share, such as their mesh, is kept once.
+                mesh = runs[0].mesh if runs else None
+                if (
+                    mesh
+                    and run.mesh
+                    and all(np.array_equal(mesh[k], run.mesh.get(k, ())) for k in mesh if " " in k)
+                ):
+                    run.mesh = mesh
+                elif runs:
+                    run.mesh = None
+                if runs and isinstance(run.values, np.ndarray) and np.array_equal(run.values, runs[0].values):
+                    run.values = runs[0].values
+                else:
+                    require_size(size := size + entry.size, self.max_gb)
+                runs.append(run)

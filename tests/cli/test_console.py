@@ -1,0 +1,53 @@
+import io
+import os
+import sys
+
+import click
+import pytest
+import torch
+from click.testing import CliRunner
+
+from pyro_ops.cli import main
+from pyro_ops.cli.console import forgiving_console
+
+
+def broken_pipe():
+    reading, writing = os.pipe()
+    os.close(reading)
+    return os.fdopen(writing, "w")
+
+
+def closed():
+    stream = io.StringIO()
+    stream.close()
+    return stream
+
+
+@pytest.mark.parametrize("stream", [broken_pipe, closed, lambda: None])
+def test_a_closed_stderr_ends_nothing(stream, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream())
+    with forgiving_console():
+        click.echo("progress", err=True)
+        assert sys.stderr.write("more") == 4
+
+
+@pytest.mark.parametrize("command", main.commands)
+def test_help_on_a_windows_console(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main.main([command, "--help"], standalone_mode=False) == 0
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, bytearray])
+def test_running_out_of_memory_is_one_message(allocate, monkeypatch):
+    monkeypatch.setitem(main.commands, "grow", click.Command("grow", callback=lambda: allocate(2**60)))
+    result = CliRunner().invoke(main, ["grow"], catch_exceptions=False)
+    assert result.exit_code == 1 and "not enough memory" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["run1.npz:y", "run*.npz:y", "run1.npz[:,0]", ".", "run1.npz:y[:,1:]"])
+@pytest.mark.parametrize("command", [["fit"], ["predict", "model"]])
+def test_an_input_is_never_overwritten(name, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run1.npz").write_text("mine")
+    result = CliRunner().invoke(main, [*command, "--inputs", "u.npy", "--outputs", name, "--out", "run1.npz"])
+    assert result.exit_code == 2 and "also an input" in result.stderr

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_ops import Data
+from pyro_ops.data.screening import doubtful_axes, findings
+
+random = np.random.default_rng(0)
+INPUTS = random.random((60, 2))
+CURVES = 300 + INPUTS[:, :1] * np.sin(np.arange(8) * INPUTS[:, 1:])
+
+
+@pytest.mark.parametrize("value", [1e12, -1e30, 1e300, -9999, 9.96921e36, np.nan])
+@pytest.mark.parametrize("rows", [[7], [0, 7, 59], list(range(20))])
+def test_failed_runs_are_named_and_left_out(value, rows):
+    outputs = CURVES.copy()
+    outputs[rows] = value
+    data, notes = findings(Data(INPUTS, outputs=outputs))
+    np.testing.assert_array_equal(data.outputs, np.delete(CURVES, rows, 0))
+    assert f"index {', '.join(map(str, rows[:10]))}" in notes[0]
+    assert len(findings(Data(INPUTS, outputs=outputs, keep_outliers=True))[0]) == 60
+
+
+def test_runs_that_diverged_to_unlike_sizes_are_all_found_by_id():
+    outputs = CURVES.copy()
+    outputs[[3, 4, 5], -1] = 1e8, 1e15, 1e30
+    design = pd.DataFrame({"id": range(100, 160), "a": INPUTS[:, 0]})
+    data, notes = findings(Data(design, outputs=outputs))
+    assert len(data) == 57 and "id 103, 104, 105" in notes[0]
+
+
+def test_a_marker_at_some_points_blanks_only_those():
+    outputs = 1e5 * INPUTS.astype(np.float32)
+    outputs[::2, 0] = -9999.9
+    data, _ = findings(Data(INPUTS, outputs=outputs))
+    np.testing.assert_array_equal(data.outputs.isnan(), outputs < 0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda r, n: r.lognormal(0, 5, n),
+        lambda r, n: 10 ** r.uniform(-12, 3, n),
+        lambda r, n: r.standard_t(2, n),
+        lambda r, n: np.where(r.random(n) < 0.1, r.random(n), 1e-16 * r.standard_normal(n)),
+        lambda r, n: np.maximum(r.standard_normal(n) - 1, 0),
+        lambda r, n: np.where(r.random(n) < 0.3, 1e-2, 1e-6) * (1 + r.random(n)),
+        lambda r, n: r.integers(-999, 1000, n).astype(float),
+    ],
+)
+def test_heavy_tails_and_many_decades_are_kept(draw):
+    for seed in range(30):
+        outputs = draw(np.random.default_rng(seed), 60)[:, None] * np.ones(3)
+        assert len(findings(Data(INPUTS, outputs=outputs))[0]) == 60
+
+
+def test_axes_that_look_like_channels_or_runs():
+    assert not doubtful_axes(Data(INPUTS, outputs=CURVES))
+    assert "--channels-last" in doubtful_axes(Data(INPUTS, outputs=INPUTS * [1e5, 1e-4]))[0]
+    assert "--channels-first" in doubtful_axes(Data(INPUTS, outputs=random.random((60, 2, 16, 16))))[0]
+    waves = np.sin(np.linspace(0, 3, 30)[:, None] * (1 + random.random(12)))
+    assert "--runs-last" in doubtful_axes(Data(waves, outputs=waves))[0]

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_ops import InputError, ReliabilityWarning, read_data
+
+pytestmark = pytest.mark.usefixtures("scratch")
+same = np.testing.assert_allclose
+VALUES = np.random.default_rng(0).random((6, 4))
+
+
+def read(text, name="table.csv", **options):
+    Path(name).write_text(text, encoding="utf-8")
+    return read_data(name, **{"need_outputs": False} | options)
+
+
+def names(data):
+    return [column.label for column in data.input_columns[0]]
+
+
+def test_a_range_counts_the_listed_columns():
+    text = pd.DataFrame(VALUES, columns=["a", "b", "peak", "area"]).to_csv()
+    data = read(text, inputs="0:2", outputs="2:")
+    assert (names(data), data.channel_names) == (["a", "b"], ("peak", "area"))
+    same(data.outputs, VALUES[:, 2:])
+    with pytest.warns(ReliabilityWarning, match="does not count the index"):
+        read(text, inputs="1:3", outputs="3:")
+
+
+@pytest.mark.parametrize(
+    ("header", "channels"),
+    [
+        ("s0,s1,s2,s3", 1),
+        ("t=-0.1,t=0,t=0.1,t=1e3", 1),
+        ("400 nm,450 nm,500 nm,550 nm", 1),
+        ("T_0.5m,T_1m,T_2m,T_10m", 1),
+        ("lift,drag,T1,T2", 4),
+    ],
+)
+def test_samples_of_one_curve_stay_a_curve(header, channels):
+    np.save("mu.npy", VALUES)
+    np.savetxt("results.csv", VALUES, delimiter=",", header=header, comments="")
+    data = read_data(inputs="mu.npy", outputs="results.csv")
+    assert len(data.channel_names) == channels
+    same(data.outputs, VALUES)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("other_has_header", [True, False])
+def test_the_other_table_settles_whether_a_short_row_of_numbers_is_a_header(width, other_has_header):
+    pd.DataFrame(VALUES[:, :width]).to_csv("a.csv", index=False)
+    pd.DataFrame(VALUES).to_csv("b.csv", index=False, header=other_has_header)
+    same(read_data(inputs="a.csv", outputs="b.csv").inputs, VALUES[:, :width])
+    np.save("longer.npy", np.ones((7, 3)))
+    assert len(read_data(inputs="a.csv", outputs="longer.npy")) == 7
+
+
+def test_words_units_and_complex_cells():
+    data = read("L,coat,H\nmm,-,Pa\n1.5,none,1-2i\n2.5,zinc,(3+4.5j)\n", inputs="0:2", outputs="H")
+    assert names(data)[0] == "L (mm)" and data.input_columns[0][1].categories == ("none", "zinc")
+    same(data.outputs, [[1, -2], [3, 4.5]])
+    for text, message in (("5 mm\n2.5,10 mm", "'5 mm'"), ("Steel\n2.5,steel", "one category")):
+        with pytest.raises(InputError, match=message):
+            read(f"a,b\n1.5,{text}\n")
+
+
+@pytest.mark.parametrize("gap", [" ", "    ", ","])
+def test_a_comsol_sweep_has_a_run_in_each_column(gap):
+    rows = [["% x", "T (K) @ k=0.5", "T (K) @ k=2", "T (K) @ k=3"], *VALUES.astype(str)]
+    data = read("% Model: rod.mph\n% Nodes: 6\n" + "\n".join(map(gap.join, rows)), "sweep.txt")
+    same(data.inputs[:, 0], [0.5, 2, 3])
+    same(data.coords, VALUES[:, :1])
+    same(data.outputs, VALUES[:, 1:].T)
+    assert data.channel_names == ("T (K)",)
+
+
+def test_openfoam_tables():
+    probes = "# Probe 0 (0.5 0 0)\n#  Probe 0\n#  Time\n  0.1   (0.5 -2e-05 0)\n  0.2   (1.5 2 0)\n"
+    data = read(probes, "U", inputs="0:")
+    assert names(data) == ["Time", "probe0_x", "probe0_y", "probe0_z"]
+    same(data.inputs, [[0.1, 0.5, -2e-5, 0], [0.2, 1.5, 2, 0]])
+    forces = "# Force\n# CofR : (0 0 0)\n# Time \t(total_x total_y total_z)\n1\t(0.5 1.5 2.5)\n2\t(1 2 3)\n"
+    same(read(forces, "force.dat", inputs="total_y").inputs, [[1.5], [2]])
+
+
+def test_a_workbook_reads_as_a_csv_file_does():
+    frame = pd.DataFrame(VALUES, columns=["a", "b (m)", "c", "d"])
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="About", index=False)
+        frame.to_excel(book, sheet_name="Design", startrow=2, startcol=1)
+        (-frame).to_excel(book, sheet_name="Results", index=False)
+    data = read_data("book.xlsx", inputs="0:", outputs="Results/b")
+    assert names(data) == list(frame)
+    same(data.inputs, VALUES)
+    same(data.outputs, -VALUES[:, 1])
