@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from record import RESULTS, record
 
 import pyro_ops
-from pyro_ops.fitting.stages import parameter_groups
+from pyro_ops.fitting.svi import parameter_groups
 from pyro_ops.paths.cuts import CUTS
 from pyro_ops.plots.style import BLUE, INK, ORANGE, prepared
 from pyro_ops.training.loop import Run, Trainer

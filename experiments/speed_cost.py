@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tqdm.auto import tqdm
 
 import pyro_ops
-from pyro_ops.fitting.stages import objective_for, parameter_groups, step_loss
+from pyro_ops.fitting.svi import objective_for, parameter_groups, step_loss
 from pyro_ops.problems import PROBLEMS
 from pyro_ops.training.loop import Run, Trainer
 

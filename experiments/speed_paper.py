@@ -8,7 +8,7 @@ from pyro.infer import SVI
 from pyro.infer.autoguide import AutoNormal, init_to_value
 
 import pyro_ops
-from pyro_ops.posterior.moments import moments_of
+from pyro_ops.predictors import moments_of
 
 
 def curve(problem, train, test, alpha: float, seconds: float) -> tuple[list[tuple[float, float]], int]:

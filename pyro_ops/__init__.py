@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
     from pyro_ops.fitting import fit as fit
     from pyro_ops.mcmc import nuts as nuts
+    from pyro_ops.models import Architecture as Architecture
     from pyro_ops.models import DeepONet as DeepONet
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
+    from pyro_ops.networks.part import Part as Part
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
     from pyro_ops.posterior import Posterior as Posterior
     from pyro_ops.posterior import Prediction as Prediction
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "Data": "data",
     "read_data": "data",
+    "Architecture": "models",
+    "Part": "networks.part",
     "DeepONet": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",
@@ -44,7 +48,7 @@ _HOMES = {
     "sweep": "sweeping",
     "write_report": "report",
 }
-_MODULES = ("data", "guides", "plots", "problems")
+_MODULES = ("data", "guides", "likelihoods", "plots", "problems")
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -1,8 +1,10 @@
 """What the library raises and warns with."""
 
 import math
+import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import NamedTuple
 
 
 class InputError(ValueError):
@@ -15,6 +17,25 @@ class FitError(RuntimeError):
 
 class ReliabilityWarning(UserWarning):
     """A result is returned, but should be trusted less than usual."""
+
+    kind: str | None = None  # that of its `Caution`
+
+
+class Caution(NamedTuple):
+    """A reason for doubt. It is a value, so that a report or a script need not parse its English."""
+
+    kind: str
+    claim: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.claim}; {self.detail}"
+
+    def warn(self) -> None:
+        """Warn at the line that called the caller."""
+        warning = ReliabilityWarning(str(self))
+        warning.kind = self.kind
+        warnings.warn(warning, stacklevel=3)
 
 
 def few(names: Iterable[object], most: int = 6) -> str:

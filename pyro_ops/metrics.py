@@ -12,16 +12,37 @@ Points = Float[Tensor, "functions points channels"]
 ECE_BINS = 10
 
 
+class _Variation:
+    """The truth's sum of squares about its mean. Sums are about a first mean, to survive a large offset."""
+
+    def __init__(self) -> None:
+        self.origin: Tensor | None = None
+        self.count = self.sum = self.squares = torch.zeros(())
+
+    def add(self, truth: Points) -> None:
+        self.origin = truth.nanmean((0, 1)).nan_to_num() if self.origin is None else self.origin
+        centred = truth - self.origin
+        self.count, self.sum = self.count + (~truth.isnan()).sum(0), self.sum + centred.nansum(0)
+        self.squares = self.squares + centred.square().nansum((0, 1))
+
+    def total(self, at_each_point: bool) -> Float[Tensor, " channels"]:
+        sums, counts = (part if at_each_point else part.sum(0, True) for part in (self.sum, self.count))
+        variation = self.squares - (sums.square() / counts).nansum(0)
+        return torch.where(variation > 1e-12 * self.squares, variation, torch.nan)
+
+
 class RegressionScores:
     """Gathers sums for each function and channel, so that predictions need never be held all at once."""
 
     def __init__(self) -> None:
         self._blocks: list[dict[str, Float[Tensor, "functions channels"]]] = []
+        self._variation = _Variation()
 
     def add(
         self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float
     ) -> None:
         """`truth` is NaN where it was not observed. The widths are in standard deviations."""
+        self._variation.add(truth.double())
         error = truth.double() - mean
         z = (error / std).abs()
         crps = std * (
@@ -42,11 +63,14 @@ class RegressionScores:
     def by_function(self) -> dict[str, Float[Tensor, "functions channels"]]:
         return {name: torch.cat([block[name] for block in self._blocks]) for name in self._blocks[0]}
 
-    def summary(self, channel_names: tuple[str, ...]) -> dict[str, Any]:
+    def summary(self, channel_names: tuple[str, ...], shared_points: bool = True) -> dict[str, Any]:
+        """R² is about the mean field where the functions share their points, and otherwise about the mean."""
         sums = self.by_function()
         points, scored = sums["points"], sums["norm"] > 0
         seen, inside = points > 0, sums["outside_band"] == 0
         channels = {
+            "rmse": (sums["error"].sum(0) / points.sum(0)).sqrt(),
+            "r2": 1 - sums["error"].sum(0) / self._variation.total(shared_points),
             "nmse": torch.where(scored, sums["error"] / sums["norm"], torch.nan).nanmean(0),
             "pooled_nmse": torch.where(scored.any(0), sums["error"].sum(0) / sums["norm"].sum(0), torch.nan),
             **{
@@ -57,6 +81,8 @@ class RegressionScores:
         }
         zero_norm = (seen & ~scored).sum(0)
         overall: dict[str, Any] = {name: _number(values.nanmean()) for name, values in channels.items()}
+        if len(channel_names) > 1:
+            overall["rmse"] = None  # the channels' units differ
         overall["band_coverage"] = _number(inside.all(1)[seen.any(1)].double().mean())
         by_channel = {
             channel: {name: _number(values[number]) for name, values in channels.items()}

@@ -28,3 +28,8 @@ def ridge(
     slopes = right.T * (strengths / (power + penalty)) @ projected
     unexplained = left_out_error(penalty) / max(float(centred.square().sum(1).mean()), 1e-300)
     return torch.cat([slopes, (target_mean - feature_mean @ slopes)[None]]), unexplained
+
+
+def does_as_well(ridge_nmse: float, network_nmse: float) -> bool:
+    """Within the noise of a few held-out functions, or exact to rounding."""
+    return ridge_nmse <= max(1.25 * network_nmse, 1e-10)

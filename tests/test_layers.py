@@ -1,4 +1,5 @@
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pyro_ops
@@ -8,9 +9,11 @@ LAYERS = [
     {"errors"},
     {"arviz_versions", "atomic", "isolation", "metrics", "ridge", "spreadsheet"},
     {"data"},
-    {"problems", "networks", "paths"},
+    {"problems", "networks"},
+    {"paths", "likelihoods"},
     {"models", "objective"},
-    {"guides", "training"},
+    {"predictors", "training"},
+    {"guides"},
     {"posterior"},
     {"fitting", "mcmc", "plots", "report"},
     {"comparison", "sweeping"},
@@ -32,6 +35,24 @@ def test_imports_run_one_way():
         and height[node.module.split(".")[1]] > height[path.relative_to(root).parts[0].removesuffix(".py")]
     ]
     assert not upward
+
+
+def test_no_modules_import_each_other_even_lazily():
+    root = Path(pyro_ops.__file__).parent
+    trees = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+        for path in root.rglob("*.py")
+    }
+
+    def home(module, name):
+        places = (f"{module}.{name}", f"{module}.{name}.__init__", module, f"{module}.__init__")
+        return next((place for place in places if place in trees), module)
+
+    graph = {}
+    for name, tree in trees.items():
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        graph[name] = {home(node.module, alias.name) for node in imports for alias in node.names}
+    assert len(list(TopologicalSorter(graph).static_order())) >= len(trees)
 
 
 def test_every_public_name_exists():

@@ -1,5 +1,7 @@
 """`pyro-ops fit`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,7 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.evaluate import table
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
-
-_AS_WELL = 1.25  # a difference smaller than this is within the noise of a few held-out functions
+from pyro_ops.errors import InputError
 
 
 @click.command()
@@ -24,7 +25,7 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     """Fit a surrogate to DATA."""
     require_output(out, source, settings.fit_options.get("validation"))
     import pyro_ops
-    from pyro_ops.training.team import launched
+    from pyro_ops.training.process_group import launched
 
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     if resume and not checkpoint.exists():
@@ -35,27 +36,58 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     if isinstance(path := settings.fit_options.get("validation"), str):
         with naming(path):
             model.observed(keywords["validation"])
-    with launched(keywords.pop("device", "cpu")) as (team, device):
+    with launched(keywords.pop("device", "cpu")) as (processes, device):
         posterior = pyro_ops.fit(model, data, device=device, checkpoint=checkpoint, resume=resume, **keywords)
-    if team.rank:
+    if processes.rank:
         return
-    posterior.save(out)
     summary = posterior.summary
+    if summary["interrupted"] and out.exists() and not _is_unfinished(out):
+        click.echo(f"{out} is kept as it was, because this fit is unfinished.", err=True)
+        out = out.with_name(f"{out.stem}.interrupted{out.suffix}")
+    posterior.save(out)
     click.echo(f"Wrote {out}: {summary['steps']} steps in {summary['seconds']:.0f} s.")
+    for line in _error_bars(summary):
+        click.echo(line)
     if "validation" in summary:
         click.echo(_held_out(summary))
     if summary["interrupted"]:
         click.echo("To finish the fit, repeat the command with --resume.", err=True)
         raise SystemExit(128 + summary["interrupted"])
-    checkpoint.unlink(missing_ok=True)
+    with suppress(OSError):
+        checkpoint.unlink()
+
+
+def _is_unfinished(path: Path) -> bool:
+    import pyro_ops
+
+    try:
+        return bool(pyro_ops.load(path).summary.get("interrupted"))
+    except InputError:
+        return False
+
+
+def _error_bars(summary: dict[str, Any]) -> Iterator[str]:
+    if summary.get("alpha_trials"):
+        basis = "held-out" if "validation" in summary else "training"
+        yield f"Chose α = {summary['alpha']:g} on the {basis} functions."
+    if share := summary.get("misfit_share"):
+        yield (
+            f"At α = {summary['alpha']:g} the weights leave {share:.0%} of the model's error unexplained,"
+            " which is counted in aleatoric_std."
+        )
+    if factors := summary.get("conformal_factor"):
+        low, high = (f"{pick(factors.values()):.2f}" for pick in (min, max))
+        yield f"Calibration multiplies the 95% interval by {low if low == high else f'{low} to {high}'}."
 
 
 def _held_out(summary: dict[str, Any]) -> str:
+    from pyro_ops.ridge import does_as_well
+
     scores, ridge = summary["validation"], summary["ridge_nmse"]
     lines = [f"On the {scores['functions']} functions that were held out to stop training:", table(scores)]
     if ridge is not None and scores["nmse"] is not None:
         lines.append(f"Ridge regression has NMSE {ridge:.3g} on the same functions.")
-        if ridge <= max(_AS_WELL * scores["nmse"], 1e-10):
+        if does_as_well(ridge, scores["nmse"]):
             lines.append(
                 "Ridge regression does as well as the network: a linear model may be all that you need."
             )

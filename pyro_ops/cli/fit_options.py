@@ -49,6 +49,10 @@ def _number_or_text(_: click.Context, __: click.Parameter, value: str | None) ->
         return value
 
 
+def _alpha(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
+    return None if value in (None, "auto") else click.FLOAT(value)
+
+
 def _noise(_: click.Context, __: click.Parameter, value: str | None) -> float | list[float] | str | None:
     if value is None or ":" not in value:
         return _number_or_text(_, __, value)
@@ -74,7 +78,7 @@ _MODEL: dict[str, dict[str, Any]] = {
         "metavar": "SIGMA|learned|field",
         "callback": _noise,
         "help": "A known standard deviation (0.1:50 for two channels), one learned level, or one that varies."
-        "  [default: field]",
+        "  [default: measured]",
     },
     "prior_scale": {"type": float, "help": "The prior's standard deviation.  [default: fitted]"},
     "periodic": {
@@ -93,10 +97,14 @@ _MODEL: dict[str, dict[str, Any]] = {
     "preset": {"type": click.Choice(["paper"]), "help": "The paper's own network and training recipe."},
 }
 _FIT: dict[str, dict[str, Any]] = {
-    "alpha": {"type": float, "help": "The order of the Rényi divergence; 1 is KL.  [default: 1]"},
+    "alpha": {
+        "metavar": "auto|A",
+        "callback": _alpha,
+        "help": "The order of the Rényi divergence; 1 is KL. Smaller is wider.  [default: auto]",
+    },
     "guide": {
         "metavar": "gauss-newton|mean-field|point",
-        "help": "A DeepONet's approximate posterior.  [default: gauss-newton]",
+        "help": "The approximate posterior.  [default: gauss-newton]",
     },
     "prior_weight": {"type": float, "help": "Multiplies the divergence; 1 is Bayes."},
     "particles": {"type": int, "help": "Weight draws in each step."},

@@ -38,6 +38,8 @@ def label(row: dict[str, Any]) -> str:
     if row["objective"] == "RenyiELBO":
         return f"RenyiELBO, α = {row['alpha']:g}"
     names = {"mean-field": "Mean-field", "gauss-newton": "Gauss–Newton", "sde-path": "SDE path"}
+    if row["objective"] == "fit":
+        return f"The default fit, α = {row['alpha']:g}"
     return f"{names[row['guide']]}, α = {row['alpha']:g}"
 
 

@@ -125,7 +125,7 @@ def compare(
 def _shared_model(model: Surrogate, train: Data, afresh: bool) -> Surrogate:
     """`afresh`, it takes no scale from functions that are now held out."""
     fixed: dict[str, Any] = {}
-    if GaussNewton.kind in model.guides and model.options["prior_scale"] is None:
+    if GaussNewton.kind in model.guides and model.options.get("prior_scale", "not an option") is None:
         fixed["prior_scale"] = _PRIOR_SCALE
     return shrunk(model.rebuilt(train, **fixed) if fixed or afresh else copy.deepcopy(model).to("cpu"), train)
 
@@ -136,6 +136,7 @@ def _guides(fitter: Fitter, alphas: list[float]) -> dict[str, Posterior]:
     fitted["renyi-elbo"] = fitter.stock_renyi()
     if GaussNewton.kind in fitter.model.guides:
         fitted[GaussNewton.kind] = fitter.gauss_newton()
+        fitted["default"] = fitter.default_fit()
     return fitted
 
 

@@ -13,11 +13,12 @@ from pyro.infer import RenyiELBO
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import Split
-from pyro_ops.fitting.stages import objective_for, train_latents
+from pyro_ops.fitting.svi import objective_for, train_latents
 from pyro_ops.guides import GUIDES, Guide, MeanField, Point, gauss_newton
 from pyro_ops.isolation import isolated
-from pyro_ops.models import DeepONet, Surrogate
+from pyro_ops.models import Architecture, Surrogate
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.posterior import Posterior
 from pyro_ops.training.loop import Run
@@ -76,12 +77,21 @@ class Fitter:
     def gauss_newton(self) -> Posterior:
         """Dense, around the mode: converged mean-field means have units switched off, and lose curvature."""
         start = replace(self, particles=1).fit(Point.kind)
-        assert isinstance(self.model, DeepONet) and isinstance(start.guide, Guide)
+        assert isinstance(self.model, Architecture) and isinstance(start.guide, Guide)
         summary = copy.copy(start.summary)
         with _timed(summary):
             model, guide = gauss_newton(self.model, start.guide, self.data, dense=True, seed=self.seed)
         posterior = Posterior.from_guide(model, guide, self.data)
         posterior.summary, posterior.losses = summary | posterior.summary, start.losses
+        return posterior
+
+    def default_fit(self) -> Posterior:
+        """What `fit` gives, which holds functions out, measures the noise and chooses α. Uncalibrated."""
+        summary: dict[str, Any] = {"objective": "fit"}
+        budget: dict[str, Any] = {"steps": self.steps, "max_seconds": self.max_seconds, "seed": self.seed}
+        with _timed(summary):
+            posterior = fit(self.model, self.data, calibrate=False, progress=self.progress, **budget)
+        posterior.summary |= summary
         return posterior
 
     def _schedule(self, kind: str) -> Schedule:

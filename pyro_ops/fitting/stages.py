@@ -1,192 +1,151 @@
-"""The stages of SVI: all the latents under one noise level, then the noise field alone."""
+"""The stages of a fit, in their order."""
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict
+from functools import singledispatch
 
-import numpy as np
 import torch
-from jaxtyping import Float
-from pyro import poutine
-from torch import Tensor, nn
+from scipy.special import stdtrit
 
-from pyro_ops.data import Data
-from pyro_ops.fitting.holdout import Split
-from pyro_ops.fitting.spread import level_correction, scores
-from pyro_ops.guides import Guide, MeanField, Point
+from pyro_ops.errors import Caution, InputError, few
+from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
+from pyro_ops.fitting.baseline import ridge_nmse
+from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
+from pyro_ops.fitting.noise import fit_noise_field, measure_noise, set_noise_level
+from pyro_ops.fitting.state import FitState, Request, Stage
+from pyro_ops.fitting.svi import train
+from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.isolation import isolated
-from pyro_ops.models.noise import FIELD, LEVEL
-from pyro_ops.models.schedule import Schedule
-from pyro_ops.models.surrogate import Latents, Surrogate
-from pyro_ops.networks.part import size_of
-from pyro_ops.objective import RenyiPriorELBO
-from pyro_ops.posterior.moments import each_draw, moments_of, residuals
-from pyro_ops.training.loop import Run, Trainer
-from pyro_ops.training.soap import Group
+from pyro_ops.models import Architecture, Surrogate
+from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.predictors import Misfit, Predictor, each_draw
+from pyro_ops.training.checkpoint import fingerprint
 
-_SCORING_DRAWS = 4
-_FIELD_STEPS = 600
+_SUMMARY_DRAWS = 16
+_USELESS_R2 = 0.1
+_MIN_FOR_R2 = 4  # functions
 
 
-def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
-    return RenyiPriorELBO(
-        alpha,
-        schedule.particles,
-        prior_weight=schedule.prior_weight,
-        monte_carlo=schedule.monte_carlo,
-        max_plate_nesting=2,
-        vectorize_particles=True,
-    )
+@singledispatch
+def stages_for(model: Surrogate, request: Request) -> list[Stage]:
+    """A model that is not fitted this way registers its own list."""
+    return [split, check_network, train, size_error_bars, allow_for_few, assemble, calibrate, score]
 
 
-def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Schedule) -> list[Group]:
-    matrices, groups = model.matrices(), {}
-    for module in modules:
-        matrices |= module.matrices() if isinstance(module, Guide) else {}
-    for name, parameter in (pair for module in modules for pair in module.named_parameters()):
-        if not parameter.requires_grad:
-            continue
-        *owners, site = name.removesuffix("_unconstrained").split(".")
-        layout = matrices.get(name, matrices.get(site))
-        if owners[-1:] == ["scales"]:
-            group = Group(parameter, schedule.scale_rate or schedule.rate)
-        elif not schedule.precondition:
-            group = Group(parameter, schedule.rate)
-        elif site == LEVEL:
-            group = Group(parameter, schedule.level_rate)
-        else:
-            fits = layout is not None and parameter.shape == (size_of(layout),)
-            group = Group(parameter, schedule.rate, layout if fits else None)
-        groups[id(parameter)] = group
-    return list(groups.values())
+def split(state: FitState) -> FitState:
+    """Hold functions out, and build the model again, so that it takes no scale from them."""
+    request, model, data = state.request, state.model, state.split.train
+    most, calibrating = model.schedule(data).most_held_out, request.calibrate and not model.classes
+    parts = hold_out(data, request.validation, calibrating, most, request.split_seed)
+    model = model.rebuilt(parts.train)
+    if isinstance(model, Architecture) and model.prior_scale is None and isinstance(request.guide, str):
+        model.set_training_prior(parts.train)
+    model.to(state.run.device)
+    parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
+    if model.default_coords is not None:
+        parts.train.coords = model.default_coords  # the same points, which a model can now know at a glance
+    state = state.but(model=model, split=parts).doubting(*time_series(data))
+    if checkpoint := state.run.checkpoint:
+        settings = {"data": fingerprint(parts.train, parts.validation), "seed": state.run.seed}
+        settings |= {
+            "alpha": state.alpha,
+            "guide": request.guide if isinstance(request.guide, str) else "own",
+        }
+        checkpoint.open(settings | model.config() | asdict(state.schedule))
+    return state
 
 
-def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: bool = False) -> float:
-    """A classifier's NLL; for a regression, the log of the functions' mean error, or `with_noise` the NLL."""
-    if model.classes:
-        assert data.labels is not None
-        log_probs = each_draw(model, latents, data).log_softmax(-1).logsumexp(0)
-        return float(torch.nn.functional.nll_loss(log_probs, data.labels.cpu()))
-    moments = moments_of(model, latents, data)
-    errors = residuals(model, data, moments.mean).double().square()
-    if not moments.mean.isfinite().all():
-        return math.inf
-    if with_noise:
-        return float((errors / moments.std.square() / 2 + moments.std.log()).nanmean())
-    # Squares would let one hard function choose an early, noisy step for all the others.
-    return float((errors.nanmean(1).sqrt().nanmean(0) + 1e-8).log().nanmean())
-
-
-def _latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:
-    if isinstance(guide, MeanField | Point):
-        return guide.centre()
-    if isinstance(guide, Guide):
-        return guide.draw(_SCORING_DRAWS)
-    traces = [poutine.trace(guide).get_trace(data).nodes for _ in range(_SCORING_DRAWS)]
-    return {name: torch.stack([nodes[name]["value"] for nodes in traces]) for name in model.priors()}
-
-
-def _scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable[[], None]:
-    limits = []
-    if alpha > 1:
-        scales = {name: prior.stddev for name, prior in model.priors().items()}
-        limits = [
-            limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)
-        ]
-
-    def constrain() -> None:
-        for parameter, bound in limits:
-            parameter.data.clamp_(max=bound)
-
-    return constrain
-
-
-def step_loss(model: Surrogate, program: Any, guide: Any, objective: Any) -> Callable[..., Float[Tensor, ""]]:
-    """The loss of a training batch. `program` is the model, or the model under a handler."""
-    # Calling a `PyroModule` goes through the parameter store, which only Pyro's own objectives read.
-    direct = isinstance(guide, MeanField) and isinstance(objective, RenyiPriorELBO)
-
-    def loss(*args: Any, **kwargs: Any) -> Float[Tensor, ""]:
-        model.in_step = True
+def _failure(state: FitState, linearised: bool) -> RuntimeError | None:
+    """What goes wrong when the network runs on several draws at once, as prediction will ask of it."""
+    model, data = state.model, state.split.train[:2]
+    with isolated(0, model.device), torch.no_grad():
+        latents = {name: torch.stack([value] * 2) for name, value in model.initial_values().items()}
         try:
-            return objective.differentiable_loss(program, guide.forward if direct else guide, *args, **kwargs)
-        finally:
-            model.in_step = False
+            each_draw(Predictor(model, latents), data)
+            if linearised and isinstance(model, Architecture):
+                model.expansion(latents["weights"][0], latents["weights"], model.encode(data.batch()))
+        except RuntimeError as error:
+            return error
+    return None
 
-    return loss
+
+def check_network(state: FitState) -> FitState:
+    """Refuse, before it is trained, a network whose error bars could not be computed afterwards."""
+    guide = state.request.guide
+    if guide != "point" and (error := _failure(state, guide == GaussNewton.kind)):
+        other = "point" if _failure(state, False) else "mean-field"
+        raise InputError(
+            f"the network does not run under torch.func's vmap and jvp, which error bars need"
+            f" ({str(error).splitlines()[0]}); replace that layer, or use guide={other!r}"
+        ) from error
+    return state
 
 
-def train_latents(
-    model: Surrogate,
-    guide: nn.Module,
-    split: Split,
-    schedule: Schedule,
-    objective: Any,
-    run: Run,
-    seconds: float | None,
-) -> Float[np.ndarray, " steps"]:
-    loss = step_loss(model, model, guide, objective)
+def size_error_bars(state: FitState) -> FitState:
+    guide, model = state.request.guide, state.model
+    stages: list[Stage] = []
+    if guide == GaussNewton.kind:
+        stages = [measure_noise, measure_curvature, choose_alpha]
+    elif model.classes or state.schedule.plain_svi or not isinstance(guide, str):
+        pass
+    elif guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
+        stages = [measure_noise, measure_curvature, choose_alpha, to_mean_field]
+    else:  # no guide here can take up smooth error, so the noise does
+        stages = [fit_noise_field, set_noise_level]
+    for stage in stages:
+        state = stage(state)
+    return state
 
-    def score() -> float:
-        assert split.validation is not None
-        with torch.no_grad(), torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(run.seed)
-            return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
 
-    groups = parameter_groups(model, [model, guide], schedule)
-    limiter = _scale_limiter(model, guide, objective.alpha)
-    limiter()
-    trainer = Trainer(
-        "fitting", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
+def allow_for_few(state: FitState) -> FitState:
+    """With too few functions to hold any out, promise no more than the outputs' own variation does."""
+    model, data = state.model, state.split.train
+    if model.classes or state.split.validation or state.request.validation is not None:
+        return state
+    assert data.values is not None and data.coords is not None
+    functions, values = int(copies(*data.fields).max()) + 1, model.scaling.outputs(data.values).cpu()
+    variance = torch.ones(values.shape[-1])  # of all the outputs, in standard units
+    if functions > 1 and data.coords.ndim == 2:
+        # Student's prediction interval about the mean field, as wide as the points that vary most need.
+        at_points = (values - values.nanmean(0)).square().nanmean(0) * (functions + 1) / (functions - 1)
+        variance = at_points.nanquantile(0.9, 0).nan_to_num(1.0)
+    variance *= (stdtrit(max(functions - 1, 1), 0.975) / gaussian_width(0.95)) ** 2
+    claim = f"{functions} distinct function{'s are' if functions > 1 else ' is'} too few to test the fit on"
+    detail = (
+        f"so the intervals are as wide as the outputs' own variation. Give at least {MIN_TO_SPLIT}."
+        " One long record or time series must first be cut into windows"
     )
-    return trainer.train(seconds)
+    misfit = Misfit(torch.zeros_like(variance), variance * model.scaling.varies.cpu())
+    return state.but(misfit=misfit).doubting(Caution("few-functions", claim, detail))
 
 
-def train_noise_field(
-    model: Surrogate,
-    guide: Guide,
-    split: Split,
-    schedule: Schedule,
-    alpha: float,
-    run: Run,
-    seconds: float | None,
-) -> None:
-    """Fit σ(a, y) to the residuals of the mean, which stays as it is."""
-    with isolated(run.seed, model.device):
-        fixed = guide.centre()
-        noise = MeanField(model, [LEVEL, FIELD], init_scale=1e-3)
-    errors = residuals(model, split.train, moments_of(model, fixed, split.train).mean)
-    level = (errors.square().nanmean((0, 1)).nan_to_num(1.0).sqrt() + 1e-7).log().to(model.device)
-    noise.set_moments(LEVEL, level, noise.moments(LEVEL)[1])
-    given = poutine.condition(
-        model, {name: value[0] for name, value in fixed.items() if name not in noise.sites}
-    )
+def assemble(state: FitState) -> FitState:
+    posterior = Posterior.from_guide(state.model, state.guide, state.split.train)
+    posterior.losses, posterior.misfit = state.losses, state.misfit
+    return state.but(posterior=posterior)
 
-    def score() -> float:
-        assert split.validation is not None
-        latents = fixed | noise.centre()
-        z = scores(model, moments_of(model, latents, split.validation), split.validation)
-        # The level is set on the held-out functions later, so only the field's shape is judged.
-        latents[LEVEL] = latents[LEVEL] + level_correction(z).to(model.device)
-        return held_out_error(model, latents, split.validation, with_noise=True)
 
-    steps = min(_FIELD_STEPS, math.ceil(schedule.steps / 5))
-    schedule = replace(
-        schedule,
-        steps=steps,
-        rate=3e-3,
-        scale_rate=3e-3,
-        checks=6,
-        particles=1,
-        prior_weight=1.0,
-        precondition=True,
-    )
-    loss = step_loss(model, given, noise, objective_for(schedule, alpha))
-    groups = parameter_groups(model, [noise], schedule)
-    limiter = _scale_limiter(model, noise, alpha)
-    Trainer(
-        "noise field", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
-    ).train(seconds)
-    for site in noise.sites:
-        guide.set_moments(site, *noise.moments(site))
+def calibrate(state: FitState) -> FitState:
+    assert state.posterior is not None
+    if state.split.calibration:
+        state.posterior.calibrate(state.split.calibration)
+    return state
+
+
+def score(state: FitState) -> FitState:
+    train, validation, _ = state.split
+    state = state.noting(functions={name: len(part or ()) for name, part in state.split._asdict().items()})
+    if not validation:
+        return state
+    assert state.posterior is not None
+    scores = state.posterior.evaluate(validation, draws=_SUMMARY_DRAWS)
+    state = state.noting(validation=scores, ridge_nmse=ridge_nmse(state.model, train, validation))
+    known = {name: own["r2"] for name, own in scores.get("channels", {}).items() if own["r2"] is not None}
+    if len(validation) >= _MIN_FOR_R2 and (poor := [name for name in known if known[name] < _USELESS_R2]):
+        claim = f"the fit is no better than the mean for {few(poor)}"
+        detail = (
+            f"R² is {min(known.values()):.2g} on held-out functions. Check that the inputs determine the"
+            " outputs and are in the same order, and that training was long enough"
+        )
+        state = state.doubting(Caution("no-better-than-mean", claim, detail))
+    return state

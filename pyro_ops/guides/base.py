@@ -8,8 +8,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.isolation import state_for_a_copy, unique_name
-from pyro_ops.models.surrogate import Latents
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices
+from pyro_ops.predictors import Linearised, Predictor
 
 
 class Guide(nn.Module):
@@ -33,6 +36,10 @@ class Guide(nn.Module):
         with torch.no_grad(), pyro.plate("draws", draws, dim=-1):
             return dict(self())
 
+    def predictor(self, model: Surrogate, draws: int) -> Predictor:
+        """The model's outputs at new draws of the latents."""
+        return Predictor(model, self.draw(draws))
+
     def centre(self) -> Latents:
         """The mean of each latent, as a single draw."""
         return {name: values.mean(0, keepdim=True) for name, values in self.draw(32).items()}
@@ -46,6 +53,24 @@ class Guide(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         return state_for_a_copy(self, self.kind)
+
+
+class GaussianGuide(Guide):
+    """Its draws are a mean plus deviations, and a linearised model needs the two apart."""
+
+    def deviations(self, draws: int) -> Latents:
+        raise NotImplementedError
+
+    def draw(self, draws: int) -> Latents:
+        centre = self.centre()
+        return {site: centre[site] + deviation for site, deviation in self.deviations(draws).items()}
+
+    def predictor(self, model: Surrogate, draws: int) -> Predictor:
+        if not isinstance(model, Architecture) or model.anchor is None:
+            return super().predictor(model, draws)
+        centre, deviations = self.centre(), self.deviations(draws)
+        latents = {site: centre[site] + deviation for site, deviation in deviations.items()}
+        return Linearised(model, latents, loc=centre[WEIGHTS][0], deviations=deviations[WEIGHTS])
 
 
 def centred_noise(draws: int, like: Float[Tensor, "*event"]) -> Float[Tensor, "draws *event"]:

@@ -1,15 +1,18 @@
-"""The Gauss–Newton matrix JᵀJ/σ² of a fitted network, as eigenvectors and eigenvalues."""
+"""The Gauss–Newton matrix JᵀFJ of a fitted network, as eigenvectors and eigenvalues."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.func import jvp, vmap
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices, pack, unpack
 
 MOST_DENSE_WEIGHTS = 5000
@@ -23,7 +26,7 @@ class Eigenbasis(nn.Module):
 
     def __init__(self, matrices: Matrices, largest_side: int = _LARGEST_SIDE) -> None:
         super().__init__()
-        self.matrices = matrices
+        self.matrices, self.sizes = matrices, [rows * columns for rows, columns in matrices]
         for number, shape in enumerate(matrices):
             for side, size in zip(("left", "right"), shape, strict=True):
                 rotation = torch.eye(size, dtype=torch.float32) if size <= largest_side else None
@@ -50,14 +53,14 @@ class Eigenbasis(nn.Module):
 def _whitened_outputs(
     model: Surrogate, centre: Latents, site: str, data: Data, functions: slice | Tensor
 ) -> Callable[[Float[Tensor, " weights"]], Float[Tensor, " observations"]]:
-    """The outputs in units of their noise, zero where nothing was observed, as a function of the weights."""
+    """The whitened outputs, zero where nothing was observed, as a function of the weights."""
     assert data.values is not None
     observed, batch = ~data.values[functions].isnan(), data.batch(functions)
+    encoded, noise = model.encode(batch), model.noise(centre, batch)
 
     def outputs(weights: Tensor) -> Tensor:
-        mean, noise = model.respond(centre | {site: weights[None]}, batch)
-        assert noise is not None
-        return (mean / noise.detach() * observed).flatten()
+        output = model.output(centre | {site: weights[None]}, encoded)
+        return (model.likelihood.whiten(output, noise) * observed).flatten()
 
     return outputs
 
@@ -68,8 +71,8 @@ def kronecker_curvature(
     """Turn `basis` to the Kronecker factors' eigenvectors, and return the exact-in-expectation diagonal
     there (EKFAC; George et al. 2018).
 
-    The gradient of Σ ±output/σ with random signs has the Gauss–Newton matrix as its covariance. That
-    needs no hooks, so it serves convolutions and users' modules alike.
+    The gradient of the whitened outputs' sum, under random signs, has the Gauss–Newton matrix as its
+    covariance. That needs no hooks, so it serves convolutions and users' modules alike.
     """
     size = min(len(data), max(8, _PROBE_OBSERVATIONS // data.points))
 
@@ -88,7 +91,7 @@ def kronecker_curvature(
             yield gradient / passes**0.5
 
     factors: dict[tuple[int, int], Tensor] = {}
-    for gradient in probes("curvature's axes", _AXIS_PROBES):
+    for gradient in probes("curvature's axes", _AXIS_PROBES) if list(basis.buffers()) else ():
         for number, matrix in enumerate(unpack(gradient.double(), basis.matrices)):
             for side, factor in enumerate((matrix, matrix.T)):
                 if basis.sides(number)[side] is not None:
@@ -113,9 +116,9 @@ def dense_curvature(
             f" {len(weights)}; use the Kronecker form or a narrower network"
         )
     matrix = weights.new_zeros(len(weights), len(weights), dtype=torch.float64)
-    size = max(1, 256 // data.points)
+    size, axes = max(1, _PROBE_OBSERVATIONS // data.points), torch.eye(len(weights)).to(weights)
     for start in range(0, len(data), size):
         outputs = _whitened_outputs(model, centre, site, data, slice(start, start + size))
-        jacobian = torch.func.jacrev(outputs, chunk_size=256)(weights).double()
-        matrix.addmm_(jacobian.T, jacobian)
+        columns = vmap(partial(jvp, outputs, (weights,)), chunk_size=256)((axes,))[1].double()
+        matrix.addmm_(columns, columns.T)
     return matrix

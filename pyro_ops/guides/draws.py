@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pyro_ops.errors import require_count
 from pyro_ops.guides.base import Guide
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
 
 
 class Draws(Guide):

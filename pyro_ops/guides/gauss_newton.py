@@ -9,15 +9,18 @@ import torch
 from jaxtyping import Float
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
+from torch.distributions import Distribution, Normal
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError, require_positive
-from pyro_ops.guides.base import Guide, centred_noise
+from pyro_ops.guides.base import GaussianGuide, Guide, centred_noise
 from pyro_ops.guides.curvature import MOST_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
 from pyro_ops.guides.mean_field import MeanField
 from pyro_ops.isolation import isolated
-from pyro_ops.models.deeponet import WEIGHTS, DeepONet
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.objective.divergence import gaussian_divergence, site_divergence
 
 
 class RotatedNormal(TorchDistribution):
@@ -38,7 +41,19 @@ class RotatedNormal(TorchDistribution):
         return self.loc + self.basis(self.scale * noise, back=True)
 
     def log_prob(self, value: Float[Tensor, "*draws weights"]) -> Float[Tensor, "*draws"]:
-        return torch.distributions.Normal(0, self.scale).log_prob(self.basis(value - self.loc)).sum(-1)
+        return Normal(0, self.scale).log_prob(self.basis(value - self.loc)).sum(-1)
+
+
+@site_divergence.register
+def _rotated_divergence(q: RotatedNormal, p: Distribution, value: Tensor, alpha: float) -> Tensor | None:
+    """A prior with one scale in each rotated block looks the same in the guide's basis."""
+    prior = getattr(p, "base_dist", None)
+    if not isinstance(prior, Normal):
+        return None
+    if any((scales != scales[..., :1]).any() for scales in prior.scale.split(q.basis.sizes, -1)):
+        return None
+    ratio, shift = q.scale / prior.scale, q.basis(q.loc - prior.loc) / prior.scale
+    return gaussian_divergence(ratio.double().square(), shift.double().square(), alpha).sum(-1)
 
 
 def optimal_variance(
@@ -58,7 +73,7 @@ def optimal_variance(
     return low.exp()
 
 
-class GaussNewton(Guide):
+class GaussNewton(GaussianGuide):
     """Made by `gauss_newton`. Its draws mean something only in the linearised model that comes with it."""
 
     kind = "gauss-newton"
@@ -66,16 +81,22 @@ class GaussNewton(Guide):
     scale: Float[Tensor, " weights"]  # in the eigenbasis
     curvature: Float[Tensor, " weights"]
 
-    def __init__(self, model: Surrogate, dense: bool = False) -> None:
+    def __init__(self, model: Surrogate, dense: bool = False, diagonal: bool = False) -> None:
         super().__init__()
-        if not isinstance(model, DeepONet) or self.kind not in model.guides:
+        if not isinstance(model, Architecture) or self.kind not in model.guides:
             raise InputError(
-                f"the Gauss–Newton guide is for a DeepONet; {model.kind} takes {', '.join(model.guides)}"
+                f"the Gauss–Newton guide does not suit {model.kind}, which takes {', '.join(model.guides)}"
             )
-        size, self.dense = model.network.size, dense
-        self.basis = (
-            Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS) if dense else Eigenbasis(model.network.matrices)
+        size, matrices, self.dense, self.diagonal = (
+            model.network.size,
+            model.network.matrices,
+            dense,
+            diagonal,
         )
+        if dense:
+            self.basis = Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS)
+        else:
+            self.basis = Eigenbasis(matrices, 0) if diagonal else Eigenbasis(matrices)
         self.register_buffer("loc", torch.zeros(size, dtype=torch.float32))
         self.register_buffer("scale", torch.ones(size, dtype=torch.float32))
         self.register_buffer("curvature", torch.zeros(size, dtype=torch.float64), persistent=False)
@@ -83,26 +104,27 @@ class GaussNewton(Guide):
         self.noise = MeanField(model, [name for name in model.priors() if name != WEIGHTS])
 
     def config(self) -> dict[str, Any]:
-        return {"dense": self.dense}
+        return {"dense": self.dense, "diagonal": self.diagonal}
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         return {WEIGHTS: pyro.sample(WEIGHTS, RotatedNormal(self.loc, self.scale, self.basis))} | self.noise()
 
-    def draw(self, draws: int) -> Latents:
-        weights = self.loc + self.basis(self.scale * centred_noise(draws, self.loc), back=True)
-        return {WEIGHTS: weights} | self.noise.draw(draws)
+    def centre(self) -> Latents:
+        return {WEIGHTS: self.loc[None].clone()} | self.noise.centre()
 
-    def solve(self, model: DeepONet, alpha: float, prior_weight: float) -> None:
-        """Set the scales from the curvature, first fitting the model's prior unless the user gave one."""
-        curvature = self.curvature / max(prior_weight, 1e-12)
-        if model.options["prior_scale"] is None:
-            sizes = [rows * columns for rows, columns in self.basis.matrices]
-            blocks = zip(
-                model.prior_scales.split(sizes), self.loc.split(sizes), curvature.split(sizes), strict=True
-            )
-            for scales, weights, eigenvalues in blocks:
-                scales.fill_(_most_evident_scale(weights, eigenvalues))
-        prior = model.prior_scales.double()
+    def deviations(self, draws: int) -> Latents:
+        weights = self.basis(self.scale * centred_noise(draws, self.loc), back=True)
+        return {WEIGHTS: weights} | self.noise.deviations(draws)
+
+    def evident_prior(self, curvature_weight: float) -> Float[Tensor, " weights"]:
+        """The prior scale of each block that maximises the evidence, with the curvature so weighted."""
+        sizes = self.basis.sizes
+        blocks = zip(self.loc.split(sizes), (curvature_weight * self.curvature).split(sizes), strict=True)
+        return torch.cat([torch.full_like(loc, _most_evident_scale(loc, own)) for loc, own in blocks])
+
+    def solve(self, model: Architecture, alpha: float, prior_weight: float) -> None:
+        """Set the scales to the optimum of `RenyiPriorELBO(alpha)` in the linearised model."""
+        curvature, prior = self.curvature / max(prior_weight, 1e-12), model.prior_scales.double()
         variance = optimal_variance(curvature * prior.square(), self.basis(self.loc) / prior, alpha)
         self.scale.copy_(prior * variance.sqrt())
 
@@ -120,7 +142,7 @@ def _most_evident_scale(weights: Float[Tensor, " weights"], curvature: Float[Ten
 
 
 def gauss_newton(
-    model: DeepONet,
+    model: Architecture,
     guide: Guide,
     data: Data,
     *,
@@ -129,7 +151,7 @@ def gauss_newton(
     dense: bool = False,
     seed: int = 0,
     progress: bool = False,
-) -> tuple[DeepONet, GaussNewton]:
+) -> tuple[Architecture, GaussNewton]:
     """From a fitted mean-field or point guide: the model linearised at its means, and the Gaussian over
     the weights that is optimal for `RenyiPriorELBO(alpha)` there. The arguments are left unchanged.
 
@@ -138,20 +160,30 @@ def gauss_newton(
     require_positive(alpha=alpha)
     data = model.conform(data).to(model.device)
     with isolated(seed, model.device), torch.no_grad():
-        centre = guide.centre()
         result = GaussNewton(model, dense)
-        result.loc.copy_(centre[WEIGHTS][0])
-        for site in result.noise.sites:
-            loc = centre[site][0]
-            spread = guide.moments(site)[1] if isinstance(guide, MeanField) else torch.full_like(loc, 1e-6)
-            result.noise.set_moments(site, loc, spread)
-        if dense:
-            eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, WEIGHTS, data))
-            result.basis.get_buffer("left0").copy_(vectors)
-            result.curvature.copy_(eigenvalues.clamp(min=0))
-        else:
-            result.curvature.copy_(kronecker_curvature(model, centre, WEIGHTS, data, result.basis, progress))
-        model = copy.deepcopy(model)
-        model.anchor = result.loc.clone()
+        model = linearise(model, guide, result, data, progress)
+        if model.prior_scale is None:
+            model.prior_scales = result.evident_prior(1 / max(prior_weight, 1e-12))
         result.solve(model, alpha, prior_weight)
     return model, result
+
+
+def linearise(
+    model: Architecture, fitted: Guide, guide: GaussNewton, data: Data, progress: bool
+) -> Architecture:
+    """Give `guide` the means of `fitted` and the curvature there. Returns the model expanded about them."""
+    centre = fitted.centre()
+    guide.loc.copy_(centre[WEIGHTS][0])
+    for site in guide.noise.sites:
+        loc = centre[site][0]
+        scale = fitted.moments(site)[1] if isinstance(fitted, MeanField) else torch.full_like(loc, 1e-6)
+        guide.noise.set_moments(site, loc, scale)
+    if guide.dense:
+        eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, WEIGHTS, data))
+        guide.basis.get_buffer("left0").copy_(vectors)
+        guide.curvature.copy_(eigenvalues.clamp(min=0))
+    else:
+        guide.curvature.copy_(kronecker_curvature(model, centre, WEIGHTS, data, guide.basis, progress))
+    model = copy.deepcopy(model)
+    model.anchor = guide.loc.clone()
+    return model

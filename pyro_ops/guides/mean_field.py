@@ -10,9 +10,10 @@ from pyro.nn import PyroModule
 from torch import Tensor
 from torch.distributions import biject_to
 
-from pyro_ops.guides.base import Guide, centred_noise
+from pyro_ops.guides.base import GaussianGuide, Guide, centred_noise
 from pyro_ops.isolation import unique_name
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
 
 _INITIAL_SCALE = 1e-5
 
@@ -28,7 +29,7 @@ class _Priors:
             pyro.sample(name, prior)
 
 
-class MeanField(AutoNormal, Guide):
+class MeanField(AutoNormal, GaussianGuide):
     """An `AutoNormal` that starts where a network can learn, and shares no parameter with any other.
 
     Its means start at the network's initial weights, and its scales are tiny.
@@ -67,9 +68,9 @@ class MeanField(AutoNormal, Guide):
         if scale is not None:
             setattr(self.scales, site, scale.clone())
 
-    def draw(self, draws: int) -> Latents:
-        moments = {site: self.moments(site) for site in self.sites}
-        return {site: loc + scale * centred_noise(draws, loc) for site, (loc, scale) in moments.items()}
+    def deviations(self, draws: int) -> Latents:
+        scales = {site: self.moments(site)[1] for site in self.sites}
+        return {site: scale * centred_noise(draws, scale) for site, scale in scales.items()}
 
     def centre(self) -> Latents:
         return {site: self.moments(site)[0][None].clone() for site in self.sites}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from pyro_ops.errors import require_count
 from pyro_ops.guides.base import Guide
 from pyro_ops.guides.mean_field import MeanField
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices
 from pyro_ops.paths.drift import Drift
 from pyro_ops.paths.increments import ShiftedIncrements

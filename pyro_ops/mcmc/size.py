@@ -8,6 +8,7 @@ import torch
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
 from pyro_ops.isolation import isolated
+from pyro_ops.likelihoods.regression import FIELD
 from pyro_ops.models import DeepONet, Surrogate
 
 _MOST_LATENTS, _MOST_OBSERVATIONS = 2000, 5000
@@ -36,7 +37,7 @@ def shrunk(model: Surrogate, data: Data) -> Surrogate:
         return model
     for width in _WIDTHS:
         sizes = {
-            name: size for name, size in small_sizes(model, width).items() if model.options[name] is None
+            name: size for name, size in small_sizes(model, width).items() if model.options.get(name) is None
         }
         result = model.rebuilt(data, **sizes)
         if latent_count(result) >= _FEWEST_WEIGHTS or "width" not in sizes:
@@ -56,7 +57,7 @@ def _of_network(model: Surrogate, data: Data) -> str:
     complaint = (
         f"It takes at most {_MOST_LATENTS:,} latent variables, and this model has {latent_count(model):,}"
     )
-    options = small_sizes(model) | ({"noise": "learned"} if model.noise and model.noise.field else {})
+    options = small_sizes(model) | ({"noise": "learned"} if FIELD in model.priors() else {})
     with isolated(0, torch.device("cpu")):
         smaller = latent_count(model.rebuilt(data[:_MOST_OBSERVATIONS], **options))
     if smaller > _MOST_LATENTS:

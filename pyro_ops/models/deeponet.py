@@ -2,18 +2,16 @@
 
 import math
 from dataclasses import replace
-from functools import partial
-from itertools import zip_longest
 from typing import Any
 
-import pyro.distributions as dist
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
-from pyro_ops.errors import InputError, require_choice, require_count, require_positive
-from pyro_ops.models.noise import NoiseOption
+from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
+from pyro_ops.likelihoods import Latents, NoiseOption
+from pyro_ops.models.architecture import Architecture
 from pyro_ops.models.operator_choices import (
     PAPER_SCHEDULE,
     branch_kind,
@@ -23,24 +21,23 @@ from pyro_ops.models.operator_choices import (
     trunk_kind,
 )
 from pyro_ops.models.schedule import Schedule
-from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
+from pyro_ops.models.surrogate import Block
 from pyro_ops.networks.branch import MOST_SENSORS, Branch, Compression
 from pyro_ops.networks.convolution import ConvolutionalEncoder
 from pyro_ops.networks.coordinates import CoordinateFeatures
-from pyro_ops.networks.linearised import linearised
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.module import ModulePart
 from pyro_ops.networks.operator import OperatorNetwork
-from pyro_ops.networks.part import Matrices, Part, pack, size_of
+from pyro_ops.networks.part import Part
 from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
 
-WEIGHTS = "weights"
 _HARMONICS = 8
+_EXCITED, _NARROWEST_PRIOR = 3.0, 0.01
 _NEARLY_LINEAR, _EXACTLY_LINEAR = 0.01, 1e-10  # of the variance, left unexplained
 _NARROW = 16  # a narrower network is meant to be small, and gets no extra features
 
 
-class DeepONet(Surrogate):
+class DeepONet(Architecture):
     """An operator network with Gaussian priors on branch, trunk and bias.
 
     Args:
@@ -48,7 +45,7 @@ class DeepONet(Surrogate):
         width: of the hidden layers.
         depth: layers in the branch and in the trunk, the last included.
         noise: a standard deviation in the outputs' units, "learned" (one level a channel) or "field"
-            (σ(a, y)). Left out, it is "learned", and `fit` adds a field once the mean is fitted.
+            (σ(a, y)). Left out, it is "learned", and `fit` adds a field if the data are noisy.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
         periodic: the period of each periodic column of the coordinates.
         branch: "mlp", "separate" (a network for each input first), "conv", or a `torch.nn.Module`
@@ -63,10 +60,8 @@ class DeepONet(Surrogate):
     """
 
     kind = "deeponet"
-    guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
+    network: OperatorNetwork
     starts_solved = False  # the ridge start leaves only rounding error, so training has nothing to add
-    prior_scales: Float[Tensor, " weights"]
-    anchor: Float[Tensor, " weights"] | None
 
     def __init__(
         self,
@@ -96,14 +91,13 @@ class DeepONet(Surrogate):
         options |= {"components": components, "linear_path": linear_path}
         require_count(4096, width=width, latent=latent, components=components)
         require_count(64, depth=depth)
-        require_positive(prior_scale=prior_scale)
         if preset is not None:
             require_choice(("paper",), preset=preset)
         if noise is None:
             noise = "field" if preset else "learned"
-        super().__init__(data, options, noise)
-        signature = self.signature
-        self.noise_option, self.preset = noise, preset
+        super().__init__(data, noise, prior_scale, options)
+        signature, data = self.signature, self.conform(data) if isinstance(data, Data) else data
+        self.preset = preset
         if preset:
             self.guides = ("mean-field", "gauss-newton", "point")
         self.periodic = {int(axis): period for axis, period in (periodic or {}).items()}
@@ -127,12 +121,10 @@ class DeepONet(Surrogate):
         else:
             self.features = self._coordinate_features()
             trunk_part, self.latent = self._trunk(trunk, latent)
-        self.network = OperatorNetwork(
-            own_branch or self._branch(data, values), trunk_part, signature.channels
-        )
-        size = size_of(self.network_matrices()[WEIGHTS])
-        self.register_buffer("prior_scales", torch.full((size,), prior_scale or 1.0, dtype=torch.float32))
-        self.register_buffer("anchor", torch.zeros(size, dtype=torch.float32) if linearised else None)
+        branch_part = own_branch or self._branch(data, values)
+        self.set_network(OperatorNetwork(branch_part, trunk_part, signature.channels))
+        if linearised:
+            self.anchor = torch.zeros_like(self.prior_scales)
 
     def _dense(self, role: str, inputs: int, outputs: int, first_gain: float, last_gain: float) -> Part:
         """The main network of the branch or of the trunk."""
@@ -206,54 +198,58 @@ class DeepONet(Surrogate):
         self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
 
-    def input_reach(self) -> Float[Tensor, " weights"]:
-        """How directly each weight acts on the input: 1 where it reads it, a quarter in the rest of the
-        branch, and 0 in the trunk."""
-        branch = self.network.branch
-        reach = [0.25 if isinstance(branch, Branch) else 1.0] * len(branch.matrices)
-        for layer in branch.input_layers() if isinstance(branch, Branch) else ():
-            reach[layer] = 1.0
-        layers = zip_longest(self.network.matrices, reach, fillvalue=0.0)
-        return pack(torch.full(shape, value) for shape, value in layers).to(self.device)  # type: ignore[arg-type]
+    def set_training_prior(self, data: Data) -> None:
+        """Narrow the prior of the weights that read an input direction which the data barely excite.
 
-    def network_priors(self) -> dict[str, dist.Distribution]:
-        return {WEIGHTS: centred_normal(self.prior_scales, len(self.prior_scales))}
+        Left wide, they fit the residuals of other directions, and an unfamiliar input then multiplies them.
+        """
+        branch, fields = self.network.branch, self.scaling(data.to("cpu").batch()).fields
+        if self.preset or not isinstance(branch, Branch):
+            return
+        branch.decorrelate(fields)
+        amplitudes = [vector.square().mean(0).sqrt() for vector in branch.vectors(fields)]
+        scales = [(_EXCITED * amplitude).clamp(_NARROWEST_PRIOR, 1) for amplitude in amplitudes]
+        self.prior_scales[: branch.size] = branch.by_feature(scales)
 
-    def initial_network_values(self) -> dict[str, Tensor]:
-        return {WEIGHTS: self.network.initial_weights() if self.anchor is None else self.anchor.clone()}
+    def encode(self, batch: Batch) -> Batch:
+        standard = self.scaling(batch)
+        if isinstance(self.features, Modes) and self._is_own_grid(batch.locations):
+            return standard._replace(locations=self.features.modes.flatten(1))
+        return standard._replace(locations=self.features(standard.locations))
 
-    def network_matrices(self) -> dict[str, Matrices]:
-        return {WEIGHTS: self.network.matrices}
+    def _is_own_grid(self, locations: Float[Tensor, "points dim"]) -> bool:
+        """By identity, because comparing values at each step would make a GPU wait."""
+        own = self.default_coords
+        return own is not None and locations.is_set_to(own)
 
-    def network_output(
-        self, latents: Latents, batch: Batch
-    ) -> Float[Tensor, "draws functions points channels"]:
-        if self.in_step and isinstance(self.features, Modes) and not batch.locations.is_cpu:
-            # `fit` trains at the modes' own points, and checking that would make a GPU wait.
-            features = self.features.modes.flatten(1)
-        else:
-            features = self.features(batch.locations)
-        network = partial(self.network, batch=batch._replace(locations=features), sites=latents)
-        return (network if self.anchor is None else linearised(network, self.anchor))(latents[WEIGHTS])
+    def apply_network(self, weights: Tensor, batch: Batch, latents: Latents) -> Tensor:
+        return self.network(weights, batch, latents)
 
-    def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        mean, noise = super().respond(latents, batch)
-        if noise is None or self.in_step or not isinstance(self.features, Modes):
-            return mean, noise
+    def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions #points channels"] | None:
+        if not isinstance(self.features, Modes):
+            return None
         added = self.features.interpolation_std(self.scaling.coords(batch.locations)) * self.scaling.varies
-        return mean, noise.hypot(added if batch.index is None or len(added) == 1 else added[batch.index])
+        return added[None] if batch.index is None or len(added) == 1 else added[batch.index]
+
+    def cautions(self, data: Data) -> list[Caution]:
+        if not isinstance(self.features, Modes) or data.coords is None:
+            return []
+        points = self.scaling.coords(data.coords.flatten(0, -2).to(self.device))
+        if torch.equal(points, self.features.locations) or not self.features.interpolates(points):
+            return []
+        claim = "these are not the training points, so the POD modes are interpolated"
+        detail = "std has a rough estimate of that error. For other points, fit with --trunk mlp"
+        return [Caution("interpolation", claim, detail)]
 
     def config(self) -> dict[str, Any]:
-        return self.options | {
+        return super().config() | {
             "width": self.width,
             "depth": self.depth,
-            "noise": self.noise_option,
             "periodic": self.periodic,
             "branch": self.branch_kind,
             "trunk": self.trunk_kind,
             "latent": self.latent,
             "linear_path": getattr(self.network.branch, "linear_shape", None) is not None,
-            "linearised": self.anchor is not None,
         }
 
     def schedule(self, data: Data) -> Schedule:

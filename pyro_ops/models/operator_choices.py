@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.models.scaling import grid_axes
-from pyro_ops.models.schedule import LARGEST_PRECONDITIONED_SIDE, Schedule
+from pyro_ops.models.schedule import LARGEST_PRECONDITIONED_SIDE, Schedule, default_schedule
 from pyro_ops.models.surrogate import Block
 from pyro_ops.networks.operator import OperatorNetwork
 from pyro_ops.networks.pod import noise_share
 
 PAPER_SCHEDULE = Schedule(
-    10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, joint_noise=True
+    10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, plain_svi=True
 )
 _FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
 _NOISY = 1e-4  # of the power. Modes copy the noise, where a network smooths it
@@ -85,8 +85,7 @@ def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> 
         min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS
     )
     point_batch = points if points < data.points else None
-    rates: dict[str, Any] = {"front_loaded": True, "scale_rate": 1e-3, "level_rate": 0.1}
-    return Schedule(int(round(steps, -2)), batch, 1.5e-2, point_batch, checks=20, **rates)
+    return default_schedule(int(round(steps, -2)), batch, point_batch)
 
 
 def operator_block(data: Data, draws: int, signature: Signature) -> Block:

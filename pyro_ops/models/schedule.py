@@ -17,9 +17,17 @@ class Schedule:
     anneal: bool = True  # warm up, then decay to zero; otherwise a constant rate
     scale_rate: float | None = None  # for a mean-field guide's scales; `rate` if None
     monte_carlo: bool = False  # estimate the divergence even where it has a closed form
-    joint_noise: bool = False  # train σ(a, y) with the mean, and leave it as training does
+    plain_svi: bool = False  # train σ(a, y) with the mean, and leave it and the scales as training does
+    augment: bool = False  # perturb each training batch
     checks: int = 40  # how often validation is scored, and a checkpoint can be written
     most_held_out: int = 200  # the cap on validation functions; calibration gets twice as many
     draws: int = 64  # the default for prediction
     front_loaded: bool = False  # in place of `anneal`: the peak rate at once, and a memory that grows
     level_rate: float = 0.03  # for the noise level, which must keep up with residuals that shrink fast
+
+
+def default_schedule(steps: int, batch: int, point_batch: int | None = None) -> Schedule:
+    """What suits a regression network under SOAP."""
+    return Schedule(
+        steps, batch, 1.5e-2, point_batch, checks=20, front_loaded=True, scale_rate=1e-3, level_rate=0.1
+    )

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
+from pyro_ops.likelihoods import NoiseOption
 from pyro_ops.models.deeponet import DeepONet
-from pyro_ops.models.noise import NoiseOption
 from pyro_ops.models.schedule import Schedule
-from pyro_ops.networks.deep import DeepPart
 from pyro_ops.networks.dynamics import DenseDynamics
-from pyro_ops.networks.flow import Flow
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.cuts import BASELINES
+from pyro_ops.paths.deep import DeepPart
+from pyro_ops.paths.flow import Flow
 
 _DIFFUSION = 1e-3
 
@@ -94,9 +94,6 @@ class SDEDeepONet(DeepONet):
         for name, flow in self._flows().items():
             matrices |= flow.matrices(name)
         return matrices
-
-    def config(self) -> dict[str, Any]:
-        return {name: value for name, value in super().config().items() if name != "linearised"}
 
     def schedule(self, data: Data) -> Schedule:
         schedule = super().schedule(data)

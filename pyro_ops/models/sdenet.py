@@ -11,19 +11,19 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import InputError, require_choice, require_count
+from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
-from pyro_ops.models.noise import NoiseOption
 from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
-from pyro_ops.models.surrogate import Block, Latents, Surrogate, centred_normal
+from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
 from pyro_ops.networks.dynamics_images import ImageDynamics, ImageStem, PaddingStem, PosterDynamics, quadrants
-from pyro_ops.networks.flow import Flow
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
+from pyro_ops.paths.flow import Flow
 
 PATH, HEAD = "path", "head"
-_POSTER_PRIOR_WEIGHT = 2e-3  # twice its κ
+_IMAGE_PRIOR_WEIGHT = 2e-3  # twice the κ of Calvo Ordoñez et al.
 _IMAGES_MEASURED = 5000
 
 
@@ -189,7 +189,7 @@ class SDENet(Surrogate):
         shared: dict[str, Any] = {"most_held_out": 2000, "checks": 5}
         if not self.grid:
             return Schedule(int(min(max(1500, 30 * epoch), 10_000)), batch, 1e-2, scale_rate=2e-2, **shared)
-        shared |= {"prior_weight": _POSTER_PRIOR_WEIGHT, "draws": 16}
+        shared |= {"prior_weight": _IMAGE_PRIOR_WEIGHT, "draws": 16, "augment": self.augmentation != "none"}
         if self.preset:
             return Schedule(round(100 * epoch), batch, 7e-4, precondition=False, anneal=False, **shared)
         return Schedule(int(min(max(500, 12 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)

@@ -1,6 +1,7 @@
 """What every model shares: Gaussian priors, standard units and a likelihood in plates."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,14 +13,14 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.dataset import EVERYTHING, Selection
-from pyro_ops.errors import InputError
+from pyro_ops.errors import Caution, InputError
 from pyro_ops.isolation import state_for_a_copy, unique_name
-from pyro_ops.models.noise import Noise, NoiseOption
+from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, LocationScale, NoiseOption
+from pyro_ops.likelihoods.base import Noise, Output
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.part import Matrices
 
-Latents = dict[str, Float[Tensor, "draws *event"]]
 Subsample = int | Int[Tensor, " chosen"] | None
 
 
@@ -36,12 +37,6 @@ def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
     return dist.Normal(zero, scale.expand(shape), validate_args=False).to_event(len(shape))
 
 
-class _Normal(dist.Normal):
-    def expand(self, batch_shape: Any, _instance: Any = None) -> dist.Normal:
-        # Each plate expands the site, which has its full shape already.
-        return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape, _instance)
-
-
 def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor, "draws ..."]:
     # Even an expansion to the same size is a node in the backward pass.
     return array if len(array) == draws else array.expand(draws, *array.shape[1:])
@@ -50,13 +45,25 @@ def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor,
 class Surrogate(nn.Module, ABC):
     """A Pyro model, called as `model(data)`, that observes the site "obs" in the user's units.
 
-    A subclass gives the priors and the network. It is built from `Data`, whose scales it takes, or
-    from a bare `Signature` and its `config()` when a saved state is about to be loaded into it.
+    A subclass gives the priors and the network; most need only subclass `Architecture`. It is built
+    from `Data`, whose scales it takes, or from a bare `Signature` and its `config()` when a saved
+    state is about to be loaded into it.
     """
 
     kind: ClassVar[str]  # its name on the command line and in a model file
     guides: tuple[str, ...]  # the guides that suit it, the default first
+    noise_model: ClassVar[type[LocationScale]] = Gaussian  # the likelihood of a regression
+    likelihood: Likelihood
     default_coords: Float[Tensor, "points dim"] | None
+    arguments: dict[str, Any]  # those after `data` that the outermost constructor was given
+
+    def __new__(cls, *given: Any, **named: Any) -> Self:
+        # Noted here, so that a subclass's own arguments are not lost when `fit` or `load` builds it again.
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[2:]
+        vars(model)["arguments"] = dict(zip(names, given[1:], strict=False)) | named
+        model.arguments.pop("data", None)
+        return model
 
     def __init__(
         self, data: Data | Signature, options: dict[str, Any], noise: NoiseOption, classifies: bool = False
@@ -65,7 +72,7 @@ class Surrogate(nn.Module, ABC):
         super().__init__()
         if not isinstance(data, Data | Signature):
             raise InputError(f"a model is built from pyro_ops.Data, not from {type(data).__name__}")
-        self.options = options
+        self.options, self.noise_left_open = options, options.get("noise") is None
         self.store_name = unique_name(self.kind)
         self.signature = signature = Signature.of(data) if isinstance(data, Data) else data
         self.classes = signature.classes if classifies else None
@@ -73,11 +80,12 @@ class Surrogate(nn.Module, ABC):
         points = torch.Size(signature.point_shape).numel()
         coords = torch.zeros(points, signature.dim, dtype=torch.float64) if signature.shared_coords else None
         if isinstance(data, Data):
+            data = signature.conform(data, data.coords)
             self.scaling.measure(data.to("cpu"))
             if coords is not None and data.coords is not None:
                 coords.copy_(data.coords)
         self.register_buffer("default_coords", coords)
-        self.noise = None if self.classes else Noise(noise, signature, self.scaling.outputs.scale)
+        self.likelihood = Categorical() if self.classes else self._regression(noise)
 
     @abstractmethod
     def network_priors(self) -> dict[str, dist.Distribution]:
@@ -88,8 +96,8 @@ class Surrogate(nn.Module, ABC):
         """Where a guide's means, or a chain, should start. Random, from torch's generator."""
 
     @abstractmethod
-    def network_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions ..."]:
-        """From standard inputs: standard means `(…, points, channels)`, or logits `(…, classes)`."""
+    def network_output(self, latents: Latents, batch: Batch) -> Output:
+        """From an encoded batch: standard means, or logits. A pure function."""
 
     @abstractmethod
     def config(self) -> dict[str, Any]:
@@ -107,29 +115,48 @@ class Surrogate(nn.Module, ABC):
         """For each flat site or flat parameter, by name, the weight matrices that it holds."""
         return {}
 
+    def encode(self, batch: Batch) -> Batch:
+        """What the network reads. It depends on no weight, so it is computed once for all draws."""
+        return self.scaling(batch)
+
     def augment(self, batch: Batch) -> Batch:
-        """Perturb a standardised batch. Only `fit` asks for this, by setting `in_step`."""
+        """Perturb an encoded batch, where `forward` is asked to."""
         return batch
 
-    in_step = False  # true while `fit` computes the loss of a training batch
+    def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions #points channels"] | None:
+        """Error that no weight describes, from a fixed basis between its points, in standard units."""
+        return None
+
+    def cautions(self, data: Data) -> list[Caution]:
+        """Reasons to doubt a prediction for `data` that only this kind of model knows of."""
+        return []
 
     @property
     def device(self) -> torch.device:
         return self.scaling.varies.device
 
     def priors(self) -> dict[str, dist.Distribution]:
-        return self.network_priors() | (self.noise.priors() if self.noise else {})
+        return self.network_priors() | self.likelihood.priors()
 
     def initial_values(self) -> dict[str, Tensor]:
-        values = self.initial_network_values() | (self.noise.initial_values() if self.noise else {})
+        values = self.initial_network_values() | self.likelihood.initial_values()
         return {name: value.to(self.device) for name, value in values.items()}
 
     def matrices(self) -> dict[str, Matrices]:
-        return self.network_matrices() | (self.noise.matrices() if self.noise else {})
+        return self.network_matrices() | self.likelihood.matrices()
 
     def rebuilt(self, data: Data, **changes: Any) -> Self:
         """A fresh model with the same options, which has seen nothing but `data`."""
-        return type(self)(data, **(copy.deepcopy(self.options) | changes))
+        return type(self)(data, **(copy.deepcopy(self.arguments) | changes))
+
+    def with_noise(self, noise: NoiseOption) -> Self:
+        """A copy with another kind of noise."""
+        model = copy.deepcopy(self)
+        model.likelihood = self._regression(noise)
+        return model
+
+    def _regression(self, noise: NoiseOption) -> LocationScale:
+        return self.noise_model(noise, self.signature, self.scaling.outputs.scale).to(self.device)
 
     def conform(self, data: Data) -> Data:
         if not isinstance(data, Data):
@@ -145,55 +172,59 @@ class Surrogate(nn.Module, ABC):
             self.signature.require_labels(data)
         return data
 
-    def respond(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """For a batch in the user's units: the standard mean and noise, or logits and None."""
-        batch = self.scaling(batch)
-        output = self.network_output(latents, self.augment(batch) if self.in_step else batch)
-        if self.noise is None:
-            return output, None
-        return output * self.scaling.varies, self.noise(latents, batch)
+    def output(self, latents: Latents, encoded: Batch) -> Output:
+        output = self.network_output(latents, encoded)
+        return output if self.classes else output * self.scaling.varies
 
-    def forward(self, data: Data, batch: Subsample = None, point_batch: Subsample = None) -> Tensor:
+    def noise(self, latents: Latents, batch: Batch) -> Noise | None:
+        """In standard units, for a batch in the user's."""
+        varying = getattr(self.likelihood, "field", None)  # only a field reads the batch
+        return self.likelihood.noise(latents, self.scaling(batch) if varying else batch)
+
+    def respond(self, latents: Latents, batch: Batch, augment: bool = False) -> tuple[Output, Noise | None]:
+        """For a batch in the user's units: the standard mean and noise, or logits and None."""
+        encoded = self.encode(batch)
+        return self.output(latents, self.augment(encoded) if augment else encoded), self.noise(latents, batch)
+
+    def forward(
+        self, data: Data, batch: Subsample = None, point_batch: Subsample = None, augment: bool = False
+    ) -> Tensor:
         """Returns the mean in the user's units, or the logits.
 
         `batch` and `point_batch` subsample the functions and the points: a number, or indices.
         """
         data = self.conform(data)
-        # `fit` holds the parameters itself, and needs no store.
-        for name, parameter in () if self.in_step else self.named_parameters():
+        for name, parameter in self.named_parameters():
             if parameter.requires_grad:
                 pyro.param(f"{self.store_name}.{name}", parameter)
         latents, particles = self._sample_latents()
+
+        def shaped(array: Tensor, axes: int) -> Tensor:
+            return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1 : 1 + axes])
+
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:
-            logits = self.respond(latents, data.batch(functions))[0]
-            logits = _with_draws(logits, particles.numel()).reshape(*particles, *logits.shape[1:])
+            logits = shaped(self.respond(latents, data.batch(functions), augment)[0], 2)
             with function_plate:
                 if data.labels is None:
                     pyro.deterministic("probs", logits.softmax(-1), event_dim=1)
                 labels = None if data.labels is None else data.labels[functions]
-                pyro.sample("obs", dist.Categorical(logits=logits), obs=labels)
+                pyro.sample("obs", self.likelihood.distribution(logits, None), obs=labels)
             return logits
 
         point_plate, points = self._plate("points", data.points, point_batch, -1)
-        mean, noise = self.respond(latents, data.batch(functions, points))
+        mean, noise = self.respond(latents, data.batch(functions, points), augment)
         assert noise is not None
-        mean, noise = self.scaling.outputs.restore(mean), self.scaling.outputs.scale * noise
         event_dim, channels = (1, EVERYTHING) if self.signature.channel_axis else (0, 0)
-
-        def shaped(array: Tensor) -> Tensor:
-            return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1 : 3 + event_dim])
-
+        mean = shaped(self.scaling.outputs.restore(mean), 2 + event_dim)
+        law = self.likelihood.distribution(mean, shaped(self.scaling.outputs.scale * noise, 2 + event_dim))
         values = None if data.values is None else data.values[functions, :, channels][:, points]
-        likelihood = _Normal(shaped(mean), shaped(noise), validate_args=False)
-        mean = likelihood.loc
         with function_plate, point_plate:
             if values is None:
                 pyro.deterministic("mean", mean, event_dim=event_dim)
-            elif not self.in_step or data.has_gaps:  # outside `fit`, outputs may be edited in place
-                missing = values.isnan()
-                likelihood, values = likelihood.mask(~missing), values.masked_fill(missing, 0)
-            pyro.sample("obs", likelihood.to_event(event_dim), obs=values)
+            elif not (missing := values.isnan()).is_cpu or missing.any():  # looking would make a GPU wait
+                law, values = law.mask(~missing), values.masked_fill(missing, 0)
+            pyro.sample("obs", law.to_event(event_dim), obs=values)
         return mean
 
     def _sample_latents(self) -> tuple[Latents, torch.Size]:

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.networks.mlp import MLP
-from pyro_ops.networks.part import Part, Sites, Weights, size_of
+from pyro_ops.networks.part import Part, Sites, Weights, size_of, unpack
 
 MOST_SENSORS = 256
+_FUNCTIONS_DECOMPOSED = 1000
 
 
 def flattened(fields: Sequence[Tensor]) -> Float[Tensor, "functions sensors"]:
@@ -34,9 +37,16 @@ class Compression(nn.Module):
 
     def measure(self, field: Float[Tensor, "functions *sensors"]) -> None:
         if self.components is not None:
-            rows = flattened([field[:1000]])
+            rows = flattened([field[:_FUNCTIONS_DECOMPOSED]])
             leading = torch.linalg.svd(rows, full_matrices=False).Vh[: self.features]
             self.components[:, : len(leading)] = leading.T * (self.features / rows.shape[1]) ** 0.5
+
+    def decorrelate(self, field: Float[Tensor, "functions *sensors"]) -> Float[Tensor, "features features"]:
+        """Turn the features to the principal axes of `field`, and return that rotation."""
+        rows = self(field[:_FUNCTIONS_DECOMPOSED]).double()
+        rotation = torch.linalg.eigh(rows.T @ rows).eigenvectors.float()
+        self.components = rotation if self.components is None else self.components @ rotation
+        return rotation
 
     def forward(self, field: Float[Tensor, "functions *sensors"]) -> Float[Tensor, "functions features"]:
         rows = flattened([field])
@@ -73,14 +83,27 @@ class Branch(Part):
     def cost(self) -> int:
         return sum(part.cost for part in self.children_with_weights()) + math.prod(self.linear_shape or (0,))
 
-    def input_layers(self) -> list[int]:
-        """The places in `matrices` of the layers that read an input, or its encoding, as a vector."""
-        layers, place = [], 0
-        for part in self.children_with_weights():
-            if isinstance(part, MLP):
-                layers.append(place)
-            place += len(part.matrices)
-        return layers + [place] * bool(self.linear_shape)
+    def decorrelate(self, fields: Sequence[Tensor]) -> None:
+        """Read each input along its principal axes."""
+        compressions: list[Any] = list(self.compressions)
+        rotations = [own.decorrelate(field) for own, field in zip(compressions, fields, strict=True)]
+        if (start := self.linear_start) is not None:
+            self.linear_start = torch.cat([torch.block_diag(*rotations).T @ start[:-1], start[-1:]])
+
+    def by_feature(self, values: list[Float[Tensor, " features"]]) -> Float[Tensor, " weights"]:
+        """For each weight that reads a feature of an input, that feature's value; for any other, 1."""
+        encoders = [self.encoders._modules.get(str(number)) for number in range(len(values))]
+        read = [own for own, encoder in zip(values, encoders, strict=True) if encoder]
+        if not read and isinstance(self.head, MLP):
+            read = [torch.cat(values)]
+        flats = []
+        for part, rows in zip_longest(self.children_with_weights(), read):
+            flats.append(flat := torch.ones(part.size))
+            if isinstance(part, MLP) and rows is not None:
+                unpack(flat, part.matrices)[0][:-1] = rows[:, None]
+        if self.linear_shape:
+            flats.append(torch.cat(values)[:, None].expand(self.linear_shape).flatten())
+        return torch.cat(flats)
 
     def vectors(self, fields: Sequence[Tensor]) -> list[Float[Tensor, "functions features"]]:
         return [compress(field) for compress, field in zip(self.compressions, fields, strict=True)]

@@ -9,9 +9,8 @@ from jaxtyping import Float
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
-from pyro_ops.models.surrogate import Latents
 from pyro_ops.posterior import Posterior
-from pyro_ops.posterior.moments import moment_blocks, moments_of, residuals
+from pyro_ops.predictors import Predictor, moment_blocks, moments_of, residuals
 
 LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 Values = Float[np.ndarray, "*functions points channels"]
@@ -34,7 +33,7 @@ class Assessment:
 
     @classmethod
     def of(
-        cls, posterior: Posterior, data: Data, latents: Latents, level: float, progress: bool = False
+        cls, posterior: Posterior, data: Data, predictor: Predictor, level: float, progress: bool = False
     ) -> Self:
         kinds = {"calibrated": True} if posterior._calibration else {}
         widths = {
@@ -44,7 +43,7 @@ class Assessment:
         own_width = posterior._widths(level, True).pointwise
         inside = dict.fromkeys(widths, torch.zeros(()))
         blocks = []
-        for rows, moments in moment_blocks(posterior.model, latents, data, progress):
+        for rows, moments in moment_blocks(predictor, data, progress):
             error = residuals(posterior.model, data[rows], moments.mean).abs()
             score = error / moments.std
             rms = error.double().square().flatten(1).nanmean(1).sqrt()
@@ -73,14 +72,14 @@ class Predicted:
     band: Values
 
     @classmethod
-    def of(cls, posterior: Posterior, data: Data, latents: Latents, level: float) -> Self:
-        moments, units = moments_of(posterior.model, latents, data), posterior.model.scaling.outputs
+    def of(cls, posterior: Posterior, data: Data, predictor: Predictor, level: float) -> Self:
+        moments, units = moments_of(predictor, data), posterior.model.scaling.outputs
         mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
         if data.padding is not None:
             mean = mean.masked_fill(data.padding.cpu()[..., None], torch.nan)
         assert data.values is not None
         truth = data.values.cpu().double()
-        widths = posterior._widths(level, True)
+        widths = posterior._widths(level, True, data.points)
         return cls(
             *(array.numpy() for array in (truth, mean, std, widths.pointwise * std, widths.band * std))
         )

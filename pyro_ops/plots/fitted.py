@@ -20,7 +20,7 @@ Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
 def calibration(posterior: Posterior, data: Data, *, ax: Axes | None = None) -> Axes:
     """The share of the outputs in `data` that the pointwise interval holds, at each stated level."""
     data = regression_data(posterior, data)
-    return draw_calibration(Assessment.of(posterior, data, posterior.draw(), 0.95), ax)
+    return draw_calibration(Assessment.of(posterior, data, posterior.predictor(), 0.95), ax)
 
 
 def prediction(
@@ -43,7 +43,7 @@ def prediction(
     coords = coords_of(own)
     if axes is not None and len(axes) != panels(coords):
         raise InputError(f"this prediction is drawn on {panels(coords)} axes, not {len(axes)}")
-    predicted = Predicted.of(posterior, own, posterior.draw(), level)[0, :, int(channel)]
+    predicted = Predicted.of(posterior, own, posterior.predictor(), level)[0, :, int(channel)]
     axes = new_axes(panels(coords)) if axes is None else list(axes)
     draw_prediction(coords, predicted, axes)
     if len(coords) == 1:

@@ -12,7 +12,8 @@ from pyro_ops.data import Data
 from pyro_ops.errors import InputError, require_count
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.arviz_groups import (
     MOST_MEANS,
     MOST_PER_SITE,
@@ -22,9 +23,8 @@ from pyro_ops.posterior.arviz_groups import (
     group_of,
     spread,
 )
-from pyro_ops.posterior.moments import count
-from pyro_ops.posterior.posterior import Posterior
-from pyro_ops.posterior.replicates import Cells, Replicates, replicates
+from pyro_ops.posterior.inference import Inference
+from pyro_ops.posterior.replicates import Cells, Replicates, count, replicates
 
 _MOST_PREDICTIVE = 2**22  # numbers in a predictive group
 _SVI_DRAWS, _PRIOR_DRAWS, _MOST_DRAWS = 256, 64, 100_000
@@ -32,12 +32,12 @@ _LARGE_DATA = 2**22  # numbers; beyond it, the default is no more draws than `pr
 _AT_ONCE = 2**22
 
 
-def to_arviz(posterior: Posterior, data: Data | None = None, draws: int | None = None) -> Any:
+def to_arviz(posterior: Inference, data: Data | None = None, draws: int | None = None) -> Any:
     """`draws` is for each chain."""
     return container(arviz_groups(posterior, data, draws))
 
 
-def convergence(posterior: Posterior, data: Data | None = None, *, progress: bool = True) -> Convergence:
+def convergence(posterior: Inference, data: Data | None = None, *, progress: bool = True) -> Convergence:
     """The largest R-hat and the smallest bulk ESS over every prediction for `data`.
 
     Weights are not identified, so chains that agree on every prediction may still differ in them.
@@ -67,7 +67,7 @@ def convergence(posterior: Posterior, data: Data | None = None, *, progress: boo
     return Convergence(max(worst.max_rhat for worst in found), min(worst.min_ess for worst in found))
 
 
-def arviz_groups(posterior: Posterior, data: Data | None, draws: int | None) -> dict[str, Group]:
+def arviz_groups(posterior: Inference, data: Data | None, draws: int | None) -> dict[str, Group]:
     require_count(_MOST_DRAWS, draws=draws)
     model, data, chains = posterior.model, _data_for(posterior, data), posterior.chains or 1
     total, chunks = _posterior_draws(posterior, data, draws)
@@ -105,7 +105,7 @@ def arviz_groups(posterior: Posterior, data: Data | None, draws: int | None) -> 
     return groups
 
 
-def _data_for(posterior: Posterior, data: Data | None) -> Data:
+def _data_for(posterior: Inference, data: Data | None) -> Data:
     data = posterior.data if data is None else data
     if data is None:
         raise InputError(
@@ -119,7 +119,7 @@ def _data_for(posterior: Posterior, data: Data | None) -> Data:
     return data
 
 
-def _stored(posterior: Posterior, draws: int | None) -> Latents:
+def _stored(posterior: Inference, draws: int | None) -> Latents:
     """Each chain thinned to at most `draws`. None is repeated, which would pass for more evidence."""
     assert isinstance(posterior._sampler, Draws)
     chains = posterior.chains or 1
@@ -128,7 +128,7 @@ def _stored(posterior: Posterior, draws: int | None) -> Latents:
     return {name: values[kept] for name, values in posterior._sampler.named_buffers()}
 
 
-def _posterior_draws(posterior: Posterior, data: Data, draws: int | None) -> tuple[int, Iterable[Latents]]:
+def _posterior_draws(posterior: Inference, data: Data, draws: int | None) -> tuple[int, Iterable[Latents]]:
     """How many there are, and the draws in chunks that take no more memory than a prediction does."""
     if isinstance(posterior._sampler, Draws):
         latents = _stored(posterior, draws)

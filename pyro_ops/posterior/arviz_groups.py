@@ -9,8 +9,9 @@ from torch import Tensor
 
 from pyro_ops.arviz_versions import Group, Variable
 from pyro_ops.data import Data
-from pyro_ops.models.noise import LEVEL
-from pyro_ops.models.surrogate import Latents, Surrogate
+from pyro_ops.likelihoods import Latents
+from pyro_ops.likelihoods.regression import LEVEL
+from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.replicates import Cells, Replicates
 
 # `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
@@ -75,9 +76,8 @@ class Builder:
             labels = torch.distributions.Categorical(probs, validate_args=False).sample()
             return self._at_shown({"obs": by_chain(labels, chains, self.dims[:1])})
         # Like is compared with like: nothing is replicated where nothing was observed.
-        values = (drawn.mean + drawn.noise * torch.randn_like(drawn.noise)).masked_fill(
-            self._unobserved(), torch.nan
-        )
+        values = self.model.likelihood.distribution(drawn.mean, drawn.noise).sample()
+        values = values.masked_fill(self._unobserved(), torch.nan)
         return self._at_shown({"obs": by_chain(self._without_lone_channel(values), chains, self.dims)})
 
     def observed(self) -> Group:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _QUANTILES = 2001
 _FEWEST_TO_NARROW = 8
+_PARTS = 4
 
 
 def gaussian_width(level: float) -> float:
@@ -16,11 +17,20 @@ def gaussian_width(level: float) -> float:
     return float(torch.special.ndtri(torch.tensor((1 + level) / 2, dtype=torch.float64)))
 
 
+def allowing_for(level: float, functions: int) -> float:
+    """The share of a sample to cover so that `level` of new points are covered.
+
+    A function's errors move together, so the sample's size is its functions, not its points.
+    """
+    return level ** (functions / (functions + 2))
+
+
 @dataclass
 class Calibration:
     quantiles: Float[Tensor, "quantiles channels"]  # of |error|/std over points, evenly spaced from 0 to 1
     worst: Float[Tensor, " functions"]  # each function's largest |error|/std, in rising order
     points: Float[Tensor, ""]  # the most that a calibration function was observed at
+    growth: Float[Tensor, ""] | None = None  # of the worst score with the points, as a power
 
     @classmethod
     def from_scores(cls, scores: Float[Tensor, "functions points channels"]) -> "Calibration":
@@ -33,21 +43,40 @@ class Calibration:
             gaussian = torch.special.ndtri((1 + levels) / 2).float()
             columns.append(ordered[(levels * (len(ordered) - 1)).ceil().long()] if len(ordered) else gaussian)
         worst = scores.nan_to_num(0).flatten(1).amax(1)[seen.flatten(1).any(1)]
-        return cls(torch.stack(columns, 1), worst.sort().values, seen.any(-1).sum(1).max().float())
+        points = seen.any(-1).sum(1).max().float()
+        return cls(torch.stack(columns, 1), worst.sort().values, points, _growth(scores))
 
     def pointwise_width(self, level: float) -> Float[Tensor, " channels"]:
-        # A function's errors move together, so the small-sample allowance counts functions, not points.
         functions = len(self.worst)
-        miss = 1 - level ** (functions / (functions + 2))
+        miss = 1 - allowing_for(level, functions)
         width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
         # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
         resolved = functions >= _FEWEST_TO_NARROW and miss * functions * float(self.points) >= 1
         return width if resolved else width.clamp(min=gaussian_width(level))
 
-    def band_width(self, level: float) -> float:
-        """Split conformal: a new function lies wholly inside with probability at least `level`."""
+    def band_width(self, level: float, points: int = 1) -> float:
+        """Split conformal: a new function lies wholly inside with probability at least `level`.
+
+        More `points` than calibration saw give more chances to leave, so the band then grows with them.
+        """
         rank = math.ceil(level * (len(self.worst) + 1) - 1e-9)
-        return float(self.worst[rank - 1]) if rank <= len(self.worst) else math.inf
+        width = float(self.worst[rank - 1]) if rank <= len(self.worst) else math.inf
+        return width * max(1.0, points / float(self.points)) ** float(self.growth or 0)
+
+
+def _growth(scores: Float[Tensor, "functions points channels"]) -> Float[Tensor, ""] | None:
+    """The power of the points by which a function's worst score grows, from a random quarter of them to all.
+
+    The growth slows as points crowd together, so extending it errs on the wide side.
+    """
+    each = scores.nan_to_num(0).amax(-1)
+    order = torch.randperm(each.shape[1], generator=torch.Generator().manual_seed(0))
+    if len(order) < _PARTS:
+        return None
+    parts = torch.stack([part.amax(1) for part in each[:, order].tensor_split(_PARTS, 1)], 1)
+    # Fourth powers, because the band is set by the worst few functions.
+    powers = parts.double() ** 4
+    return ((powers.amax(1).mean() / powers.mean()).log().nan_to_num() / 4 / math.log(_PARTS)).float()
 
 
 def functions_needed(level: float) -> int:

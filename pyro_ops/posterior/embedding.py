@@ -1,7 +1,7 @@
 """A fitted surrogate as a part of the user's own Pyro model."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -10,22 +10,17 @@ from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
-from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.predictors import Predictor
 
-if TYPE_CHECKING:
-    from pyro_ops.posterior.posterior import Posterior
-
-_LEVEL = 0.95  # at which the Gaussian is matched to the calibrated interval
 _MOST_DENSE = 256  # outputs; beyond it the covariance stays low-rank
 
 
 class Embedding:
     """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called."""
 
-    def __init__(self, posterior: "Posterior", coords: Any, draws: int | None, seed: int) -> None:
-        self.model = model = posterior.model
-        if model.classes:
-            raise InputError("a classifier has no Gaussian prediction to embed; this is for a regression")
+    def __init__(self, predictor: Predictor, coords: Any, widening: Float[Tensor, " #channels"]) -> None:
+        """`widening` matches the Gaussian to the calibrated 95% interval."""
+        self.model = model = predictor.model
         self.shapes = model.signature.input_shapes
         # Two functions, so that one point's coordinates cannot be taken for a table with a row a point.
         blanks = {
@@ -36,8 +31,7 @@ class Embedding:
         self._batch = template.batch()
         if self._batch.index is not None:
             raise InputError("an embedding has the same points for every input; give coords as (points, dim)")
-        self._latents = posterior.draw(draws, seed)
-        self._widening = posterior._widths(_LEVEL, True).pointwise.to(model.device) / gaussian_width(_LEVEL)
+        self._predictor, self._widening = predictor, widening.to(model.device)
 
     def __call__(
         self, *inputs: Float[Tensor, "*batch sensors"], noise: float | Float[Tensor, "*#batch #outputs"] = 0.0
@@ -49,8 +43,8 @@ class Embedding:
         """
         batch_shape, fields = self._fields(inputs)
         units = self.model.scaling.outputs
-        standard, own_noise = self.model.respond(self._latents, self._batch._replace(fields=fields))
-        assert own_noise is not None
+        predictor, batch = self._predictor, self._batch._replace(fields=fields)
+        standard = next(predictor.outputs(batch, predictor.draws))
 
         def flat(array: Tensor) -> Tensor:
             return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)
@@ -58,7 +52,12 @@ class Embedding:
         centre, scale = standard.double().mean(0), units.scale * self._widening
         deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)
         factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
-        variance = flat(scale.square() * own_noise.double().square().mean(0)) + noise**2
+        own_variance = predictor.noise_variance(batch, predictor.draws).double()
+        if predictor.misfit:
+            own_variance = own_variance + predictor.misfit.constant.to(scale.device)
+        if (interpolation := self.model.interpolation_std(batch)) is not None:
+            own_variance = own_variance + interpolation.square()
+        variance = flat(scale.square() * own_variance) + noise**2
         mean, dtype = flat(units.restore(centre)), torch.promote_types(inputs[0].dtype, torch.float32)
         if mean.shape[-1] > _MOST_DENSE:
             return dist.LowRankMultivariateNormal(

@@ -1,7 +1,6 @@
-"""`Posterior`: a model and a distribution over its latents."""
+"""`Posterior`: predictions, scores and the model file."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,37 +9,27 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from pyro import poutine
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.errors import InputError, ReliabilityWarning, require_count
+from pyro_ops.errors import Caution, InputError, require_count
 from pyro_ops.guides import Draws, GaussNewton, Guide
-from pyro_ops.isolation import isolated, usable_device
+from pyro_ops.isolation import usable_device
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
-from pyro_ops.models.surrogate import Latents, Surrogate
-from pyro_ops.networks.pod import Modes
-from pyro_ops.posterior import storage
-from pyro_ops.posterior.calibration import Calibration, functions_needed, gaussian_width
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.posterior import cautions, storage
+from pyro_ops.posterior.calibration import Calibration, gaussian_width
 from pyro_ops.posterior.embedding import Embedding
-from pyro_ops.posterior.moments import each_draw, moment_blocks, moments_of, residuals
+from pyro_ops.posterior.inference import MAX_DRAWS, Inference
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
+from pyro_ops.predictors import Misfit, each_draw, moment_blocks, moments_of, residuals
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
-_MOST_DRAWS = 100_000
-_BEYOND_COORDS = 1.05  # training coordinates span ±1
 
 
-class Posterior:
-    """What `fit`, `nuts` and `load` return.
-
-    Attributes:
-        model, guide: ordinary Pyro callables, for `Predictive` or further training.
-        losses: the objective at each step of SVI.
-        summary: how the fit went, as plain JSON values.
-        data: the training functions. They are not saved, so it is None after `load`.
-        sample_stats: a Markov chain's statistics, each `(chains, draws)`.
-    """
+class Posterior(Inference):
+    """What `fit`, `nuts` and `load` return. `Inference` lists its attributes."""
 
     def __init__(
         self,
@@ -50,11 +39,8 @@ class Posterior:
         summary: dict[str, Any],
         data: Data | None = None,
     ) -> None:
-        self.model, self.summary, self.data = model, summary, data
-        self.guide: Callable[..., Any] = guide
-        self.losses: Float[np.ndarray, " steps"] = np.zeros(0)
-        self.sample_stats: dict[str, Float[Tensor, "chains draws"]] = {}
-        self._sampler, self._novelty = guide, novelty
+        super().__init__(model, guide, summary, data)
+        self._novelty = novelty
         self._calibration: Calibration | None = None
 
     @classmethod
@@ -83,26 +69,17 @@ class Posterior:
         posterior.summary["guide"] = "mcmc"
         return posterior
 
-    @property
-    def chains(self) -> int:
-        """How many Markov chains the draws come from; 0 for SVI."""
-        return self._sampler.chains if isinstance(self._sampler, Draws) else 0
-
-    def draw(self, draws: int | None = None, seed: int = 0) -> Latents:
-        """The latents, each `(draws, *event)`. The same arguments always give the same values."""
-        require_count(_MOST_DRAWS, draws=draws)
-        with isolated(seed, self.model.device), torch.no_grad():
-            return self._sampler.draw(draws or self.summary["draws"])
-
     def calibrate(self, data: Data) -> None:
         """Set the intervals and bands from functions that have served nothing else."""
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
         data = self.model.observed(data)
-        moments = moments_of(self.model, self.draw(), data)
+        moments = moments_of(self.predictor(), data)
         self._calibration = Calibration.from_scores(
             residuals(self.model, data, moments.mean).abs() / moments.std
         )
+        factors = self._calibration.pointwise_width(0.95) / gaussian_width(0.95)
+        self.summary["conformal_factor"] = dict(zip(data.channel_names, factors.tolist(), strict=True))
 
     def predict(
         self,
@@ -121,20 +98,20 @@ class Posterior:
         Without `coords`, the points are those that the training functions shared. `draws` weight draws
         give the mean and spread. `samples` asks for that many whole-function draws, without noise.
         """
-        require_count(_MOST_DRAWS, samples=samples or None)
+        require_count(MAX_DRAWS, samples=samples or None)
         model = self.model
         data = model.conform(self._asked(inputs, coords))
         if isinstance(self._sampler, Draws) and samples > self._sampler.draws:
             raise InputError(f"this posterior holds {self._sampler.draws} draws; ask for no more samples")
-        novelty, latents = self._novelty(model, data), self.draw(draws, seed)
-        widths = self._widths(level, calibrated)
+        novelty, predictor = self._novelty(model, data), self.predictor(draws, seed)
+        widths = self._widths(level, calibrated, data.points)
         for caution in self._cautions(data, novelty, level if calibrated else None):
-            warnings.warn(caution, ReliabilityWarning, stacklevel=2)
-        drawn = each_draw(model, self.draw(samples, seed), data, progress) if samples else None
+            caution.warn()
+        drawn = each_draw(self.predictor(samples, seed, exactly=True), data, progress) if samples else None
         if model.classes:
-            return class_prediction(each_draw(model, latents, data, progress), novelty, drawn)
+            return class_prediction(each_draw(predictor, data, progress), novelty, drawn)
         return regression_prediction(
-            model, data, moment_blocks(model, latents, data, progress), widths, novelty, drawn
+            model, data, moment_blocks(predictor, data, progress), widths, novelty, drawn
         )
 
     def evaluate(
@@ -147,14 +124,14 @@ class Posterior:
         progress: bool = False,
     ) -> dict[str, Any]:
         """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
-        model, data, latents = self.model, self.model.observed(data), self.draw(draws)
+        model, data, predictor = self.model, self.model.observed(data), self.predictor(draws)
         assert data.values is not None
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
             novelty = self._novelty(model, data)
             if not model.classes:
                 return {"novelty": novelty.numpy()}
-            return vars(class_prediction(each_draw(model, latents, data, progress), novelty, None))
+            return vars(class_prediction(each_draw(predictor, data, progress), novelty, None))
 
         own = alarms(data)
         if model.classes:
@@ -163,8 +140,9 @@ class Posterior:
             result |= {name: float(own[name].mean()) for name in ("entropy", "mutual_information")}
             result["functions"] = len(data)
         else:
-            scores, widths, units = RegressionScores(), self._widths(level, True), model.scaling.outputs
-            for rows, moments in moment_blocks(model, latents, data, progress):
+            scores, units = RegressionScores(), model.scaling.outputs
+            widths = self._widths(level, True, data.points)
+            for rows, moments in moment_blocks(predictor, data, progress):
                 mean, std = (
                     units.shift.cpu() + units.scale.cpu() * moments.mean,
                     units.scale.cpu() * moments.std,
@@ -172,7 +150,8 @@ class Posterior:
                 scores.add(
                     data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
                 )
-            result = scores.summary(model.signature.channel_names) | {"level": level}
+            shared = data.coords is not None and data.coords.ndim == 2
+            result = scores.summary(model.signature.channel_names, shared) | {"level": level}
             if math.isinf(widths.band):
                 for scored in (result, *result["channels"].values()):
                     scored["band_coverage"] = None
@@ -191,11 +170,14 @@ class Posterior:
 
         The same `draws` weight draws serve every call, so that a sampler sees one smooth density.
         """
-        return Embedding(self, coords, draws, seed)
+        if self.model.classes:
+            raise InputError("a classifier has no Gaussian prediction to embed; this is for a regression")
+        widening = self._widths(0.95, True).pointwise / gaussian_width(0.95)
+        return Embedding(self.predictor(draws, seed), coords, widening)
 
     def to_arviz(self, data: Data | None = None, *, draws: int | None = None) -> Any:
         """ArviZ's container, with predictions for `data`: by default the training functions."""
-        from pyro_ops.posterior.arviz import to_arviz
+        from pyro_ops.posterior.arviz import to_arviz  # importing ArviZ takes seconds
 
         return to_arviz(self, data, draws)
 
@@ -209,6 +191,7 @@ class Posterior:
     def save(self, path: str | Path) -> None:
         extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
         extras["calibration"] = vars(self._calibration) if self._calibration else {}
+        extras["misfit"] = self.misfit._asdict() if self.misfit else {}
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
 
@@ -221,57 +204,22 @@ class Posterior:
             else Data(dict(zip(inputs.input_names, inputs.fields, strict=True)), coords)
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Copying a Pyro autoguide damages the original, so a copy gets the draws that stand for it.
-        return vars(self) | {"guide": self._sampler}
-
-    def _widths(self, level: float, calibrated: bool) -> Widths:
+    def _widths(self, level: float, calibrated: bool, points: int = 1) -> Widths:
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
         if calibrated and self._calibration:
-            pointwise, band = self._calibration.pointwise_width(level), self._calibration.band_width(level)
+            pointwise = self._calibration.pointwise_width(level)
+            band = self._calibration.band_width(level, points)
             return Widths(pointwise, max(band, float(pointwise.max())))
         return Widths(torch.tensor([gaussian_width(level)], dtype=torch.float32), math.inf)
 
     def _cautions(
         self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
-    ) -> Iterator[str]:
-        novel = int((novelty > 1).sum())
-        if novel > 0.01 * len(data) or novelty.max() > 3:
-            yield (
-                f"{novel} of {len(data)} inputs are unlike the training set (novelty above 1, up to"
-                f" {novelty.max():.3g}); calibration does not cover them"
-            )
-        if self.model.classes or data.coords is None:
-            return
-        corners = torch.stack(data.coords.flatten(0, -2).aminmax(dim=0)).to(self.model.device)
-        reach = self.model.scaling.coords(corners).abs().amax(0)
-        periodic = getattr(self.model, "periodic", {})
-        if axes := [
-            str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic
-        ]:
-            yield f"coordinates lie outside the training range in column {', '.join(axes)}"
-        modes = getattr(self.model, "features", None)
-        if isinstance(modes, Modes):
-            points = self.model.scaling.coords(data.coords.flatten(0, -2).to(self.model.device))
-            if not torch.equal(points, modes.locations) and modes.interpolates(points):
-                yield (
-                    "these are not the training points, so the POD modes are interpolated; std has a rough"
-                    " estimate of that error. For other points, fit with --trunk mlp"
-                )
-        if level is None:
-            return
-        functions = len(self._calibration.worst) if self._calibration else 0
-        if functions < functions_needed(level):
-            yield (
-                f"the whole-function band is infinite: a level of {level:g} needs {functions_needed(level)}"
-                f" calibration functions, and this model has {functions}"
-            )
-        elif self._calibration and data.points > self._calibration.points:
-            yield (
-                f"the whole-function band is guaranteed for {self._calibration.points:.0f} points a function,"
-                f" as in calibration; these {data.points} are denser, so it may hold fewer functions"
-            )
+    ) -> Iterator[Caution]:
+        yield from cautions.of_inputs(novelty)
+        if not self.model.classes:
+            yield from cautions.of_points(self.model, data)
+            yield from cautions.of_band(self._calibration, data, level) if level else ()
 
 
 def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
@@ -291,7 +239,7 @@ def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
     return Draws.holding(model, dict(zip(names, map(torch.stack, zip(*drawn, strict=True)), strict=True)))
 
 
-def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: nn.Module) -> Posterior:
+def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any) -> Posterior:
     """Open a model file. A model with the user's own modules needs them again, as in `branch=module`."""
     with storage.blaming(path):
         model, guide, extras, summary = storage.read(path, modules)
@@ -301,4 +249,5 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: nn.
             extras.get("sample_stats", {}),
         )
         posterior._calibration = Calibration(**extras["calibration"]) if "calibration" in extras else None
+        posterior.misfit = Misfit(**extras["misfit"]) if "misfit" in extras else None
     return posterior.to(device)

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
 from pyro_ops.models.surrogate import Surrogate
-from pyro_ops.posterior.moments import Moments
+from pyro_ops.predictors import Moments
 
 Field = Float[np.ndarray, "functions *points_and_channels"]
 

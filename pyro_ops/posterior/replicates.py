@@ -1,7 +1,5 @@
 """What each draw of the latents says about a data set, gathered a block at a time."""
 
-import math
-from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -11,8 +9,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
-from pyro_ops.models.surrogate import Latents, Surrogate
-from pyro_ops.posterior.moments import count
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.predictors.sampled import slices
 
 
 class Cells(NamedTuple):
@@ -30,8 +29,8 @@ class Replicates(NamedTuple):
     log_likelihood: Float[Tensor, "draws functions"]  # over all observed points, not only those kept
 
 
-def _ranges(size: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+def count(latents: Latents) -> int:
+    return len(next(iter(latents.values())))
 
 
 def _within(kept: Int[Tensor, " kept"], part: slice) -> tuple[slice, Int[Tensor, " inside"]]:
@@ -51,12 +50,10 @@ def replicates(
     result = Replicates(
         *(torch.zeros(size, dtype=torch.float64) for size in (shape, shape, (draws, len(data))))
     )
-    for functions in _ranges(len(data), block.functions):
+    for functions in slices(len(data), block.functions):
         own = data[functions].to(model.device)
         row_place, rows = _within(kept.functions, functions)
-        for part, some in product(
-            _ranges(points, model.classes or block.points), _ranges(draws, block.draws)
-        ):
+        for part, some in product(slices(points, model.classes or block.points), slices(draws, block.draws)):
             drawn = {name: values[some] for name, values in latents.items()}
             mean, noise, log_likelihood = (
                 _classified(model, drawn, own) if model.classes else _regressed(model, drawn, own, part)
@@ -85,7 +82,6 @@ def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) ->
     mean, noise = units.restore(standard_mean), units.scale * standard_noise
     if data.values is None:
         return Replicates(mean, noise, mean.new_zeros(()))
-    log_density = (
-        -((data.values[:, points] - mean) / noise).square() / 2 - (noise * math.sqrt(2 * math.pi)).log()
-    )
-    return Replicates(mean, noise, log_density.masked_fill(data.values[:, points].isnan(), 0).sum((-2, -1)))
+    values = data.values[:, points]
+    log_density = model.likelihood.distribution(mean, noise).log_prob(values.nan_to_num())
+    return Replicates(mean, noise, log_density.masked_fill(values.isnan(), 0).sum((-2, -1)))

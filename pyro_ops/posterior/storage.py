@@ -1,8 +1,9 @@
 """The model file: one safetensors file, described in docs/model-file.md."""
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,81 @@ from pyro_ops.data import Signature
 from pyro_ops.errors import InputError
 from pyro_ops.guides import GUIDES, Guide
 from pyro_ops.isolation import isolated
+from pyro_ops.likelihoods import LocationScale
 from pyro_ops.models import MODELS, Surrogate
 
-FORMAT, VERSION = "pyro_ops", 1
+FORMAT, VERSION = "pyro_ops", 2
 Sections = dict[str, dict[str, Tensor]]
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
-
     total = crc32(description.encode())
     for name in sorted(tensors):
         total = crc32(tensors[name].numpy().tobytes(), total)
     return f"{total:08x}"
+
+
+def _class_name(model_class: type) -> str:
+    return f"{model_class.__module__}.{model_class.__qualname__}"
+
+
+def _storable(value: Any) -> Any:
+    """What JSON cannot hold is marked, and must be given to `load` again."""
+    try:
+        return json.loads(json.dumps(value, default=lambda number: number.item()))
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return "custom"
+
+
+def _described(model: Surrogate) -> dict[str, Any]:
+    config = {name: _storable(value) for name, value in (model.arguments | model.config()).items()}
+    config.pop("linearised", None)  # the anchor says so
+    described: dict[str, Any] = {"kind": model.kind, "config": config}
+    if type(model) not in MODELS.values():
+        described["class"] = _class_name(type(model))
+    if isinstance(model.likelihood, LocationScale):
+        described["noise"] = model.likelihood.option
+    return described
+
+
+def require_loadable(model: Surrogate) -> None:
+    """Refuse a user's subclass that `load` could not build again, before any time is spent on it."""
+    if type(model) in MODELS.values():
+        return
+    config = _described(model)["config"]
+    config |= {name: model.arguments[name] for name, value in config.items() if value == "custom"}
+    try:
+        type(model)(model.signature, **config)
+    except (TypeError, AttributeError) as error:
+        raise InputError(
+            f"{type(model).__name__} could not be loaded from a file ({error}); its constructor must accept a"
+            " Signature in place of the data, and every option in its config(), so pass **options on"
+        ) from error
+
+
+def _subclasses(base: type[Surrogate]) -> Iterator[type[Surrogate]]:
+    for subclass in reversed(base.__subclasses__()):  # a notebook's latest definition first
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _class_of(described: dict[str, Any]) -> type[Surrogate]:
+    """A user's class is looked for among those that are defined. A file never causes an import."""
+    if (name := described.get("class")) is None:
+        return MODELS[described["kind"]]
+    defined = list(_subclasses(Surrogate))  # type: ignore[type-abstract]
+    # A script's class is in `__main__` when the script runs, and in its own module when it is imported.
+    namesakes = [found for found in defined if found.__name__ == name.rpartition(".")[2]]
+    exact = [found for found in namesakes if _class_name(found) == name]
+    if not exact and len(namesakes) != 1:
+        raise InputError(f"its model is a {name}, whose code is not stored; import that class, then load it")
+    return (exact or namesakes)[0]
+
+
+def _from_version_1(state: dict[str, Tensor], model: Surrogate) -> dict[str, Tensor]:
+    """The likelihood was called noise, and its prior and floor were constants."""
+    constants = model.likelihood.state_dict(prefix="likelihood.")
+    return constants | {re.sub(r"^noise\.", "likelihood.", name): tensor for name, tensor in state.items()}
 
 
 def write(
@@ -40,10 +104,11 @@ def write(
         f"{section}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for section, state in sections.items()
         for name, tensor in state.items()
+        if tensor is not None
     }
     parts = {
         "signature": asdict(model.signature),
-        "model": {"kind": model.kind, "config": model.config()},
+        "model": _described(model),
         "guide": {"kind": guide.kind, "config": guide.config()},
         "summary": summary,
     }
@@ -78,9 +143,7 @@ def blaming(path: str | Path) -> Iterator[None]:
         ) from error
 
 
-def read(
-    path: str | Path, modules: dict[str, nn.Module]
-) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
+def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
     with safetensors.safe_open(path, "pt") as file:
         header = file.metadata() or {}
     if header.get("format") != FORMAT:
@@ -104,13 +167,15 @@ def read(
             f"a user's own module is never stored, and this model has {len(needed) or 'none'};"
             f" load it in Python with pyro_ops.load(path{arguments})"
         )
-    build = MODELS[parts["model"]["kind"]]
+    build, state = _class_of(parts["model"]), sections.pop("model")
     with isolated(0, torch.device("cpu")):
         _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
         if header["checksum"] != _checksum(header["description"], tensors):
             raise ValueError("its checksum does not match")
         model = build(signature, **(config | modules))
-        _fill(model, sections.pop("model"), bool(modules))
+        if "noise" in parts["model"]:
+            model = model.with_noise(parts["model"]["noise"])
+        _fill(model, _from_version_1(state, model) if version == 1 else state, bool(modules))
         guide = GUIDES[parts["guide"]["kind"]](model, **parts["guide"]["config"])
         _fill(guide, sections.pop("guide"), bool(modules))
     return model, guide, sections, parts["summary"]
@@ -120,13 +185,13 @@ def _require_plausible(
     build: type[Surrogate],
     signature: Signature,
     config: dict[str, Any],
-    modules: dict[str, nn.Module],
+    modules: dict[str, Any],
     guide_config: dict[str, Any],
     tensors: dict[str, Tensor],
 ) -> None:
     """Refuse, before allocating it, a network far larger than the file that is meant to hold it."""
-    if modules:
-        return  # the user's own module sets the size, and cannot run on the meta device
+    if modules or build not in MODELS.values():
+        return  # the user's own code sets the size, and may not run on the meta device
     with torch.device("meta"):
         outline = build(signature, **config)
     declared = sum(tensor.numel() for tensor in outline.state_dict().values())
@@ -139,6 +204,11 @@ def _require_plausible(
 
 
 def _fill(module: nn.Module, state: dict[str, Tensor], with_own_modules: bool) -> None:
+    for name, tensor in state.items():  # some buffers, such as the anchor, exist only after a fit
+        owner, _, buffer = name.rpartition(".")
+        with suppress(AttributeError):
+            if module.get_submodule(owner)._buffers.get(buffer, tensor) is None:
+                module.get_submodule(owner).register_buffer(buffer, torch.empty_like(tensor))
     try:
         module.load_state_dict(state)
     except RuntimeError as error:

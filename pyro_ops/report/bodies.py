@@ -18,8 +18,8 @@ from pyro_ops.plots.assessment import Assessment, Predicted
 from pyro_ops.plots.fitted import Coords, coords_of, draw_calibration, draw_prediction, panels
 from pyro_ops.plots.style import as_array
 from pyro_ops.posterior import Posterior
-from pyro_ops.posterior.moments import each_draw
 from pyro_ops.posterior.prediction import class_prediction
+from pyro_ops.predictors import each_draw
 from pyro_ops.report import verdict
 from pyro_ops.report.page import Finding, Picture, embedded, panel
 
@@ -66,9 +66,9 @@ def regression(
     draws: int | None,
     progress: bool,
 ) -> Body:
-    latents, names = posterior.draw(draws), data.channel_names
-    predict = partial(Predicted.of, posterior, latents=latents, level=level)
-    assessment = Assessment.of(posterior, data, latents, level, progress)
+    predictor, names = posterior.predictor(draws), data.channel_names
+    predict = partial(Predicted.of, posterior, predictor=predictor, level=level)
+    assessment = Assessment.of(posterior, data, predictor, level, progress)
     scores = posterior.evaluate(data, level=level, draws=draws, progress=progress)
     if data.points == 1 or (data.implied_grid and data.points <= _MOST_TARGETS):
         views, notes = _across_functions(data, predict)
@@ -157,7 +157,7 @@ def classification(
     progress: bool,
 ) -> Body:
     assert data.labels is not None
-    logits = each_draw(posterior.model, posterior.draw(draws), data, progress)
+    logits = each_draw(posterior.predictor(draws), data, progress)
     predicted, labels = class_prediction(logits, torch.from_numpy(novelty), None), data.labels.cpu().numpy()
     probs = predicted.probs
     scores = classification_scores(probs, labels) | {"novel_fraction": float((novelty > 1).mean())}

@@ -18,6 +18,8 @@ _MOST_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
 _USES = {"train": "train on", "validation": "stop by", "calibration": "calibrate on"}
 _MEANINGS = {
+    "rmse": "Root-mean-square error, in the output’s units",
+    "r2": "Share of the variation about the mean field that is predicted",
     "nmse": "Squared error over squared norm, averaged over functions; outputs near zero inflate it",
     "pooled_nmse": "The same, with all functions pooled first",
     "accuracy": "Share of labels that are the likeliest class",

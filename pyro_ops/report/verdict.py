@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.stats import binom
 
+from pyro_ops.errors import Caution
 from pyro_ops.metrics import reliability_bins
 from pyro_ops.plots.assessment import Assessment
 from pyro_ops.report.page import Finding
+from pyro_ops.ridge import does_as_well
 
 _HEADLINES = {
     "fail": "Do not rely on this model for these inputs",
@@ -20,7 +22,6 @@ _HEADLINES = {
 _FEWEST_FUNCTIONS = 20
 _CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample
 _LARGE_ERROR, _USELESS_ERROR = 0.3, 0.9  # of the outputs' spread
-_RIDGE_MARGIN = 1.1
 _MOST_ECE = 0.05
 _MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENCES = 1.05, 100, 0.01
 
@@ -148,14 +149,14 @@ def _sample_size(functions: int) -> Iterator[Finding]:
         )
 
 
-def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[str]) -> Iterator[Finding]:
-    """`cautions` are what `predict` would warn of, each a statement and then its explanation."""
-    for caution in cautions:
-        end = min(
-            (place for mark in (" (", ": ", "; ") if (place := caution.find(mark)) > 0), default=len(caution)
-        )
-        claim, rest = caution[0].upper() + caution[1:end], caution[end:]
-        yield Finding("caution", claim + rest[:1], f"{rest[1:].strip()}." if rest else "")
+def _doubt(caution: Caution) -> Finding:
+    claim, detail = (f"{text[0].upper()}{text[1:]}." for text in (caution.claim, caution.detail))
+    return Finding("caution", claim, detail)
+
+
+def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[Caution]) -> Iterator[Finding]:
+    """`cautions` are what `predict` would warn of."""
+    yield from map(_doubt, cautions)
     if not (novelty > 1).any():
         yield Finding(
             "pass",
@@ -165,10 +166,11 @@ def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[str]) ->
 
 
 def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
+    yield from (_doubt(Caution(*caution)) for caution in summary.get("cautions", ()))
     ridge, network = summary.get("ridge_nmse"), summary.get("validation", {}).get("nmse")
     if ridge is not None and network is not None:
         evidence = f"On the validation functions its NMSE was {ridge:.3g}, and the network’s {network:.3g}."
-        if ridge <= _RIDGE_MARGIN * network:
+        if does_as_well(ridge, network):
             yield Finding("caution", "Ridge regression does as well, so no network may be needed.", evidence)
         else:
             yield Finding("pass", "Ridge regression does worse.", evidence)

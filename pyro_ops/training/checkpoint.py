@@ -9,9 +9,9 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from pyro_ops.atomic import replacing, require_writable
+from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
-from pyro_ops.errors import InputError
+from pyro_ops.errors import Caution, InputError
 
 
 def fingerprint(*datasets: Data | None) -> str:
@@ -24,13 +24,17 @@ def fingerprint(*datasets: Data | None) -> str:
 
 
 class Checkpoint:
-    """Holds the tensors of each stage of one fit. `settings` tell that fit from any other."""
+    """Holds the tensors of each stage of one fit."""
 
-    def __init__(self, path: str | Path, settings: dict[str, Any], resume: bool) -> None:
-        self.path, self.settings = Path(path), json.loads(json.dumps(settings, default=str))
+    def __init__(self, path: str | Path, resume: bool) -> None:
+        self.path, self.resume, self.failing = Path(path), resume, False
+        self.settings: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
-        require_writable(path)
-        if resume and self.path.exists():
+
+    def open(self, settings: dict[str, Any]) -> None:
+        """`settings` tell this fit from any other."""
+        self.settings = json.loads(json.dumps(settings, default=str))
+        if self.resume and self.path.exists():
             self._read()
 
     def _read(self) -> None:
@@ -58,5 +62,12 @@ class Checkpoint:
 
     def save(self, stage: str, state: dict[str, Tensor]) -> None:
         self.tensors |= {f"{stage}/{name}": value.cpu().contiguous() for name, value in state.items()}
-        with replacing(self.path) as draft:
-            draft.write_bytes(safetensors.torch.save(self.tensors, {"settings": json.dumps(self.settings)}))
+        content = safetensors.torch.save(self.tensors, {"settings": json.dumps(self.settings)})
+        try:
+            with replacing(self.path) as draft:
+                draft.write_bytes(content)
+        except (OSError, InputError) as error:  # a checkpoint is insurance, and must not end the fit
+            if not self.failing:
+                detail = "the fit goes on, but could not be resumed if it were killed"
+                Caution("checkpoint", f"{self.path} cannot be written ({error})", detail).warn()
+            self.failing = True

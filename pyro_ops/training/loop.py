@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,18 +14,18 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
-from pyro_ops.errors import FitError, ReliabilityWarning
+from pyro_ops.errors import Caution, FitError
 from pyro_ops.isolation import reseed
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.interrupt import Interrupt
 from pyro_ops.training.pace import pace
+from pyro_ops.training.process_group import ProcessGroup
 from pyro_ops.training.soap import Group, Soap
-from pyro_ops.training.team import Team
 
 _WINDOW = 50  # steps between looks at the loss, each of which makes a GPU wait
 _CHECKPOINT_SECONDS = 5.0
-_MOST_SETBACKS = 12
+_MAX_ROLLBACKS = 12
 _BLOWN_UP = 100.0  # times the first loss
 
 
@@ -36,9 +35,10 @@ class Run:
 
     seed: int = 0
     progress: bool = False
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     checkpoint: Checkpoint | None = None
     interrupt: Interrupt = field(default_factory=Interrupt)
-    team: Team = field(default_factory=Team)
+    processes: ProcessGroup = field(default_factory=ProcessGroup)
 
 
 class Trainer:
@@ -71,7 +71,7 @@ class Trainer:
         self.observations = len(data) * data.points
         self.losses = torch.zeros(schedule.steps, dtype=torch.float64, device=self.device)
         self.best = [parameter.detach().clone() for parameter in self.parameters]
-        self.step, self.setbacks, self.checks, self.seconds, self.best_score = 0, 0, 0, 0.0, math.inf
+        self.step, self.rollbacks, self.checks, self.seconds, self.best_score = 0, 0, 0, 0.0, math.inf
         self._order = (-1, torch.zeros(0))
 
     def train(self, max_seconds: float | None = None) -> Float[np.ndarray, " steps"]:
@@ -83,16 +83,16 @@ class Trainer:
             self._validate()
         good = self._snapshot()
         began, saved_at = time.monotonic() - self.seconds, time.monotonic()
-        hidden = not run.progress or run.team.rank > 0
+        hidden = not run.progress or run.processes.rank > 0
         with tqdm(desc=self.name, total=steps, initial=self.step, disable=hidden, mininterval=1) as bar:
             while True:
-                self.seconds, stop = run.team.largest(time.monotonic() - began, run.interrupt.received)
+                self.seconds, stop = run.processes.maximum(time.monotonic() - began, run.interrupt.received)
                 # The margin keeps a generous limit from changing the result.
                 done = max(self.step / steps, 1.05 * self.seconds / (max_seconds or math.inf) - 0.05)
                 last, since = done >= 1 or bool(stop), int(good["counters"][0])
                 if self.step > since and (last or self.step % _WINDOW == 0):
                     if self._diverged(since):
-                        good = self._go_back(good)
+                        good = self._roll_back(good)
                         continue
                     if last or done * self.schedule.checks >= self.checks + 1:
                         self.checks = int(done * self.schedule.checks)
@@ -102,7 +102,7 @@ class Trainer:
                         good = self._snapshot()
                     if (
                         run.checkpoint
-                        and not run.team.rank
+                        and not run.processes.rank
                         and (last or time.monotonic() - saved_at > _CHECKPOINT_SECONDS)
                     ):
                         run.checkpoint.save(self.name, good)
@@ -117,12 +117,12 @@ class Trainer:
         return self.losses[: self.step].cpu().numpy()
 
     def _take_step(self, done: float) -> None:
-        schedule, team = self.schedule, self.run.team
-        reseed(self._seed(self.step, self.setbacks), self.device)
+        schedule, processes = self.schedule, self.run.processes
+        reseed(self._seed(self.step, self.rollbacks), self.device)
         subsample: dict[str, Any] = {}
         weight = 1.0
-        if team.size > 1 or (schedule.batch or math.inf) < len(self.data):
-            subsample["batch"], weight = team.share(self._batch())
+        if processes.size > 1 or (schedule.batch or math.inf) < len(self.data):
+            subsample["batch"], weight = processes.share(self._batch())
         if (schedule.point_batch or math.inf) < self.data.points:
             subsample["point_batch"] = torch.randperm(self.data.points, device=self.device)[
                 : schedule.point_batch
@@ -130,10 +130,10 @@ class Trainer:
         with pyro.validation_enabled(False):
             loss = self.loss(self.data, **subsample)
         (loss / self.observations).backward()
-        self.losses[self.step] = team.pool(loss.detach(), self.parameters, weight)
+        self.losses[self.step] = processes.all_reduce(loss.detach(), self.parameters, weight)
         self.step += 1
         annealing, self.optimiser.betas = pace(schedule, self.step, done)
-        self.optimiser.step(self.step, 0.5**self.setbacks, annealing)
+        self.optimiser.step(self.step, 0.5**self.rollbacks, annealing)
         self.constrain()
 
     def _seed(self, *parts: int) -> int:
@@ -143,7 +143,7 @@ class Trainer:
         size = min(self.schedule.batch or len(self.data), len(self.data))
         epoch, position = divmod(self.step, len(self.data) // size)
         if self._order[0] != epoch:
-            generator = torch.Generator(self.device).manual_seed(self._seed(epoch, _MOST_SETBACKS + 1))
+            generator = torch.Generator(self.device).manual_seed(self._seed(epoch, _MAX_ROLLBACKS + 1))
             self._order = epoch, torch.randperm(len(self.data), generator=generator, device=self.device)
         return self._order[1][position * size : (position + 1) * size]
 
@@ -157,25 +157,23 @@ class Trainer:
         finite = torch.stack([tensor.isfinite().all() for tensor in (recent, *self.optimiser.state())]).all()
         return not bool(finite & (recent.median() < _BLOWN_UP * (self.losses[0].abs() + self.observations)))
 
-    def _go_back(self, good: dict[str, Tensor]) -> dict[str, Tensor]:
-        failed_at, setbacks = self.step, self.setbacks + 1
-        if setbacks > _MOST_SETBACKS:
+    def _roll_back(self, good: dict[str, Tensor]) -> dict[str, Tensor]:
+        failed_at, rollbacks = self.step, self.rollbacks + 1
+        if rollbacks > _MAX_ROLLBACKS:
             raise FitError(
-                f"the loss diverged {setbacks} times, even at a tiny learning rate; check the data"
+                f"the loss diverged {rollbacks} times, even at a tiny learning rate; check the data"
             )
         self._restore(good)
-        self.setbacks = setbacks
-        message = (
-            f"the loss diverged by step {failed_at}; going back to step {self.step} at half the learning rate"
-        )
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        self.rollbacks = rollbacks
+        detail = f"going back to step {self.step} at half the learning rate"
+        Caution("rollback", f"the loss diverged by step {failed_at}", detail).warn()
         return self._snapshot()
 
     def _tensors(self) -> dict[str, Tensor]:
         return {str(n): tensor for n, tensor in enumerate([*self.optimiser.state(), *self.best, self.losses])}
 
     def _snapshot(self) -> dict[str, Tensor]:
-        counters = [self.step, self.setbacks, self.checks, self.seconds, self.best_score]
+        counters = [self.step, self.rollbacks, self.checks, self.seconds, self.best_score]
         copies = {name: tensor.clone() for name, tensor in self._tensors().items()}
         return copies | {"counters": torch.tensor(counters, dtype=torch.float64)}
 
@@ -183,4 +181,4 @@ class Trainer:
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name])
         *counts, self.seconds, self.best_score = state["counters"].tolist()
-        self.step, self.setbacks, self.checks = map(int, counts)
+        self.step, self.rollbacks, self.checks = map(int, counts)

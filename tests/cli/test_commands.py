@@ -37,9 +37,8 @@ def test_a_fresh_process_predicts_what_this_one_does(folder):
     done = subprocess.run(
         [sys.executable, "-m", "pyro_ops", *command], capture_output=True, text=True, check=True
     )
-    assert not done.stdout and "Warning: the whole-function band is guaranteed for 20 points" in done.stderr
-    with pytest.warns(pyro_ops.ReliabilityWarning):
-        expected = pyro_ops.load(folder / "model").predict(pyro_ops.read_data(folder / "test.npz"), samples=3)
+    assert not done.stdout and "Warning" not in done.stderr
+    expected = pyro_ops.load(folder / "model").predict(pyro_ops.read_data(folder / "test.npz"), samples=3)
     with np.load(folder / "pred.npz") as written:
         assert written.keys() == vars(expected).keys()
         for name, array in written.items():

@@ -29,6 +29,7 @@ def test_the_command_picks_a_small_network_and_says_first_that_it_has_not_conver
     assert 70 <= summary["model"]["latents"] < 100
     assert summary["functions"] == {"train": 4, "compared": 2, "held_out": True}
     guides = [*(f"mean-field-alpha-{alpha}" for alpha in (0.5, 1, 2)), "renyi-elbo", "gauss-newton"]
+    guides.append("default")
     assert list(summary["methods"]) == ["nuts", *guides]
     assert {path.stem for path in (tmp_path / "out").glob("*.nc")} == {
         "nuts",

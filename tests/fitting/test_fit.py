@@ -10,7 +10,7 @@ from pyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoNormal
 import pyro_ops
 from pyro_ops import Data, DeepONet, InputError, ReliabilityWarning, RenyiPriorELBO
 from pyro_ops.fitting.holdout import hold_out
-from pyro_ops.fitting.stages import held_out_error
+from pyro_ops.fitting.svi import held_out_error
 from pyro_ops.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -145,7 +145,7 @@ def test_a_narrow_prior_cannot_make_the_divergence_infinite(small_operator):
 
 @pytest.mark.parametrize("killed_at", [120, 170], ids=["in the mean", "in the noise field"])
 def test_a_killed_fit_resumes_to_the_same_result(small_operator, monkeypatch, tmp_path, killed_at):
-    data, options = small_operator(), {"steps": 160, "batch": 20, "checkpoint": tmp_path / "state"}
+    data, options = small_operator(noise=0.2), {"steps": 160, "batch": 20, "checkpoint": tmp_path / "state"}
     expected = fit(data, steps=160, batch=20)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)

@@ -10,7 +10,7 @@ from pyro.optim import Adam
 from torch import nn
 
 from pyro_ops import Data, RenyiPriorELBO, SDENet
-from pyro_ops.fitting.stages import parameter_groups
+from pyro_ops.fitting.svi import parameter_groups
 from pyro_ops.guides import SDEPath
 from pyro_ops.networks.part import Part
 from pyro_ops.paths.cuts import Cut

@@ -103,7 +103,7 @@ def test_the_preset_is_the_papers_recipe(small_operator):
     schedule = model.schedule(data)
     assert model.network.matrices == [(21, 25), (26, 25), (26, 25), (2, 25), (26, 25), (26, 25), (1, 1)]
     assert (schedule.steps, schedule.batch, schedule.rate, schedule.particles) == (10_000, None, 1e-3, 25)
-    assert schedule.monte_carlo and schedule.joint_noise and not schedule.precondition
+    assert schedule.monte_carlo and schedule.plain_svi and not schedule.precondition
     posterior = pyro_ops.fit(model, data, alpha=1.25, steps=20, progress=False)
     assert posterior.summary["guide"] == "mean-field" and posterior.losses[-1] < posterior.losses[0]
 

@@ -5,9 +5,9 @@ import torch
 
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics
 from pyro_ops.networks.dynamics_images import ImageDynamics, ImageStem
-from pyro_ops.networks.flow import Flow
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.paths.cuts import BASELINES, CUTS
+from pyro_ops.paths.flow import Flow
 
 
 class Clock(Dynamics):

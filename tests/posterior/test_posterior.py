@@ -30,13 +30,13 @@ def posterior(data):
 
 def test_a_point_guides_network_runs_once_for_all_its_draws(data, monkeypatch):
     posterior = pyro_ops.fit(DeepONet(data, width=4, depth=2), data, guide="point", steps=5, progress=False)
-    single, respond, asked = posterior.predict(data[:3], draws=1), DeepONet.respond, []
+    single, output, asked = posterior.predict(data[:3], draws=1), DeepONet.output, []
 
     def counted(model, latents, batch):
         asked.append(len(latents["weights"]))
-        return respond(model, latents, batch)
+        return output(model, latents, batch)
 
-    monkeypatch.setattr(DeepONet, "respond", counted)
+    monkeypatch.setattr(DeepONet, "output", counted)
     many = posterior.predict(data[:3], draws=20, samples=3)
     assert asked == [1, 1] and not many.epistemic_std.any()
     np.testing.assert_allclose(many.std, single.std, rtol=1e-5)
@@ -73,7 +73,6 @@ def test_uncalibrated_intervals_are_gaussian(posterior, data):
     [
         (lambda a, y: {"inputs": a + 0.2 * np.sin(np.arange(20))}, "unlike the training set"),
         (lambda a, y: {"inputs": a, "coords": y + 0.5}, "outside the training range"),
-        (lambda a, y: {"inputs": a, "coords": np.linspace(0, 1, 50)}, "denser"),
         (lambda a, y: {"inputs": a, "level": 0.999}, "band is infinite"),
     ],
 )
@@ -130,8 +129,8 @@ def rewritten(path, change):
         (lambda path: path.unlink(), "cannot be read"),
         (lambda path: safetensors.torch.save_file({"x": torch.ones(1)}, path), "not a pyro_ops model"),
         (
-            lambda path: rewritten(path, lambda header, _: header.update(format_version="2")),
-            "format version 2",
+            lambda path: rewritten(path, lambda header, _: header.update(format_version="99")),
+            "format version 99",
         ),
         (
             lambda path: rewritten(path, lambda _, parts: parts["model"]["config"].update(width=10**9)),

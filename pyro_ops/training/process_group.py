@@ -12,7 +12,7 @@ from torch import Tensor
 from pyro_ops.isolation import usable_device
 
 
-class Team:
+class ProcessGroup:
     """Each member takes a share of the batch. Its loss, scaled up by the plate, estimates the whole
     objective, so the members' mean has the likelihood of the whole batch and the prior term once."""
 
@@ -26,8 +26,10 @@ class Team:
         own = batch[self.rank :: self.size]
         return (own if len(own) else batch[:1]), len(own) / len(batch)
 
-    def pool(self, loss: Float[Tensor, ""], parameters: list[Tensor], weight: float) -> Float[Tensor, ""]:
-        """Replace every gradient by the team's, and return the team's loss."""
+    def all_reduce(
+        self, loss: Float[Tensor, ""], parameters: list[Tensor], weight: float
+    ) -> Float[Tensor, ""]:
+        """Replace every gradient by the group's, and return the group's loss."""
         if self.size == 1:
             return loss
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
@@ -37,7 +39,7 @@ class Team:
             gradient.copy_(pooled.view(gradient.shape))
         return flat[0]
 
-    def largest(self, *values: float) -> list[float]:
+    def maximum(self, *values: float) -> list[float]:
         """Agree on what differs between processes, such as the clock."""
         if self.size == 1:
             return list(values)
@@ -47,10 +49,10 @@ class Team:
 
 
 @contextmanager
-def launched(device: str) -> Iterator[tuple[Team, str]]:
-    """Join the other processes if `torchrun` started this one. Yields the team, and this member's device."""
+def launched(device: str) -> Iterator[tuple[ProcessGroup, str]]:
+    """Join the other processes if `torchrun` started this one. Yields the group, and this member's device."""
     if not (distributed.is_available() and distributed.is_torchelastic_launched()):
-        yield Team(), device
+        yield ProcessGroup(), device
         return
     on_gpus = usable_device(device).type == "cuda"
     if on_gpus:
@@ -59,6 +61,6 @@ def launched(device: str) -> Iterator[tuple[Team, str]]:
     # The clock is shared through gloo even on GPUs, so that no step waits for the device.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
     try:
-        yield Team(), device
+        yield ProcessGroup(), device
     finally:
         distributed.destroy_process_group()

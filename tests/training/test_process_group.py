@@ -40,7 +40,7 @@ def first_step(kind, batch, prior_weight=5.0):
 
 @pytest.fixture(scope="module")
 def members(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("processes")
     commands = ([sys.executable, __file__, folder, rank] for rank in "01")
     processes = [subprocess.Popen(command, env=os.environ | LOOPBACK) for command in commands]
     try:

@@ -3,9 +3,9 @@
 from jaxtyping import Float
 from torch import Tensor
 
-from pyro_ops.networks.flow import Flow
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Part, Sites, Weights
+from pyro_ops.paths.flow import Flow
 
 
 class DeepPart(Part):

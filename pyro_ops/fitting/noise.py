@@ -1,0 +1,135 @@
+"""How much of the held-out error is noise: independent between neighbouring points or repeated runs."""
+
+import math
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from pyro import poutine
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.fitting.nugget import repeat_variance, white_share
+from pyro_ops.fitting.state import FitState
+from pyro_ops.fitting.svi import held_out_error, objective_for, parameter_groups, scale_limiter, step_loss
+from pyro_ops.guides import GUIDES, MeanField
+from pyro_ops.isolation import isolated
+from pyro_ops.likelihoods import Latents, LocationScale
+from pyro_ops.likelihoods.regression import FIELD, LEVEL
+from pyro_ops.models import Surrogate
+from pyro_ops.predictors import Predictor, moments_of, residuals
+from pyro_ops.predictors.sampled import Field
+from pyro_ops.training.loop import Trainer
+
+Channels = Float[Tensor, " channels"]
+
+MIN_NOISE = (
+    0.1  # of a typical function's error: a likelihood needs some noise, and this is 1% of the variance
+)
+_RESOLUTION = 1e-6  # in standard units; white error below it is single precision's, not the data's
+_FIELD_STEPS = 600
+_MIN_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
+_MAX_JUDGED = 400
+
+
+def judged(state: FitState) -> Data:
+    """The validation functions or, failing those, some training ones, whose errors are too small."""
+    return state.split.validation or state.split.train[:: -(-len(state.split.train) // _MAX_JUDGED)]
+
+
+def errors_of(model: Surrogate, latents: Latents, data: Data) -> tuple[Field, Field]:
+    """The residuals and their predicted standard deviation."""
+    moments = moments_of(Predictor(model, latents), data)
+    return residuals(model, data, moments.mean), moments.std
+
+
+def typical_error(errors: Field) -> Channels:
+    """The median function's root mean square. A mean would be the hardest function's alone."""
+    points = (~errors.isnan()).sum(1).clamp(min=1)
+    # The median of χ²/points (Wilson and Hilferty), so that few points do not understate plain noise.
+    powers = errors.double().square().nanmean(1) / (1 - 2 / (9 * points)) ** 3
+    return powers.nanmedian(0).values.nan_to_num(1.0).sqrt().clamp(min=1e-9)
+
+
+def _level_change(scores: Field) -> Channels:
+    """The change in log σ that gives error/σ unit variance."""
+    return scores.square().nanmean((0, 1)).nan_to_num(1.0).clamp(1e-12, 1e12).log() / 2
+
+
+def measure_noise(state: FitState) -> FitState:
+    """Set the noise to the white part of the error. The smooth part is left for the weights."""
+    if LEVEL not in state.model.priors():
+        return state
+    data = judged(state)
+    errors = errors_of(state.model, state.guide.centre(), data)[0]
+    power = typical_error(errors).square()
+    repeats = repeat_variance(state.model, state.split.train)
+    share = white_share(state.model, data, errors).maximum(repeats / power).clamp(max=1)
+    share = torch.where(share * power > _RESOLUTION**2, share, 0)
+    if (share > 0.5).any() or not state.model.noise_left_open:
+        state = fit_noise_field(state)
+    model, centre = state.model, state.guide.centre()
+    assert isinstance(model.likelihood, LocationScale)
+    errors, std = errors_of(model, centre, data)
+    scores = errors / std
+    # Where all the error is noise, its plain variance is the better estimate.
+    white = torch.where(share == 1, _level_change(scores).exp(), share.sqrt() * typical_error(scores))
+    change = white.maximum(MIN_NOISE * typical_error(scores)).log()
+    level = (centre[LEVEL][0].exp() + model.likelihood.floor).log() + change.float().to(model.device)
+    standard_error = (2 * (~errors.isnan()).sum((0, 1)).clamp(min=1)).rsqrt().to(level)
+    model.likelihood.pin_level(level, standard_error)
+    state.guide.set_moments(LEVEL, level, standard_error)
+    return state.noting(noise_share=dict(zip(data.channel_names, share.tolist(), strict=True)))
+
+
+def set_noise_level(state: FitState) -> FitState:
+    """Let the noise take up all the error that the guide leaves. Training residuals would understate it."""
+    validation = state.split.validation
+    if not validation or LEVEL not in state.model.priors():
+        return state
+    for _ in range(2):  # the guide's share of the variance does not follow the level
+        with isolated(0, state.model.device):
+            latents = state.guide.draw(16)
+        errors, std = errors_of(state.model, latents, validation)
+        change = _level_change(errors / std).clamp(min=0 if len(validation) < _MIN_TO_NARROW else -math.inf)
+        state.guide.set_moments(LEVEL, latents[LEVEL].mean(0) + change.to(state.model.device))
+    return state
+
+
+def fit_noise_field(state: FitState) -> FitState:
+    """Fit σ(a, y) to the residuals of the finished mean, if a field was asked for or left open.
+
+    Trained together, a varying σ would let the mean neglect the hard points.
+    """
+    wanted = state.model.noise_left_open or state.model.options.get("noise") == "field"
+    if not wanted or FIELD in state.model.priors():
+        return state
+    model, (train, validation, _), run = state.model.with_noise("field"), state.split, state.run
+    with isolated(run.seed, model.device):
+        fixed, guide = state.guide.centre(), GUIDES[state.guide.kind](model)
+        guide.load_state_dict(state.guide.state_dict(), strict=False)
+        noise = MeanField(model, [LEVEL, FIELD], init_scale=1e-3)
+    level = _level_change(errors_of(state.model, fixed, train)[0]).to(model.device)
+    noise.set_moments(LEVEL, level, noise.moments(LEVEL)[1])
+    given = poutine.condition(model, {name: value[0] for name, value in fixed.items() if name != LEVEL})
+
+    def score() -> float:
+        assert validation is not None
+        latents = fixed | noise.centre()
+        errors, std = errors_of(model, latents, validation)
+        # The level is set on the held-out functions later, so only the field's shape is judged.
+        latents[LEVEL] = latents[LEVEL] + _level_change(errors / std).to(model.device)
+        return held_out_error(model, latents, validation, with_noise=True)
+
+    steps = min(_FIELD_STEPS, math.ceil(state.schedule.steps / 5))
+    schedule = replace(state.schedule, steps=steps, rate=3e-3, scale_rate=3e-3, checks=6, particles=1)
+    schedule = replace(schedule, prior_weight=1.0, precondition=True)
+    loss = step_loss(given, noise, objective_for(schedule, state.alpha))
+    groups, limiter = parameter_groups(model, [noise], schedule), scale_limiter(model, noise, state.alpha)
+    trainer = Trainer(
+        "noise field", loss, groups, train, schedule, run, score if validation else None, limiter
+    )
+    trainer.train(state.seconds(0.1))
+    for site in noise.sites:
+        guide.set_moments(site, *noise.moments(site))
+    return state.but(model=model, guide=guide)

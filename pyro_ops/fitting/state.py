@@ -1,0 +1,68 @@
+"""What the stages of a fit hand on to one another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from pyro_ops.data import Data
+from pyro_ops.errors import Caution
+from pyro_ops.fitting.holdout import Split
+from pyro_ops.models import Surrogate
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.posterior import Posterior
+from pyro_ops.predictors import Misfit
+from pyro_ops.training.loop import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of `fit`, checked."""
+
+    guide: str | Callable[..., Any]
+    alpha: float | None  # None: choose it
+    schedule: dict[str, Any]  # the fields of `Schedule` that were given
+    max_seconds: float | None
+    validation: float | Data | None
+    calibrate: bool
+    split_seed: int
+
+
+@dataclass(frozen=True)
+class FitState:
+    request: Request
+    run: Run
+    model: Surrogate
+    split: Split  # at first, every function is a training one
+    guide: Any = None
+    losses: Float[np.ndarray, " steps"] = field(default_factory=lambda: np.zeros(0))
+    misfit: Misfit | None = None
+    posterior: Posterior | None = None
+    summary: dict[str, Any] = field(default_factory=dict)  # what the stages chose, as JSON values
+    cautions: tuple[Caution, ...] = ()
+
+    @property
+    def schedule(self) -> Schedule:
+        return replace(self.model.schedule(self.split.train), **self.request.schedule)
+
+    @property
+    def alpha(self) -> float:
+        """The one that was chosen or given; until then, KL's."""
+        return self.summary.get("alpha", self.request.alpha or 1.0)
+
+    def seconds(self, share: float) -> float | None:
+        return self.request.max_seconds and share * self.request.max_seconds
+
+    def but(self, **changes: Any) -> "FitState":
+        return replace(self, **changes)
+
+    def noting(self, **choices: Any) -> "FitState":
+        return replace(self, summary=self.summary | choices)
+
+    def doubting(self, *cautions: Caution) -> "FitState":
+        return replace(self, cautions=self.cautions + cautions)
+
+
+Stage = Callable[[FitState], FitState]

@@ -1,0 +1,149 @@
+"""Stochastic variational inference for a model's latents."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pyro import poutine
+from torch import Tensor, nn
+
+from pyro_ops.data import Data
+from pyro_ops.fitting.holdout import Split
+from pyro_ops.fitting.state import FitState
+from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point
+from pyro_ops.guides.foreign import adopt
+from pyro_ops.likelihoods import Latents
+from pyro_ops.likelihoods.regression import FIELD, LEVEL
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.networks.part import size_of
+from pyro_ops.objective import RenyiPriorELBO
+from pyro_ops.predictors import Predictor, each_draw, moments_of, residuals
+from pyro_ops.training.loop import Run, Trainer
+from pyro_ops.training.soap import Group
+
+_SCORING_DRAWS = 4
+
+
+def train(state: FitState) -> FitState:
+    """The Gauss–Newton guide starts as a mean-field one, and a noise field as one level."""
+    model, choice, schedule = state.model, state.request.guide, state.schedule
+    if isinstance(choice, str):
+        if FIELD in model.priors() and not schedule.plain_svi:
+            model = model.with_noise("learned")
+        guide: nn.Module = GUIDES[MeanField.kind if choice == GaussNewton.kind else choice](model)
+    else:
+        guide = adopt(choice, model, state.split.train)
+    objective = objective_for(schedule, state.alpha)
+    losses = train_latents(model, guide, state.split, schedule, objective, state.run, state.seconds(0.85))
+    return state.but(model=model, guide=guide, losses=losses)
+
+
+def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
+    return RenyiPriorELBO(
+        alpha,
+        schedule.particles,
+        prior_weight=schedule.prior_weight,
+        monte_carlo=schedule.monte_carlo,
+        max_plate_nesting=2,
+        vectorize_particles=True,
+    )
+
+
+def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Schedule) -> list[Group]:
+    matrices, groups = model.matrices(), {}
+    for module in modules:
+        matrices |= module.matrices() if isinstance(module, Guide) else {}
+    for name, parameter in (pair for module in modules for pair in module.named_parameters()):
+        if not parameter.requires_grad:
+            continue
+        *owners, site = name.removesuffix("_unconstrained").split(".")
+        layout = matrices.get(name, matrices.get(site))
+        if owners[-1:] == ["scales"]:
+            group = Group(parameter, schedule.scale_rate or schedule.rate)
+        elif not schedule.precondition:
+            group = Group(parameter, schedule.rate)
+        elif site == LEVEL:
+            group = Group(parameter, schedule.level_rate)
+        else:
+            fits = layout is not None and parameter.shape == (size_of(layout),)
+            group = Group(parameter, schedule.rate, layout if fits else None)
+        groups[id(parameter)] = group
+    return list(groups.values())
+
+
+def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: bool = False) -> float:
+    """A classifier's NLL; for a regression, the log of the functions' mean error, or `with_noise` the NLL."""
+    if model.classes:
+        assert data.labels is not None
+        log_probs = each_draw(Predictor(model, latents), data).log_softmax(-1).logsumexp(0)
+        return float(torch.nn.functional.nll_loss(log_probs, data.labels.cpu()))
+    moments = moments_of(Predictor(model, latents), data)
+    errors = residuals(model, data, moments.mean).double().square()
+    if not moments.mean.isfinite().all():
+        return math.inf
+    if with_noise:
+        return float((errors / moments.std.square() / 2 + moments.std.log()).nanmean())
+    # Squares would let one hard function choose an early, noisy step for all the others.
+    return float((errors.nanmean(1).sqrt().nanmean(0) + 1e-8).log().nanmean())
+
+
+def _latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:
+    if isinstance(guide, MeanField | Point):
+        return guide.centre()
+    if isinstance(guide, Guide):
+        return guide.draw(_SCORING_DRAWS)
+    traces = [poutine.trace(guide).get_trace(data).nodes for _ in range(_SCORING_DRAWS)]
+    return {name: torch.stack([nodes[name]["value"] for nodes in traces]) for name in model.priors()}
+
+
+def scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable[[], None]:
+    limits = []
+    if alpha > 1:
+        scales = {name: prior.stddev for name, prior in model.priors().items()}
+        limits = [
+            limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)
+        ]
+
+    def constrain() -> None:
+        for parameter, bound in limits:
+            parameter.data.clamp_(max=bound)
+
+    return constrain
+
+
+def step_loss(model: Any, guide: Any, objective: Any, **options: Any) -> Callable[..., Float[Tensor, ""]]:
+    """The loss of a training batch. `options` are passed on to the model."""
+    # Calling a `PyroModule` goes through the parameter store, which only Pyro's own objectives read.
+    direct = isinstance(guide, MeanField) and isinstance(objective, RenyiPriorELBO)
+    return partial(objective.differentiable_loss, model, guide.forward if direct else guide, **options)
+
+
+def train_latents(
+    model: Surrogate,
+    guide: nn.Module,
+    split: Split,
+    schedule: Schedule,
+    objective: Any,
+    run: Run,
+    seconds: float | None,
+) -> Float[np.ndarray, " steps"]:
+    loss = step_loss(model, guide, objective, **({"augment": True} if schedule.augment else {}))
+
+    def score() -> float:
+        assert split.validation is not None
+        with torch.no_grad(), torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(run.seed)
+            return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
+
+    groups = parameter_groups(model, [model, guide], schedule)
+    limiter = scale_limiter(model, guide, objective.alpha)
+    limiter()
+    trainer = Trainer(
+        "fitting", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
+    )
+    return trainer.train(seconds)

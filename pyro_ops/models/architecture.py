@@ -1,0 +1,95 @@
+"""A model made from a network alone."""
+
+from functools import partial
+from typing import Any
+
+import pyro.distributions as dist
+from jaxtyping import Float
+from torch import Tensor
+from torch.func import jvp, vmap
+
+from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.errors import require_positive
+from pyro_ops.likelihoods import Latents, NoiseOption
+from pyro_ops.models.schedule import Schedule, default_schedule
+from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
+from pyro_ops.networks.part import Matrices, Part, Weights
+
+WEIGHTS = "weights"
+Means = Float[Tensor, "draws functions points channels"]
+_BLOCK_CELLS = 2**14
+
+
+class Architecture(Surrogate):
+    """Gaussian priors on the weights of one `Part`, which a subclass's constructor gives to `set_network`.
+
+    The part is called as `network(weights, batch)`, on standardised inputs and coordinates, and returns
+    standard means. Training, every guide, the choice of α, NUTS and the model file follow from that.
+
+    Args:
+        noise: a standard deviation in the outputs' units, "learned" or "field". Left out, `fit` decides.
+        prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
+        options: the subclass's arguments, if it reads those that were left out as None.
+    """
+
+    guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
+    network: Part
+    prior_scales: Float[Tensor, " weights"]
+    anchor: Float[Tensor, " weights"] | None  # if set, the network is its first-order expansion there
+
+    def __init__(
+        self,
+        data: Data | Signature,
+        noise: NoiseOption | None = None,
+        prior_scale: float | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        require_positive(prior_scale=prior_scale)
+        super().__init__(data, options or dict(self.arguments), "learned" if noise is None else noise)
+        self.prior_scale = prior_scale
+        self.noise_left_open = self.options.get("noise", noise) is None
+        self.register_buffer("anchor", None)
+
+    def set_network(self, network: Part) -> None:
+        self.network = network
+        scales = self.scaling.varies.new_full((network.size,), self.prior_scale or 1.0)
+        self.register_buffer("prior_scales", scales)
+
+    def set_training_prior(self, data: Data) -> None:
+        """Adapt the prior to the training functions. `fit` calls this unless its scale was given."""
+
+    def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
+        return self.network(weights, batch)
+
+    def network_output(self, latents: Latents, batch: Batch) -> Means:
+        if self.anchor is None:
+            return self.apply_network(latents[WEIGHTS], batch, latents)
+        value, changes = self.expansion(self.anchor, latents[WEIGHTS] - self.anchor, batch)
+        return value + changes
+
+    def expansion(
+        self, at: Float[Tensor, " weights"], steps: Weights, batch: Batch
+    ) -> tuple[Float[Tensor, "functions points channels"], Means]:
+        """f(at), computed once, and J · step for each step."""
+        network = partial(self.apply_network, batch=batch, latents={})
+        value, changes = vmap(lambda step: jvp(network, (at[None],), (step[None],))[:2])(steps)
+        return value[0, 0], changes[:, 0]
+
+    def network_priors(self) -> dict[str, dist.Distribution]:
+        return {WEIGHTS: centred_normal(self.prior_scales, len(self.prior_scales))}
+
+    def initial_network_values(self) -> dict[str, Tensor]:
+        return {WEIGHTS: self.network.initial_weights() if self.anchor is None else self.anchor.clone()}
+
+    def network_matrices(self) -> dict[str, Matrices]:
+        return {WEIGHTS: self.network.matrices}
+
+    def config(self) -> dict[str, Any]:
+        return dict(self.options)
+
+    def schedule(self, data: Data) -> Schedule:
+        return default_schedule(2000, min(len(data), 32))
+
+    def block(self, data: Data, draws: int) -> Block:
+        """Whole functions, since a network may mix its points."""
+        return Block(min(draws, 8), max(1, _BLOCK_CELLS // data.points), data.points)

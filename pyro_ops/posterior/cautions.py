@@ -1,0 +1,46 @@
+"""Reasons to doubt a prediction."""
+
+from collections.abc import Iterator
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.errors import Caution
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.posterior.calibration import Calibration, functions_needed
+
+_BEYOND_COORDS = 1.05  # training coordinates span ±1
+
+
+def of_inputs(novelty: Float[Tensor, " functions"]) -> Iterator[Caution]:
+    novel = int((novelty > 1).sum())
+    if novel > 0.01 * len(novelty) or novelty.max() > 3:
+        claim = f"{novel} of {len(novelty)} inputs are unlike the training set"
+        detail = f"their novelty is above 1, up to {novelty.max():.3g}, and calibration does not cover them"
+        yield Caution("novel-inputs", claim, detail)
+
+
+def of_points(model: Surrogate, data: Data) -> Iterator[Caution]:
+    assert data.coords is not None
+    corners = torch.stack(data.coords.flatten(0, -2).aminmax(dim=0)).to(model.device)
+    reach, periodic = model.scaling.coords(corners).abs().amax(0), getattr(model, "periodic", {})
+    axes = [str(axis) for axis in range(len(reach)) if reach[axis] > _BEYOND_COORDS and axis not in periodic]
+    if axes:
+        claim = f"coordinates lie outside the training range in column {', '.join(axes)}"
+        yield Caution("extrapolation", claim, "calibration does not cover those points")
+    yield from model.cautions(data)
+
+
+def of_band(calibration: Calibration | None, data: Data, level: float) -> Iterator[Caution]:
+    functions = len(calibration.worst) if calibration else 0
+    if functions < functions_needed(level):
+        detail = (
+            f"a level of {level:g} needs {functions_needed(level)} calibration functions,"
+            f" and this model has {functions}"
+        )
+        yield Caution("infinite-band", "the whole-function band is infinite", detail)
+    elif calibration and calibration.growth is None and data.points > calibration.points:
+        claim = f"the whole-function band is guaranteed for {calibration.points:.0f} points a function"
+        yield Caution("denser-grid", claim, f"these {data.points} are denser, so it may hold fewer functions")

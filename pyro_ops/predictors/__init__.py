@@ -1,0 +1,16 @@
+"""Pure functions from inputs to outputs, one output for each draw of the latents."""
+
+from pyro_ops.predictors.blocks import each_draw, moment_blocks, moments_of, residuals
+from pyro_ops.predictors.linearised import Linearised
+from pyro_ops.predictors.sampled import Misfit, Moments, Predictor
+
+__all__ = [
+    "Linearised",
+    "Misfit",
+    "Moments",
+    "Predictor",
+    "each_draw",
+    "moment_blocks",
+    "moments_of",
+    "residuals",
+]
