@@ -35,7 +35,7 @@ def text_cells(path: Path) -> tuple[np.ndarray, str, list[str]]:
     lengths = np.array([len(row.split()) if mark == " " else row.count(mark) + 1 for row in rows])
     columns, separator = np.arange(lengths.max() + 1), r"\s+" if mark == " " else mark
     as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    cells = pd.read_csv(io.StringIO(text), sep=separator, names=columns, **as_written).to_numpy()
+    cells = pd.read_csv(io.BytesIO(text.encode()), sep=separator, names=columns, **as_written).to_numpy()
     comments = [line for line in lines[:1000] if COMMENT.match(line)]
     return np.where(columns < lengths[: len(cells), None], cells, np.array(None)), mark, comments
 
