@@ -78,7 +78,10 @@ def choose_alpha(state: FitState) -> FitState:
             trials = [_at_given_alpha(model, attempt, given, discount)]
         else:
             trials = _search(model, attempt, 1.0 if discount > 0.1 else float(f"{discount / 30:.3g}"))
-    best = trials[-1]
+        best = trials[-1]
+        # A point on either side, so that the report's curves show what α does.
+        around = {best.alpha / 10, min(10 * best.alpha, 1.0)} - {trial.alpha for trial in trials}
+        trials += [] if given else [attempt(float(f"{alpha:.3g}")) for alpha in sorted(around)]
     guide.solve(model, best.alpha, prior_weight)
     curve = sorted([trial.alpha, trial.coverage, trial.nll] for trial in trials)
     state = state.noting(alpha=best.alpha, alpha_trials=None if given else curve)

@@ -67,6 +67,7 @@ def write_report(
     channels = body.scores.get("channels", {})
     shown = list(channels.items())[:_MOST_COLUMNS] if len(channels) > 1 else []
     loss = plots.loss(posterior.losses, ax=panel()) if np.isfinite(posterior.losses).any() else None
+    alpha = plots.alpha(posterior, axes=[panel(), panel()]) if posterior.summary.get("alpha_trials") else []
     write_page(
         "report.html",
         path,
@@ -83,6 +84,7 @@ def write_report(
         ],
         meanings=_MEANINGS,
         loss=loss and embedded(loss, "Loss at each step"),
+        alpha=[embedded(ax, f"{ax.get_ylabel()} against α") for ax in alpha],
         settings=_settings(posterior),
     )
     return headline
@@ -124,6 +126,7 @@ def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
         "Markov chains": posterior.chains or None,
         "Latent variables": sum(prior.event_shape.numel() for prior in posterior.model.priors().values()),
         "α": summary.get("alpha"),
+        "Largest conformal factor": max(summary.get("conformal_factor", {}).values(), default=None),
         "Prior weight": summary.get("prior_weight"),
         "Steps": summary.get("steps"),
         "Seconds": summary.get("seconds"),
