@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 Points = Float[Tensor, "functions points channels"]
@@ -34,7 +34,9 @@ class _Variation:
 class RegressionScores:
     """Gathers sums for each function and channel, so that predictions need never be held all at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, logged: Bool[Tensor, " channels"] | None = None) -> None:
+        """`add` is given the logarithms of the `logged` channels, and scores their lognormal predictions."""
+        self._logged = logged if logged is not None and logged.any() else None
         self._blocks: list[dict[str, Float[Tensor, "functions channels"]]] = []
         self._variation = _Variation()
 
@@ -42,17 +44,25 @@ class RegressionScores:
         self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float
     ) -> None:
         """`truth` is NaN where it was not observed. The widths are in standard deviations."""
-        self._variation.add(truth.double())
-        error = truth.double() - mean
+        truth = truth.double()
+        error = truth - mean
         z = (error / std).abs()
         crps = std * (
             z * torch.erf(z / 2**0.5) + (2 / math.pi) ** 0.5 * (-z.square() / 2).exp() - math.pi**-0.5
         )
+        nll = z.square() / 2 + std.log() + math.log(2 * math.pi) / 2
+        if self._logged is not None:
+            logged, cdf, signed = self._logged.to(truth.device), torch.special.ndtr, error / std
+            tail = 2 * (mean + std.square() / 2).exp() * (cdf(signed - std) - cdf(-std / 2**0.5))
+            crps = torch.where(logged, truth.exp() * (2 * cdf(signed) - 1) - tail, crps)
+            nll, error = nll + truth * logged, torch.where(logged, truth.exp() - mean.exp(), error)
+            truth = torch.where(logged, truth.exp(), truth)
+        self._variation.add(truth)
         terms = {
             "points": ~truth.isnan(),
             "error": error.square(),
-            "norm": truth.double().square(),
-            "nll": z.square() / 2 + std.log() + math.log(2 * math.pi) / 2,
+            "norm": truth.square(),
+            "nll": nll,
             "crps": crps,
             "coverage": z <= width,
             "uncalibrated_coverage": z <= gaussian_width,

@@ -13,7 +13,7 @@ from pyro_ops.errors import InputError
 @click.command()
 @click.argument("model", type=Path)
 @data_options
-@click.option("--out", required=True, metavar="PRED.npz", type=Path, help="The file to write.")
+@click.option("--out", required=True, metavar="PRED.npz|.csv|.vtu", type=Path, help="The file to write.")
 @prediction_options
 @click.option(
     "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
@@ -30,8 +30,10 @@ def predict(
     no_calibrate: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
-    if out.suffix.lower() in (".csv", ".txt", ".npy", ".mat", ".h5", ".hdf5", ".pt", ".json"):
-        raise InputError(f"predictions are written as an .npz file; use --out {out.with_suffix('.npz')}")
+    if out.suffix.lower() in (".txt", ".xlsx", ".vtk", ".nc", ".npy", ".mat", ".h5", ".hdf5", ".pt", ".json"):
+        raise InputError(
+            f"predictions are written as .npz, .csv or .vtu; use --out {out.with_suffix('.npz')}"
+        )
     require_output(out, source, model)
     import pyro_ops
 
@@ -39,5 +41,5 @@ def predict(
     with naming(source):
         data = posterior.model.conform(data)
     options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}
-    posterior.predict(data, progress=True, **options).save(out)  # type: ignore[arg-type]
+    posterior.predict(data, progress=True, **options).save(out, posterior.model, data)  # type: ignore[arg-type]
     click.echo(f"Wrote {out}: {len(data)} functions.", err=True)

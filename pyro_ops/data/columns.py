@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 _WITH_UNIT = re.compile(r"(.*?\S)(?:\s*\[(?!\d+\])([^\[\]]+)\]|\s+\((?!\d+\))(.+)\))")
@@ -85,6 +85,15 @@ def decode(values: Float[Tensor, "... encoded"], columns: Columns) -> Float[Tens
     return torch.cat(parts, -1)
 
 
+def logged(columns: Columns, device: torch.device | None = None) -> Bool[Tensor, " columns"]:
+    return torch.tensor([column.log for column in columns], device=device)
+
+
+def decoded_std(mean: Tensor, std: Tensor, columns: Columns) -> Tensor:
+    """The standard deviation of decoded outputs, to first order."""
+    return std * (mean * logged(columns, mean.device)).exp() if any(c.log for c in columns) else std
+
+
 def stretched(column: Column, values: Float[Tensor, " points"]) -> Column:
     """A coordinate spaced over decades gets an asinh scale, or its small values would merge in float32."""
     sizes = values[:: 1 + len(values) // 100_000].double().abs().unique()
@@ -93,6 +102,19 @@ def stretched(column: Column, values: Float[Tensor, " points"]) -> Column:
     sizes = sizes[max((sizes[1:] > 101 * sizes[:-1]).nonzero().flatten().tolist(), default=-1) + 1 :]
     crowded = len(sizes) > 4 and sizes[len(sizes) // 4] < 1e-3 * sizes[-1]
     return column._replace(linear_below=float(sizes[0])) if crowded and not column.log else column
+
+
+def join_complex(values: Tensor, columns: Columns) -> Tensor:
+    """The inverse of `split_complex`. A lone channel loses its axis."""
+    if not any(column.part for column in columns):
+        return values
+    parts = values.unbind(-1)
+    pairs = [
+        (parts[n], parts[n + 1] if c.part else parts[n].new_zeros(()))
+        for n, c in enumerate(columns)
+        if c.part != "imag"
+    ]
+    return torch.stack([torch.complex(*pair) for pair in pairs], -1).squeeze(-1)
 
 
 def split_complex(values: Tensor, columns: Columns) -> tuple[Tensor, Columns]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyro_ops.data.arrays import device_of
 from pyro_ops.data.columns import Column, Columns
+from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.layout import Layout, arrange
 from pyro_ops.errors import InputError, few
 
@@ -146,6 +147,13 @@ class Data(Layout):
     def without_outputs(self) -> "Data":
         """The same functions and points with nothing observed, as `Predictive` needs them."""
         return self.replace(values=None, labels=None)
+
+    def at(self, coords: Any) -> "Data":
+        """The same inputs at other points, with no outputs."""
+        inputs = zip(self.input_names, self.fields, self.input_columns, strict=True)
+        ids = None if self.ids is None else self.ids.tolist()
+        named = {name: Labelled(field, columns, ids=ids) for name, field, columns in inputs}
+        return Data(named, coords).to(self.fields[0].device)
 
     def replace(self, **attributes: Any) -> "Data":
         """A copy with some attributes changed. Nothing is checked."""

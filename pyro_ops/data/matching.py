@@ -72,11 +72,8 @@ def _recoded(values: Tensor, given: Column, wanted: Column) -> Tensor:
 
 
 def inputs(model: Any, data: Data) -> Data:
-    shapes = [
-        (len(columns),) if any(column.categories for column in columns) else shape
-        for columns, shape in zip(model.input_columns, model.input_shapes, strict=True)
-    ]
-    found = (data.input_names, data.input_columns, [field.shape[1:] for field in data.fields])
+    shapes = model.given_shapes
+    found = (data.input_names, data.input_columns, tuple(field.shape[1:] for field in data.fields))
     if found == (model.input_names, model.input_columns, shapes):
         return data
     fields = None
@@ -97,7 +94,7 @@ def inputs(model: Any, data: Data) -> Data:
     return data.replace(fields=fields, input_names=model.input_names, input_columns=model.input_columns)
 
 
-def _arrays(data: Data, names: tuple[str, ...], shapes: list[tuple[int, ...]]) -> tuple[Tensor, ...]:
+def _arrays(data: Data, names: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> tuple[Tensor, ...]:
     same = sorted(data.input_names) == sorted(names)
     order = (
         list(map(data.input_names.index, names)) if same else _by_position("inputs", data.input_names, names)

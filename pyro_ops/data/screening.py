@@ -1,15 +1,15 @@
 """Finding runs that failed, before they set the scale for the rest."""
 
 import math
-import warnings
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.signature import Signature
-from pyro_ops.errors import InputError, ReliabilityWarning, few
+from pyro_ops.errors import Caution, InputError, few
 
 # What solvers and loggers write for "no value". The last is NetCDF's default.
 _MARKERS = (
@@ -63,8 +63,8 @@ def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
     return order[:0], False
 
 
-def findings(data: Data) -> tuple[Data, list[str]]:
-    """The data without its failed runs and markers, and a sentence on each kind that was found."""
+def findings(data: Data) -> tuple[Data, list[Caution]]:
+    """The data without its failed runs and markers, and what was found. It is not screened twice."""
     if data.values is None or data.keep_outliers or not len(data):
         return data, []
     given, notes = Signature.restore(data), []
@@ -77,32 +77,35 @@ def findings(data: Data) -> tuple[Data, list[str]]:
         return f"the run{'s' * (len(rows) > 1)} with {'index' if data.ids is None else 'id'} {few(names, 10)}"
 
     if failed.any():
-        notes.append(f"nothing was observed in {runs(failed)}; left out")
+        notes.append(Caution("failed-runs", f"nothing was observed in {runs(failed)}", "left out"))
     keep = "; --keep-outliers keeps such values"
     for columns, field in zip(given.input_columns, given.fields, strict=True):
         for column, part in zip(columns, field.flatten(1).chunk(len(columns), 1), strict=True):
             if part.is_floating_point() and (marked := _markers(part)) is not None:
                 failed |= (rows := marked.any(1).cpu())
-                notes.append(
-                    f"{column.name} has the marker {part[marked][0]:g} in {runs(rows)}; left out{keep}"
-                )
+                claim = f"{column.name} has the marker {part[marked][0]:g} in {runs(rows)}"
+                notes.append(Caution("failed-runs", claim, f"left out{keep}"))
     for channel, name in enumerate(data.channel_names):
         own = given.values[..., channel]
         if (marked := _markers(own)) is not None:
-            where = f"{own[marked][0]:g} in {runs(marked.any(1))}"
-            notes.append(f"{name} has the marker {where}; it is taken as not observed{keep}")
+            claim = f"{name} has the marker {own[marked][0]:g} in {runs(marked.any(1))}"
+            notes.append(Caution("failed-runs", claim, f"it is taken as not observed{keep}"))
             own, values = own.masked_fill(marked, torch.nan), values.clone()
             values[..., channel][marked] = torch.nan
         rows, diverged = _outliers(own.cpu())
         if len(rows) and not failed[rows].all():
             size = own[rows].nan_to_num().abs().max()
             verdict = f"left out as diverged{keep}" if diverged else "check it, or try --log"
-            notes.append(f"{name} reaches {size:.3g} in {runs(rows)}, far beyond the others; {verdict}")
+            claim = f"{name} reaches {size:.3g} in {runs(rows)}, far beyond the others"
+            notes.append(Caution("failed-runs", claim, verdict))
             failed[rows] |= diverged
     if values is not data.values:
         data, failed = data.replace(values=values), failed | values.isnan().flatten(1).all(1).cpu()
     if failed.all():
-        raise InputError(f"no run is left: {'; '.join(notes)}")
+        raise InputError(f"no run is left: {'; '.join(map(str, notes))}")
+    data = data.replace(keep_outliers=True)
+    if failed.any() and data.ids is None:  # so that the others keep their numbers
+        data.ids = np.arange(len(data)).astype(str)
     return (data[(~failed).nonzero().flatten()] if failed.any() else data), notes
 
 
@@ -110,7 +113,7 @@ def screened(data: Data) -> Data:
     """The data without its failed runs, each of which is named in a warning."""
     data, notes = findings(data)
     for note in notes:
-        warnings.warn(note, ReliabilityWarning, stacklevel=3)
+        note.warn()
     return data
 
 

@@ -183,6 +183,12 @@ class Signature:
         )
 
     @property
+    def given_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The inputs' shapes as the user gives them, with one number for a category."""
+        inputs = zip(self.input_columns, self.input_shapes, strict=True)
+        return tuple((len(own),) if any(c.categories for c in own) else shape for own, shape in inputs)
+
+    @property
     def flat_inputs(self) -> Columns:
         """A column for each number or word that the user gives for one function."""
         inputs = zip(self.input_columns, self.input_shapes, strict=True)

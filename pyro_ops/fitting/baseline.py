@@ -3,6 +3,7 @@
 import torch
 
 from pyro_ops.data import Data
+from pyro_ops.data.columns import logged
 from pyro_ops.metrics import RegressionScores
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
@@ -31,6 +32,6 @@ def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
     )
     slopes, _ = ridge(features, model.scaling.outputs(train.values).flatten(1))
     mean = model.scaling.outputs.restore((test_features @ slopes[:-1] + slopes[-1]).view(test.values.shape))
-    scores = RegressionScores()
+    scores = RegressionScores(logged(model.signature.output_columns))
     scores.add(test.values, mean, torch.ones_like(mean), mean.new_ones(1), 1, 1)
     return scores.summary(model.signature.channel_names)["nmse"]

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 
 from pyro_ops.data import Data
+from pyro_ops.data.screening import findings, screened
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import stages_for
@@ -82,14 +83,16 @@ def fit(
         particles = _ESTIMATING_PARTICLES
     run = Run(int(seed), progress, device=usable_device(device))
     run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint, resume)
-    data = model.observed(data)
+    data, failures = findings(model.observed(data))
+    for caution in failures:
+        caution.warn()
     given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}
     request = Request(
         guide=guide,
         alpha=given_alpha and float(given_alpha),
         schedule={k: v for k, v in (given | {"prior_weight": prior_weight}).items() if v is not None},
         max_seconds=max_seconds,
-        validation=model.observed(validation) if isinstance(validation, Data) else validation,
+        validation=screened(model.observed(validation)) if isinstance(validation, Data) else validation,
         calibrate=calibrate,
         split_seed=run.seed if split_seed is None else int(split_seed),
     )
@@ -103,7 +106,9 @@ def fit(
     assert posterior is not None
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}
     posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
-    posterior.summary |= state.summary | {"cautions": [list(caution) for caution in state.cautions]}
+    posterior.summary |= state.summary | {
+        "cautions": [list(caution) for caution in (*failures, *state.cautions)]
+    }
     for caution in state.cautions:
         caution.warn()
     if run.interrupt.received:

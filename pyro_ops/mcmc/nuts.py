@@ -10,6 +10,7 @@ import joblib
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
+from pyro_ops.data.screening import screened
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
 from pyro_ops.guides import Draws
 from pyro_ops.mcmc.density import Density
@@ -111,7 +112,7 @@ def observed(model: Surrogate, data: Data) -> Data:
         raise InputError("the data has no outputs to learn from; name them with --outputs")
     if model.classes:
         model.signature.require_labels(data)
-    return data
+    return screened(data)
 
 
 def _sample(

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.data.screening import findings
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.architecture import Architecture
@@ -96,7 +97,7 @@ class DeepONet(Architecture):
         if noise is None:
             noise = "field" if preset else "learned"
         super().__init__(data, noise, prior_scale, options)
-        signature, data = self.signature, self.conform(data) if isinstance(data, Data) else data
+        signature, data = self.signature, findings(self.conform(data))[0] if isinstance(data, Data) else data
         self.preset = preset
         if preset:
             self.guides = ("mean-field", "gauss-newton", "point")

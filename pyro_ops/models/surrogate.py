@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.dataset import EVERYTHING, Selection
+from pyro_ops.data.screening import findings
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, LocationScale, NoiseOption
@@ -80,7 +81,7 @@ class Surrogate(nn.Module, ABC):
         points = torch.Size(signature.point_shape).numel()
         coords = torch.zeros(points, signature.dim, dtype=torch.float64) if signature.shared_coords else None
         if isinstance(data, Data):
-            data = signature.conform(data, data.coords)
+            data = findings(signature.conform(data, data.coords))[0]  # a failed run must not set the scale
             self.scaling.measure(data.to("cpu"))
             if coords is not None and data.coords is not None:
                 coords.copy_(data.coords)

@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from pyro_ops.data import Data
+from pyro_ops.data.columns import decode, decoded_std, logged
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.predictors import Predictor, moment_blocks, moments_of, residuals
@@ -68,8 +69,9 @@ class Predicted:
     truth: Values
     mean: Values
     std: Values
-    interval: Values  # half-widths
-    band: Values
+    interval: Float[np.ndarray, "*functions points channels 2"]  # its limits, less the mean
+    band: Float[np.ndarray, "*functions points channels 2"]
+    log: Bool[np.ndarray, "*functions points channels"]  # whether the logarithm was fitted
 
     @classmethod
     def of(cls, posterior: Posterior, data: Data, predictor: Predictor, level: float) -> Self:
@@ -78,11 +80,14 @@ class Predicted:
         if data.padding is not None:
             mean = mean.masked_fill(data.padding.cpu()[..., None], torch.nan)
         assert data.values is not None
-        truth = data.values.cpu().double()
-        widths = posterior._widths(level, True, data.points)
-        return cls(
-            *(array.numpy() for array in (truth, mean, std, widths.pointwise * std, widths.band * std))
-        )
+        columns = data.output_columns
+        truth, centre = decode(data.values.cpu().double(), columns), decode(mean, columns)
+        limits = [
+            torch.stack([decode(mean + sign * width * std, columns) - centre for sign in (-1, 1)], -1)
+            for width in posterior._widths(level, True, data.points)
+        ]
+        arrays = (truth, centre, decoded_std(mean, std, columns), *limits, logged(columns).expand(mean.shape))
+        return cls(*(array.numpy() for array in arrays))
 
     def __getitem__(self, index: tuple[int | slice, ...]) -> Self:
         return type(self)(*(array[index] for array in vars(self).values()))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 
-from pyro_ops.data import Data
+from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError
 from pyro_ops.plots.assessment import LEVELS, Assessment, Predicted, regression_data
 from pyro_ops.plots.functions import band, maps, parity
@@ -47,21 +47,25 @@ def prediction(
     axes = new_axes(panels(coords)) if axes is None else list(axes)
     draw_prediction(coords, predicted, axes)
     if len(coords) == 1:
-        name = "".join(filter(str.isprintable, names[int(channel)]))
+        name = "".join(filter(str.isprintable, data.output_columns[int(channel)].label))
         axes[0].set_ylabel(name, parse_math=False, usetex=False)
     return axes
 
 
 def coords_of(function: Data) -> Coords:
     """The columns of one function's coordinates, without any that never change."""
+    function = Signature.restore(function)
     assert function.coords is not None
     points = as_array(function.coords).reshape(function.points, -1)
     own = points if function.padding is None else points[~function.padding[0].cpu().numpy()]
-    return {
-        f"coordinate {axis}" if points.shape[1] > 1 else "coordinate": points[:, axis]
-        for axis in range(points.shape[1])
-        if len(np.unique(own[:, axis])) > 1
-    }
+    labels = [column.label for column in function.coord_columns]
+    if function.implied_grid or not labels or labels[0] in ("coords", "coords0"):
+        labels = (
+            [f"coordinate {axis}" for axis in range(points.shape[1])]
+            if points.shape[1] > 1
+            else ["coordinate"]
+        )
+    return {label: points[:, axis] for axis, label in enumerate(labels) if len(np.unique(own[:, axis])) > 1}
 
 
 def panels(coords: Coords) -> int:
@@ -70,7 +74,7 @@ def panels(coords: Coords) -> int:
 
 def draw_prediction(coords: Coords, predicted: Predicted, axes: Sequence[Axes]) -> None:
     """`predicted` has one axis. Good error bars are too thin to see, so a second panel shows them alone."""
-    truth, mean, half, whole = predicted.truth, predicted.mean, predicted.interval, predicted.band
+    truth, mean, half, whole = predicted.truth, predicted.mean, predicted.interval.T, predicted.band.T
     if len(coords) == 2:
         for ax in maps(np.stack([*coords.values()], -1), truth, mean, predicted.std, axes=axes):
             prepared(ax, *coords)
@@ -78,17 +82,25 @@ def draw_prediction(coords: Coords, predicted: Predicted, axes: Sequence[Axes]) 
         ((label, x),) = coords.items()
         for ax, origin, quantity in zip(axes, (0, mean), ("output", "difference from the mean"), strict=True):
             centre = mean - origin
-            limits = (centre - whole, centre + whole)
-            band(x, centre, centre - half, centre + half, truth=truth - origin, whole=limits, ax=ax)
+            limits = tuple(centre + whole)
+            band(x, centre, centre + half[0], centre + half[1], truth=truth - origin, whole=limits, ax=ax)
             prepared(ax, label, quantity)
+            if 0 < 100 * x.min() < 10 * np.median(x) < x.max():  # spaced over decades
+                ax.set_xscale("log")
+        if predicted.log.any():
+            axes[0].set_yscale("log")
     else:
-        parity(truth, mean, mean - half, mean + half, ax=axes[0])
+        parity(truth, mean, mean + half[0], mean + half[1], ax=axes[0])
+        if predicted.log.any():
+            axes[0].set(xscale="log", yscale="log")
         ax, seen = (
             prepared(axes[1], "prediction", "difference from the mean"),
             np.flatnonzero(~np.isnan(truth)),
         )
         seen = seen[thinned(ax, len(seen))]
-        ax.vlines(mean[seen], -half[seen], half[seen], color=BLUE, alpha=0.25, linewidth=1, label="interval")
+        ax.vlines(
+            mean[seen], half[0, seen], half[1, seen], color=BLUE, alpha=0.25, linewidth=1, label="interval"
+        )
         ax.plot(mean[seen], (truth - mean)[seen], ".", color=INK, markersize=3, label="truth")
         legend_above(ax)
 

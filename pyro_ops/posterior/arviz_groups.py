@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyro_ops.arviz_versions import Group, Variable
 from pyro_ops.data import Data
+from pyro_ops.data.columns import decode
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.surrogate import Surrogate
@@ -49,8 +50,8 @@ class Builder:
     """Names the axes, and labels each kept function, point and weight with its place in the whole."""
 
     def __init__(self, model: Surrogate, data: Data, shown: Cells) -> None:
-        self.model, self.data, self.shown = model, data.to("cpu"), shown
         signature = model.signature
+        self.model, self.data, self.shown = model, signature.restore(data.to("cpu")), shown
         self.dims: tuple[str, ...] = ("functions", "classes" if model.classes else "points")
         self.has_channels = not model.classes and (signature.channel_axis or signature.channels > 1)
         self.dims += ("channels",) * self.has_channels
@@ -58,7 +59,9 @@ class Builder:
     def parameters(self, sites: Latents, drawn: Replicates, chains: int) -> Group:
         rows, columns = chosen(self.model, len(self.shown.functions), len(self.shown.points), MOST_MEANS)
         labels = self._labels(Cells(self.shown.functions[rows], self.shown.points[columns]))
-        mean = self._without_lone_channel(drawn.mean[:, rows][:, :, columns])
+        mean = self._without_lone_channel(
+            decode(drawn.mean[:, rows][:, :, columns], self.data.output_columns)
+        )
         variables = {"probs" if self.model.classes else "mean": by_chain(mean, chains, self.dims)}
         sizes = {"functions": len(self.data), "points": self.data.points}
         for name, prior in self.model.priors().items():
@@ -77,7 +80,7 @@ class Builder:
             return self._at_shown({"obs": by_chain(labels, chains, self.dims[:1])})
         # Like is compared with like: nothing is replicated where nothing was observed.
         values = self.model.likelihood.distribution(drawn.mean, drawn.noise).sample()
-        values = values.masked_fill(self._unobserved(), torch.nan)
+        values = decode(values, self.data.output_columns).masked_fill(self._unobserved(), torch.nan)
         return self._at_shown({"obs": by_chain(self._without_lone_channel(values), chains, self.dims)})
 
     def observed(self) -> Group:
@@ -115,7 +118,12 @@ class Builder:
 
     def _labels(self, cells: Cells) -> dict[str, Any]:
         channels = self.model.signature.channel_names
-        return {"functions": cells.functions, self.dims[1]: cells.points, "channels": channels}
+        labels = {"functions": cells.functions, self.dims[1]: cells.points, "channels": channels}
+        return labels | ({"dim": [c.name for c in self.data.coord_columns]} if self._has_named_coords else {})
+
+    @property
+    def _has_named_coords(self) -> bool:
+        return any(column.in_header for column in self.data.coord_columns)
 
     def _at_shown(self, variables: dict[str, Variable]) -> Group:
         labels, sizes = self._labels(self.shown), {"functions": len(self.data), "points": self.data.points}

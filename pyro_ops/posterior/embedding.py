@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.columns import decode, decoded_std, encode
 from pyro_ops.errors import InputError
 from pyro_ops.predictors import Predictor
 
@@ -21,13 +22,14 @@ class Embedding:
     def __init__(self, predictor: Predictor, coords: Any, widening: Float[Tensor, " #channels"]) -> None:
         """`widening` matches the Gaussian to the calibrated 95% interval."""
         self.model = model = predictor.model
-        self.shapes = model.signature.input_shapes
+        signature = model.signature
+        self.shapes = signature.given_shapes
         # Two functions, so that one point's coordinates cannot be taken for a table with a row a point.
-        blanks = {
-            name: torch.zeros(2, *shape)
-            for name, shape in zip(model.signature.input_names, self.shapes, strict=True)
-        }
-        template = model.conform(Data(blanks, coords)).to(model.device)
+        # A half has a logarithm, and rounds down to the first category.
+        inputs = zip(signature.input_names, self.shapes, strict=True)
+        blanks = Data({name: torch.full((2, *shape), 0.5) for name, shape in inputs}, coords)
+        blanks.input_columns = signature.input_columns
+        template = model.conform(blanks).to(model.device)
         self._batch = template.batch()
         if self._batch.index is not None:
             raise InputError("an embedding has the same points for every input; give coords as (points, dim)")
@@ -40,16 +42,19 @@ class Embedding:
 
         Its event is the points, flattened with their channels, and its batch shape is that of the inputs.
         `noise` is the standard deviation of the measurement, which is added to the surrogate's own error.
+        A category is its position in the sorted words. A fitted logarithm is undone to first order.
         """
         batch_shape, fields = self._fields(inputs)
-        units = self.model.scaling.outputs
+        units, columns = self.model.scaling.outputs, self.model.signature.output_columns
+        fields = tuple(map(encode, fields, self.model.signature.input_columns))
         predictor, batch = self._predictor, self._batch._replace(fields=fields)
         standard = next(predictor.outputs(batch, predictor.draws))
 
         def flat(array: Tensor) -> Tensor:
             return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)
 
-        centre, scale = standard.double().mean(0), units.scale * self._widening
+        centre = standard.double().mean(0)
+        scale = decoded_std(units.restore(centre), units.scale * self._widening, columns)
         deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)
         factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
         own_variance = predictor.noise_variance(batch, predictor.draws).double()
@@ -58,7 +63,10 @@ class Embedding:
         if (interpolation := self.model.interpolation_std(batch)) is not None:
             own_variance = own_variance + interpolation.square()
         variance = flat(scale.square() * own_variance) + noise**2
-        mean, dtype = flat(units.restore(centre)), torch.promote_types(inputs[0].dtype, torch.float32)
+        mean, dtype = (
+            flat(decode(units.restore(centre), columns)),
+            torch.promote_types(inputs[0].dtype, torch.float32),
+        )
         if mean.shape[-1] > _MOST_DENSE:
             return dist.LowRankMultivariateNormal(
                 mean.to(dtype), factor.to(dtype), variance.to(dtype), validate_args=False

@@ -12,6 +12,8 @@ from pyro import poutine
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.columns import logged
+from pyro_ops.data.screening import screened
 from pyro_ops.errors import Caution, InputError, require_count
 from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import usable_device
@@ -73,7 +75,7 @@ class Posterior(Inference):
         """Set the intervals and bands from functions that have served nothing else."""
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
-        data = self.model.observed(data)
+        data = screened(self.model.observed(data))
         moments = moments_of(self.predictor(), data)
         self._calibration = Calibration.from_scores(
             residuals(self.model, data, moments.mean).abs() / moments.std
@@ -124,7 +126,7 @@ class Posterior(Inference):
         progress: bool = False,
     ) -> dict[str, Any]:
         """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
-        model, data, predictor = self.model, self.model.observed(data), self.predictor(draws)
+        model, data, predictor = self.model, screened(self.model.observed(data)), self.predictor(draws)
         assert data.values is not None
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
@@ -140,7 +142,7 @@ class Posterior(Inference):
             result |= {name: float(own[name].mean()) for name in ("entropy", "mutual_information")}
             result["functions"] = len(data)
         else:
-            scores, units = RegressionScores(), model.scaling.outputs
+            scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
             widths = self._widths(level, True, data.points)
             for rows, moments in moment_blocks(predictor, data, progress):
                 mean, std = (
@@ -198,11 +200,7 @@ class Posterior(Inference):
     def _asked(self, inputs: Any, coords: Any) -> Data:
         if not isinstance(inputs, Data):
             return Data(inputs, coords)
-        return (
-            inputs
-            if coords is None
-            else Data(dict(zip(inputs.input_names, inputs.fields, strict=True)), coords)
-        )
+        return inputs if coords is None else self.model.signature.restore(inputs).at(coords)
 
     def _widths(self, level: float, calibrated: bool, points: int = 1) -> Widths:
         if not 0 < level < 1:

@@ -12,10 +12,14 @@ from torch import Tensor
 
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
+from pyro_ops.data.columns import decode, decoded_std, join_complex
+from pyro_ops.errors import InputError
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.posterior.tables import write_mesh, write_table
 from pyro_ops.predictors import Moments
 
 Field = Float[np.ndarray, "functions *points_and_channels"]
+_WRITERS = {".csv": write_table, ".vtu": write_mesh}
 
 
 class Widths(NamedTuple):
@@ -26,14 +30,24 @@ class Widths(NamedTuple):
 
 
 class _Saveable:
-    def save(self, path: str | Path) -> None:
-        """Write the fields as an .npz file."""
+    def save(self, path: str | Path, model: Surrogate | None = None, data: Data | None = None) -> None:
+        """Write the fields as an .npz file; or, given the model and the data predicted, as .csv or .vtu."""
+        arrays = {name: array for name, array in vars(self).items() if array is not None}
+        if write := _WRITERS.get(Path(path).suffix.lower()):
+            if model is None or data is None:
+                raise InputError(f"{path} needs the points and names; call save(path, posterior.model, data)")
+            return write(Path(path), arrays, model.signature, model.conform(data).to("cpu"))
         with replacing(path) as draft, draft.open("wb") as file:
-            np.savez(file, **{name: array for name, array in vars(self).items() if array is not None})
+            np.savez(file, **arrays)
 
 
 @dataclass(frozen=True, repr=False)
 class Prediction(_Saveable):
+    """Where a logarithm was fitted, `mean` is the median, and a `std` is that times the logarithm's.
+
+    Where the outputs are complex, so is each field, and its two parts describe the outputs' two parts.
+    """
+
     mean: Field
     std: Field
     epistemic_std: Field  # from not knowing the weights
@@ -59,7 +73,15 @@ def _result_dtype(model: Surrogate) -> torch.dtype:
     """Single precision, unless an offset or extreme units would lose digits that the network has."""
     shift, scale = model.scaling.outputs.shift, model.scaling.outputs.scale
     ordinary = (shift.abs() < 8 * scale) & (scale > 1e-10) & (scale < 1e10)
-    return torch.float32 if ordinary.all() else torch.float64
+    logged = any(column.log for column in model.signature.output_columns)
+    return torch.float32 if ordinary.all() and not logged else torch.float64
+
+
+def laid_out(
+    model: Surrogate, data: Data, values: Float[Tensor, "... functions points channels"]
+) -> np.ndarray:
+    """In the shape of the user's outputs, and complex where those were."""
+    return join_complex(data.unflatten(values), model.signature.output_columns).numpy()
 
 
 def regression_prediction(
@@ -77,20 +99,19 @@ def regression_prediction(
     )
     shift, scale = shift.to(dtype), scale.to(dtype)
     fields = [torch.empty(len(data), data.points, len(scale), dtype=dtype) for _ in range(8)]
+    columns = model.signature.output_columns
     for rows, moments in blocks:
         mean, std = shift + scale * moments.mean, scale * moments.std
-        values = [
-            mean,
-            std,
-            scale * moments.epistemic_variance.sqrt(),
-            scale * moments.aleatoric_variance.sqrt(),
-        ]
-        values += [mean + sign * width * std for width in widths for sign in (-1, 1)]
+        stds = [std, scale * moments.epistemic_variance.sqrt(), scale * moments.aleatoric_variance.sqrt()]
+        limits = [decode(mean + sign * width * std, columns) for width in widths for sign in (-1, 1)]
+        values = [decode(mean, columns), *(decoded_std(mean, own, columns) for own in stds), *limits]
         for field, value in zip(fields, values, strict=True):
             field[rows] = value
-    drawn = None if samples is None else data.unflatten(samples.to(dtype).mul_(scale).add_(shift)).numpy()
+    if samples is not None:
+        samples = decode(samples.to(dtype).mul_(scale).add_(shift), columns)
+    drawn = None if samples is None else laid_out(model, data, samples)
     return Prediction(
-        *(data.unflatten(field).numpy() for field in fields), novelty=novelty.numpy(), samples=drawn
+        *(laid_out(model, data, field) for field in fields), novelty=novelty.numpy(), samples=drawn
     )  # type: ignore[misc]
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
+from pyro_ops.data.columns import logged
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors.sampled import slices
@@ -22,7 +23,7 @@ class Cells(NamedTuple):
 
 
 class Replicates(NamedTuple):
-    """In the user's units. A classifier has class probabilities as one channel of `mean`, and no noise."""
+    """In the units of conformed data. A classifier's probabilities are one channel of `mean`, noiseless."""
 
     mean: Float[Tensor, "draws kept_functions kept_points channels"]
     noise: Float[Tensor, "draws kept_functions kept_points channels"]
@@ -84,4 +85,5 @@ def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) ->
         return Replicates(mean, noise, mean.new_zeros(()))
     values = data.values[:, points]
     log_density = model.likelihood.distribution(mean, noise).log_prob(values.nan_to_num())
+    log_density = log_density - values * logged(data.output_columns, values.device)  # the Jacobian
     return Replicates(mean, noise, log_density.masked_fill(values.isnan(), 0).sum((-2, -1)))

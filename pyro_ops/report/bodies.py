@@ -12,7 +12,7 @@ from jaxtyping import Float
 from tqdm.auto import tqdm
 
 from pyro_ops import plots
-from pyro_ops.data import Data
+from pyro_ops.data import Data, Signature
 from pyro_ops.metrics import classification_scores
 from pyro_ops.plots.assessment import Assessment, Predicted
 from pyro_ops.plots.fitted import Coords, coords_of, draw_calibration, draw_prediction, panels
@@ -105,7 +105,8 @@ def _ranked_functions(
     for function, rank in _best_median_worst(errors).items():
         predicted, coords = predict(data[function]), coords_of(data[function])
         error = verdict.percent(errors[function]) + " over all channels" * (len(names) > 1)
-        detail = f"function {function} · error {error} · novelty {novelty[function]:.2f}"
+        known_as = function if data.ids is None else data.ids[function]
+        detail = f"function {known_as} · error {error} · novelty {novelty[function]:.2f}"
         for channel, name in enumerate(names[:_MOST_CHANNELS]):
             heading = f"{rank}: {name}" if len(names) > 1 else rank
             views.append(View(heading, detail, coords, predicted[0, :, channel]))
@@ -121,8 +122,9 @@ def _ranked_functions(
 def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple[list[View], list[str]]:
     """A few numbers for each input make no curve, so each is shown over all the inputs."""
     some = data[:: -(-len(data) // _MOST_EXAMPLES)]
-    one_feature = sum(field[0].numel() for field in data.fields) == 1
-    coords = {"input": as_array(some.fields[0]).ravel()} if one_feature and len(some) > 1 else {}
+    given = Signature.restore(some)
+    one_feature = sum(field[0].numel() for field in given.fields) == 1 and len(some) > 1
+    coords = {given.input_columns[0][0].label: as_array(given.fields[0]).ravel()} if one_feature else {}
     predicted, targets = predict(some), list(product(enumerate(data.channel_names), range(data.points)))
     views = [
         View(name, f"column {point}" if data.points > 1 else "", coords, predicted[:, point, channel])

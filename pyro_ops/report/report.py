@@ -9,6 +9,8 @@ import numpy as np
 from pyro_ops import plots
 from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
+from pyro_ops.data.columns import curves
+from pyro_ops.data.screening import screened
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.report import bodies, verdict
@@ -51,7 +53,7 @@ def write_report(
     `data` needs outputs, and should have played no part in the fit.
     """
     require_writable(path)
-    model, data = posterior.model, posterior.model.observed(data)
+    model, data = posterior.model, screened(posterior.model.observed(data))
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")
     novelty = posterior._novelty(model, data)
@@ -115,7 +117,10 @@ def _subtitle(posterior: Posterior, data: Data) -> str:
         size = f"{len(data):,} examples"
     else:
         size = f"{len(data):,} functions at {'up to ' * (data.padding is not None)}{data.points:,} points"
-    return f"{listed(data.input_names)} → {listed(data.channel_names)} · {size}"
+    inputs: tuple[str, ...] = ()
+    for name, columns in zip(data.input_names, data.input_columns, strict=True):
+        inputs += (name,) if len(curves(columns)) == 1 < len(columns) else tuple(c.label for c in columns)
+    return f"{listed(inputs)} → {listed(tuple(c.label for c in data.output_columns))} · {size}"
 
 
 def _settings(posterior: Posterior) -> list[tuple[str, Any]]:

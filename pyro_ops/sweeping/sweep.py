@@ -12,6 +12,7 @@ import joblib
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
+from pyro_ops.data.screening import screened
 from pyro_ops.errors import FitError, InputError, require_choice, require_count, require_positive
 from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import hold_out
@@ -129,7 +130,7 @@ def _study(model: Surrogate, data: Data, seed: int, options: dict[str, Any]) -> 
         )
     if not (isinstance(seed, int) and 0 <= seed < 2**32):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
-    data = model.conform(data)
+    data = screened(model.conform(data))
     calibrate = options.get("calibrate", True) and not model.classes
     if not hold_out(data, options.get("validation"), calibrate, len(data), seed).validation:
         raise InputError(

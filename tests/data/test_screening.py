@@ -17,7 +17,7 @@ def test_failed_runs_are_named_and_left_out(value, rows):
     outputs[rows] = value
     data, notes = findings(Data(INPUTS, outputs=outputs))
     np.testing.assert_array_equal(data.outputs, np.delete(CURVES, rows, 0))
-    assert f"index {', '.join(map(str, rows[:10]))}" in notes[0]
+    assert f"index {', '.join(map(str, rows[:10]))}" in notes[0].claim
     assert len(findings(Data(INPUTS, outputs=outputs, keep_outliers=True))[0]) == 60
 
 
@@ -26,7 +26,7 @@ def test_runs_that_diverged_to_unlike_sizes_are_all_found_by_id():
     outputs[[3, 4, 5], -1] = 1e8, 1e15, 1e30
     design = pd.DataFrame({"id": range(100, 160), "a": INPUTS[:, 0]})
     data, notes = findings(Data(design, outputs=outputs))
-    assert len(data) == 57 and "id 103, 104, 105" in notes[0]
+    assert len(data) == 57 and "id 103, 104, 105" in notes[0].claim
 
 
 def test_a_marker_at_some_points_blanks_only_those():
