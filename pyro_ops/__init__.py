@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
     from pyro_ops.fitting import fit as fit
     from pyro_ops.mcmc import nuts as nuts
+    from pyro_ops.models import FNO as FNO
     from pyro_ops.models import Architecture as Architecture
     from pyro_ops.models import DeepONet as DeepONet
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
+    from pyro_ops.models import model_for as model_for
     from pyro_ops.networks.part import Part as Part
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
     from pyro_ops.posterior import Posterior as Posterior
@@ -32,6 +34,8 @@ _HOMES = {
     "Architecture": "models",
     "Part": "networks.part",
     "DeepONet": "models",
+    "FNO": "models",
+    "model_for": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",
     "FitError": "errors",

@@ -1,5 +1,6 @@
 """`pyro-ops compare`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     alphas = (0.5, 2.0, keywords.pop("alpha", 1.0))
     with naming(source):
         with isolated(keywords.get("seed", 0) % 2**32, usable_device("cpu")):
-            model = settings.model(data)
+            model = (replace(settings, kind="deeponet") if settings.kind == "auto" else settings).model(data)
         comparison = pyro_ops.compare(model, data, alphas=alphas, **keywords, **sampling)
     comparison.save(out)
     for finding in findings(comparison.summary):

@@ -1,7 +1,6 @@
 """The options of every command that fits a model."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyro_ops.cli.data_options import Source
-from pyro_ops.errors import InputError
 
 if TYPE_CHECKING:
     from pyro_ops.data import Data
@@ -25,14 +23,15 @@ class Settings:
     fit_options: dict[str, Any]
 
     def model(self, data: "Data") -> "Surrogate":
-        from pyro_ops.models import MODELS
+        from pyro_ops.models import MODELS, model_for
+        from pyro_ops.models.choice import build
 
-        build = MODELS[self.kind]
-        for name in sorted(self.model_options.keys() - inspect.signature(build).parameters.keys()):
-            raise InputError(
-                f"--{name.replace('_', '-')} does not apply to --model {self.kind}; leave it out"
-            )
-        return build(data, **self.model_options)
+        if self.kind != "auto":
+            return build(MODELS[self.kind], data, self.model_options)
+        if "guide" in self.fit_options and "modes" not in self.model_options:
+            click.echo("Chose --model deeponet: --guide is one of its options.", err=True)
+            return build(MODELS["deeponet"], data, self.model_options)
+        return model_for(data, **self.model_options)
 
     def keywords(self, source: Source) -> dict[str, Any]:
         """For `pyro_ops.fit`, with a validation file read."""
@@ -71,7 +70,11 @@ def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
 _CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal", "ode", "hyper-ode"]
 _MODEL: dict[str, dict[str, Any]] = {
     "width": {"type": int, "help": "Of the hidden layers."},
-    "depth": {"type": int, "help": "Layers of a DeepONet, or steps through an SDE network."},
+    "depth": {
+        "type": int,
+        "help": "Layers of a DeepONet, blocks of an FNO, or steps through an SDE network.",
+    },
+    "modes": {"type": int, "help": "An FNO's Fourier modes along each axis."},
     "latent": {"type": int, "help": "A DeepONet's basis functions."},
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
     "noise": {
@@ -133,9 +136,9 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         settings = Settings(kind, model, fit | ({"calibrate": False} if no_calibrate else {}))
         return command(*arguments, settings=settings, **options)
 
-    kinds = click.Choice(["deeponet", "sde-net", "sde-deeponet"])
+    kinds = click.Choice(["auto", "deeponet", "fno", "sde-net", "sde-deeponet"])
     parameters = [
-        click.option("--model", "kind", type=kinds, default="deeponet", show_default=True),
+        click.option("--model", "kind", type=kinds, default="auto", show_default=True),
         *(click.option(f"--{name.replace('_', '-')}", **how) for name, how in (_MODEL | _FIT).items()),
         click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band."),
     ]

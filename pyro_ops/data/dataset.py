@@ -167,7 +167,7 @@ class Data(Layout):
     def _mapped(self, change: Any, shared: Any) -> "Data":
         result = self.replace(coords=None, values=None)
         result.fields = tuple(change(field) for field in self.fields)
-        for name in ("values", "labels", "padding", "rows"):
+        for name in ("values", "labels", "padding", "rows", "runs"):
             if (array := getattr(self, name)) is not None:
                 setattr(result, name, change(array))
         if self.coords is not None:

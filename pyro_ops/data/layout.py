@@ -41,6 +41,8 @@ class Layout:
     encoded: bool = False  # whether the columns' transforms have been applied
     ids: Shaped[np.ndarray, " functions"] | None = None
     mesh: dict[str, np.ndarray] | None = None
+    runs: Int[Tensor, " functions"] | None = None  # where functions are time steps, the run of each
+    input_grid: tuple[int, ...] = ()  # that the inputs were given on, if a model has moved them to its own
 
 
 def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_per_point: bool) -> None:

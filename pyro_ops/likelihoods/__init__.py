@@ -2,6 +2,6 @@
 
 from pyro_ops.likelihoods.base import Latents, Likelihood
 from pyro_ops.likelihoods.categorical import Categorical
-from pyro_ops.likelihoods.regression import Gaussian, LocationScale, NoiseOption
+from pyro_ops.likelihoods.regression import Gaussian, Laplace, LocationScale, NoiseOption
 
-__all__ = ["Categorical", "Gaussian", "Latents", "Likelihood", "LocationScale", "NoiseOption"]
+__all__ = ["Categorical", "Gaussian", "Laplace", "Latents", "Likelihood", "LocationScale", "NoiseOption"]

@@ -101,3 +101,12 @@ class Gaussian(LocationScale):
 
     def distribution(self, output: Output, noise: Noise | None) -> dist.Distribution:
         return _Normal(output, noise, validate_args=False)
+
+
+class Laplace(LocationScale):
+    """Its loss is the absolute error, so a few hard functions do not decide the fit for all the others."""
+
+    variance, information = 2.0, 1.0
+
+    def distribution(self, output: Output, noise: Noise | None) -> dist.Distribution:
+        return dist.Laplace(output, noise, validate_args=False)

@@ -9,7 +9,7 @@ from pyro_ops.data import Data
 from pyro_ops.errors import InputError
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import FIELD
-from pyro_ops.models import DeepONet, Surrogate
+from pyro_ops.models import FNO, DeepONet, Surrogate
 
 _MOST_LATENTS, _MOST_OBSERVATIONS = 2000, 5000
 _PIXELS_AN_OBSERVATION = 16  # in cost
@@ -28,6 +28,8 @@ def small_sizes(model: Surrogate, width: int = _WIDTHS[0]) -> dict[str, Any]:
     if isinstance(model, DeepONet):
         sizes |= {"depth": 2 if model.kind == DeepONet.kind else 4, "latent": 3, "components": 4}
         sizes |= {"branch": "mlp"} if model.branch_kind == "conv" else {}
+    if isinstance(model, FNO):
+        sizes |= {"depth": 1, "modes": 2}
     return {name: value for name, value in sizes.items() if name in model.options}
 
 

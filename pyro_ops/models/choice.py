@@ -1,0 +1,97 @@
+"""Which model suits a data set: what `--model auto` chooses."""
+
+import inspect
+import sys
+from typing import Any, NamedTuple
+
+import torch
+
+from pyro_ops.data import Data, Signature
+from pyro_ops.data.screening import findings
+from pyro_ops.errors import InputError
+from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.fno import FNO
+from pyro_ops.models.fno_choices import obstacle
+from pyro_ops.models.grid import Grid, on_grid
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.networks.pod import noise_share
+from pyro_ops.ridge import ridge
+
+_SHARED_OPTIONS = {"noise", "prior_scale"}
+_MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
+_CORRELATED = 0.2  # between neighbours; a list of parameters has none
+_NEARLY_LINEAR = 1e-3  # of the variance
+_TRIAL_FUNCTIONS, _TRIAL_NUMBERS = (100, 600), 2**21
+
+
+class Choice(NamedTuple):
+    model: type[Surrogate]
+    reason: str
+
+
+def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
+    """The model that suits `data`, built with `options`. An option of one model selects that model.
+
+    Unless `quiet`, one line on stderr says what was chosen, and why.
+    """
+    if not isinstance(data, Data):
+        raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
+    options = {name: value for name, value in options.items() if value is not None}
+    model, reason = _by_options(options) or _by_data(data)
+    built = build(model, data, options)
+    if not quiet:
+        print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
+    return built
+
+
+def build(model: type[Surrogate], data: Data, options: dict[str, Any]) -> Surrogate:
+    for name in sorted(options.keys() - inspect.signature(model).parameters.keys()):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to --model {model.kind}; leave it out")
+    return model(data, **options)
+
+
+def _by_options(options: dict[str, Any]) -> Choice | None:
+    if "modes" in options:
+        return Choice(FNO, "--modes is one of its options")
+    if own := sorted(options.keys() - _SHARED_OPTIONS):
+        return Choice(DeepONet, f"--{own[0].replace('_', '-')} is one of its options")
+    return None
+
+
+def _by_data(data: Data) -> Choice:
+    data = findings(Signature.of(data).conform(data, data.coords))[0].to("cpu")
+    if reason := obstacle(data):
+        return Choice(DeepONet, reason)
+    grid = Grid.of(data.coords)
+    assert grid
+    size = " × ".join(map(str, grid.shape))
+    fewest, most = _TRIAL_FUNCTIONS
+    sample = data[:: -(-len(data) // min(most, max(fewest, _TRIAL_NUMBERS // data.points)))]
+    if min(grid.shape) < _MIN_SIDE or data.points < _MIN_POINTS:
+        return Choice(DeepONet, f"a grid of {size} points is too coarse for a Fourier operator")
+    if not any(_is_field(field, grid) for field in sample.fields):
+        return Choice(DeepONet, "no input is a field on the outputs' grid")
+    if data.runs is not None:
+        return Choice(FNO, f"the state is a field on a grid of {size} points")
+    if (unexplained := _nonlinear_share(sample)) < _NEARLY_LINEAR:
+        return Choice(DeepONet, "the operator is nearly linear, and this model has a linear path")
+    trial = f"a linear map leaves {min(unexplained, 1):.1%} of the variance"
+    return Choice(FNO, f"inputs and outputs are fields on one grid of {size} points, and {trial}")
+
+
+def _is_field(field: torch.Tensor, grid: Grid) -> bool:
+    values = on_grid(field, grid.shape).double()
+    values = (values - values.mean(0)) / values.std(0, correction=0).clamp(min=1e-300)
+    return values.shape[1] > 1 and bool((values[:, 1:] * values[:, :-1]).mean((0, 1)).max() > _CORRELATED)
+
+
+def _nonlinear_share(data: Data) -> float:
+    """Ridge regression's leave-one-out error, less what noise accounts for, over the outputs' variance."""
+    assert data.values is not None
+    inputs = [
+        (field - field.mean(0)) / field.std(0).mean() for field in map(torch.Tensor.double, data.fields)
+    ]
+    values = (data.values.double() - data.values.double().nanmean(0)).nan_to_num()
+    values = values / values.square().mean((0, 1)).sqrt().clamp(min=1e-300)
+    features = torch.cat([field.flatten(1).nan_to_num() for field in inputs], 1)
+    return ridge(features, values.flatten(1))[1] - 2 * noise_share(values.float())

@@ -1,0 +1,204 @@
+"""The Bayesian Fourier neural operator."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.data.screening import findings
+from pyro_ops.errors import Caution, InputError, require_count, require_positive
+from pyro_ops.likelihoods import Laplace, Latents, LocationScale, NoiseOption
+from pyro_ops.models.architecture import Architecture, Means
+from pyro_ops.models.fno_choices import default_size, fno_block, fno_schedule, obstacle
+from pyro_ops.models.grid import Grid, OnGrid, found_periods, grid_position, on_grid
+from pyro_ops.models.regridding import regridded
+from pyro_ops.models.scaling import Affine
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Block
+from pyro_ops.networks.part import Weights
+from pyro_ops.networks.spectral import SpectralOperator
+
+_POINTS_MEASURED = 2**20
+_SKEWED = 1.0
+
+
+class InputChannel(Affine):
+    """Standardises each channel of one input, alike at every point, so that a shifted field stays shifted.
+
+    A positive, skewed channel, such as a conductivity, is first taken to its logarithm. asinh(x / knee) is
+    that logarithm over the training range, and is defined below it too.
+    """
+
+    knee: Float[Tensor, " channels"]  # 0 where no logarithm is taken
+
+    def __init__(self, channels: int) -> None:
+        super().__init__((channels,))
+        self.register_buffer("knee", torch.zeros(channels, dtype=torch.float64))
+
+    def forward(self, user: OnGrid) -> OnGrid:
+        return super().forward(self._compressed(user))
+
+    def _compressed(self, user: Tensor) -> Tensor:
+        taken = self.knee > 0
+        return torch.where(taken, (user / self.knee.where(taken, 1)).asinh(), user) if taken.any() else user
+
+    def measure(self, field: OnGrid) -> None:
+        values = field.flatten(0, 1).double()
+        plain, logarithmic = (((x - x.mean(0)) / x.std(0)).pow(3).mean(0) for x in (values, values.log()))
+        helps = (values.amin(0) > 0) & (plain > _SKEWED) & (logarithmic.abs() < plain / 2)
+        self.knee = torch.where(helps, values.amin(0) / 4, 0)
+        std, self.shift = torch.std_mean(self._compressed(values), 0, correction=0)
+        self.scale = torch.where(std > 1e-13 * self.shift.abs(), std, self.shift.abs().clamp(min=1))
+
+
+class FNO(Architecture):
+    """An operator between fields on one regular grid of up to three axes, with Gaussian priors.
+
+    Each input is a field on the outputs' grid, with or without channels, or a few parameters. The network
+    always runs on the training grid: other grids are interpolated to it and from it.
+
+    Args:
+        data: gives the shapes and the scales.
+        width: the hidden channels.
+        depth: the residual blocks.
+        modes: the Fourier modes along each axis, as far as the grid has them.
+        periodic: the period of each periodic column of the coordinates. Left out, the data decide.
+        noise: a standard deviation in the outputs' units, "learned" or "field", for Gaussian noise. Left
+            out, the likelihood is Laplace's, under which a few hard functions do not decide the whole fit.
+        prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
+        grid: what `config` recorded of the data's grid.
+    """
+
+    kind = "fno"
+    network: SpectralOperator
+    default_coords: Float[Tensor, "points dim"]
+    midpoint_error: Float[Tensor, "axes channels"]
+
+    def __init__(
+        self,
+        data: Data | Signature,
+        *,
+        width: int | None = None,
+        depth: int | None = None,
+        modes: int | None = None,
+        periodic: dict[int, float] | None = None,
+        noise: NoiseOption | None = None,
+        prior_scale: float | None = None,
+        grid: dict[str, list[int]] | None = None,
+    ) -> None:
+        require_count(256, width=width, modes=modes)
+        require_count(64, depth=depth)
+        options: dict[str, Any] = {"width": width, "depth": depth, "modes": modes, "periodic": periodic}
+        super().__init__(data, noise, prior_scale, options | {"noise": noise, "prior_scale": prior_scale})
+        signature = self.signature
+        self.periodic = {int(column): period for column, period in (periodic or {}).items()}
+        if isinstance(data, Data):
+            sample = super().conform(data[:: -(-len(data) * data.points // _POINTS_MEASURED)])
+            sample = findings(sample)[0].to("cpu")
+            self.domain = self._found_grid(sample, periodic is None)
+        elif grid is None:
+            raise InputError("an FNO is built from data, or from a signature with its model's config()")
+        else:
+            self.domain = Grid(**{name: tuple(value) for name, value in grid.items()})
+        shape = self.domain.shape
+        channels = [
+            math.prod(own) // (math.prod(shape) if grid_position(own, shape) else 1)
+            for own in signature.input_shapes
+        ]
+        self.inputs = nn.ModuleList(map(InputChannel, channels))
+        self.register_buffer(
+            "midpoint_error", torch.zeros(len(shape), signature.channels, dtype=torch.float32)
+        )
+        if isinstance(data, Data):
+            assert sample.values is not None
+            for units, field in zip(self.inputs, sample.fields, strict=True):
+                units.measure(on_grid(field, shape))  # type: ignore[operator]
+            self.midpoint_error = self.domain.midpoint_error(self.scaling.outputs(sample.values))
+        self.size = default_size(shape, signature.channels)
+        self.size |= {name: options[name] for name in self.size if options[name]}
+        self.set_network(
+            SpectralOperator(shape, self.domain.periods, sum(channels), signature.channels, **self.size)
+        )
+
+    def _found_grid(self, data: Data, detect: bool) -> Grid:
+        if reason := obstacle(data):
+            raise InputError(f"an FNO cannot fit this data: {reason}; use --model deeponet")
+        grid = Grid.of(data.coords)
+        assert grid and data.values is not None
+        spacings = dict(zip(grid.columns, grid.spacing(self.default_coords).abs().tolist(), strict=True))
+        if detect:
+            fields = [own for field in data.fields if (own := on_grid(field, grid.shape)).shape[1] > 1]
+            periods = found_periods(grid.shape, [*fields, data.values])
+            self.periodic = {c: n * spacings[c] for c, n in zip(grid.columns, periods, strict=True) if n}
+        for column, period in self.periodic.items():
+            require_positive(period=period)
+            if column not in spacings:
+                raise InputError(f"the periodic axis must be from 0 to {len(spacings) - 1}, not {column}")
+            size, spacing = grid.shape[grid.columns.index(column)], spacings[column]
+            if round(period / spacing) not in (size, size - 1):
+                raise InputError(
+                    f"axis {column} of the grid spans {size * spacing:g}, so its period is not {period:g}"
+                )
+        return replace(
+            grid, periods=tuple(round(self.periodic.get(c, 0) / spacings[c]) for c in grid.columns)
+        )
+
+    def _regression(self, noise: NoiseOption) -> LocationScale:
+        if self.noise_left_open and noise == "learned":
+            return Laplace(noise, self.signature, self.scaling.outputs.scale).to(self.device)
+        return super()._regression(noise)
+
+    def conform(self, data: Data) -> Data:
+        if isinstance(data, Data):
+            data = regridded(data, self.signature, self.domain, self.default_coords)
+        return super().conform(data)
+
+    def _cells(self, batch: Batch) -> Float[Tensor, "distinct axes"]:
+        """Empty at the grid's own points, where there is nothing to interpolate."""
+        own = batch.index is None and torch.equal(batch.locations.double(), self.default_coords)
+        return self.domain.cells(batch.locations[: 0 if own else None], self.default_coords)
+
+    def encode(self, batch: Batch) -> Batch:
+        shape = self.domain.shape
+        fields = [
+            units(on_grid(field, shape)).expand(-1, math.prod(shape), -1).permute(2, 0, 1)
+            for units, field in zip(self.inputs, batch.fields, strict=True)
+        ]
+        return Batch((torch.cat(fields),), self._cells(batch), batch.index)
+
+    def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
+        outputs = self.network(weights, *batch.fields)
+        if len(batch.locations):
+            outputs = self.domain.interpolate(outputs, batch.locations)
+        if batch.index is not None:
+            outputs = outputs.gather(-1, batch.index.expand(*outputs.shape[:2], -1, -1))
+        return outputs.permute(0, 2, 3, 1)
+
+    def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions points channels"] | None:
+        if not len(cells := self._cells(batch)):
+            return None
+        beyond = torch.maximum(-cells, cells + 1 - cells.new_tensor(self.domain.shape)).clamp(0, 1)
+        beyond = beyond * (cells.new_tensor(self.domain.periods) == 0)
+        # A cubic's error term, over its value half way between two nodes. It is 43 a cell past the edge.
+        growth = torch.maximum((math.pi * cells).sin().abs(), 43 * beyond**1.6).float()
+        std = (growth.square() @ self.midpoint_error.square()).sqrt() * self.scaling.varies
+        return std[None] if batch.index is None else std[batch.index]
+
+    def cautions(self, data: Data) -> list[Caution]:
+        if not any(given < own for given, own in zip(data.input_grid, self.domain.shape, strict=False)):
+            return []
+        claim = "the inputs are on a coarser grid than the model was fitted on"
+        return [Caution("coarser-inputs", claim, "the error bars do not allow for detail that it misses")]
+
+    def config(self) -> dict[str, Any]:
+        return self.options | self.size | {"periodic": self.periodic, "grid": asdict(self.domain)}
+
+    def schedule(self, data: Data) -> Schedule:
+        return fno_schedule(len(data), self.network)
+
+    def block(self, data: Data, draws: int) -> Block:
+        return fno_block(self.network, data.points, draws)

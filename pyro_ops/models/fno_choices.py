@@ -1,0 +1,59 @@
+"""What an FNO chooses from the shape of its data: its size, its training and its blocks."""
+
+import math
+
+from pyro_ops.data import Data
+from pyro_ops.models.grid import MAX_AXES, MAX_CHANNELS, MIN_SIDE, Grid, Shape, grid_position
+from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.surrogate import Block
+from pyro_ops.networks.spectral import SpectralOperator
+
+_MODES = {1: 24, 2: 12, 3: 8}  # by the number of axes
+_POINTS_A_STEP, _MAX_BATCH = 4096, 32
+# Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass. The optimiser's
+# work on one weight takes about as long as 300 of them.
+_WORK, _COST_OF_A_WEIGHT = 9e11, 300
+_MIN_STEPS = 1000
+_EPOCHS_A_NODE = 4  # of the longest axis: a coarse grid has less detail to learn
+_HELD_OUT_POINTS, _HELD_OUT = 2**15, (10, 50)
+_BLOCK_CELLS = 2**18  # hidden values of one layer, which then stay in the cache
+
+
+def obstacle(data: Data) -> str | None:
+    """Why an FNO cannot be built for `data`, if it cannot."""
+    grid = Grid.of(data.coords)
+    if grid is None:
+        return (
+            f"the outputs are not on one evenly spaced grid of 1 to {MAX_AXES} axes,"
+            f" each of at least {MIN_SIDE} points"
+        )
+    for name, field in zip(data.input_names, data.fields, strict=True):
+        shape = tuple(field.shape[1:])
+        if not grid_position(shape, grid.shape) and math.prod(shape) > MAX_CHANNELS:
+            return (
+                f"{name}, of shape {shape}, is neither on the outputs' grid {grid.shape} nor a few parameters"
+            )
+    return None
+
+
+def default_size(shape: Shape, channels: int) -> dict[str, int]:
+    """For a given time, depth buys more accuracy than width does."""
+    modes = min(_MODES[len(shape)], max(2, 3 * max(shape) // 8))
+    return {"width": max(16, 4 * min(channels, 6), 2 * channels), "depth": 6, "modes": modes}
+
+
+def fno_schedule(functions: int, network: SpectralOperator) -> Schedule:
+    points = math.prod(network.grid)
+    batch = max(1, min(functions, _MAX_BATCH, _POINTS_A_STEP // points))
+    affordable = _WORK / (batch * network.cost + _COST_OF_A_WEIGHT * network.size)
+    steps = max(_MIN_STEPS, min(affordable, _EPOCHS_A_NODE * max(network.grid) * functions / batch))
+    held_out = min(max(_HELD_OUT_POINTS // points, _HELD_OUT[0]), _HELD_OUT[1])
+    rates = {"front_loaded": True, "scale_rate": 1e-5, "level_rate": 0.1}
+    return Schedule(int(round(steps, -2)), batch, 3e-2, checks=10, most_held_out=held_out, draws=32, **rates)  # type: ignore[arg-type]
+
+
+def fno_block(network: SpectralOperator, points: int, draws: int) -> Block:
+    """Whole functions, since every point depends on all the others."""
+    fields = max(1, _BLOCK_CELLS // (network.width * math.prod(network.grid)))
+    at_once = min(draws, 8, fields)
+    return Block(at_once, max(1, fields // at_once), points)
