@@ -1,6 +1,6 @@
 """Write the sample files beside this script, or into the folder given.
 
-Every input is u(x) = a + b sin(πx) + c cos(πx), and every output is known in closed form.
+Every input function is u(x) = a + b sin(πx) + c cos(πx), and every output is known in closed form.
 """
 
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import torch
 from scipy.io import savemat
 
@@ -73,6 +74,36 @@ def main(folder: Path) -> None:
     angles = random.uniform(0, np.pi, len(labels)) + np.pi * labels
     moons = np.stack([np.cos(angles) + labels, np.sin(angles) + labels / 2], -1)
     np.savez(folder / "labels.npz", inputs=moons + random.normal(0, 0.1, moons.shape), outputs=labels)
+    design_studies(folder, random)
+
+
+def design_studies(folder: Path, random: np.random.Generator) -> None:
+    length, load = random.uniform(0.5, 2, (2, FUNCTIONS))
+    metal = random.choice(["brass", "steel"], FUNCTIONS)
+    sag = load * length**3 / np.where(metal == "steel", 200, 100)
+    columns = {
+        "length (m)": length,
+        "load (kN)": load,
+        "metal": metal,
+        "sag (m)": sag,
+        "moment": load * length,
+    }
+    pd.DataFrame(columns).to_csv(folder / "design.csv", index_label="id", float_format="%.5g")
+
+    rate, times, nodes = random.uniform(0.5, 2, FUNCTIONS), np.linspace(0, 1, 4), random.random((9, 2))
+    decay = np.exp(-rate[:, None, None] * times[:, None]) * np.sin(np.pi * nodes).prod(1)
+    np.savez_compressed(folder / "mesh_and_time.npz", mu=rate, t=times, xy=nodes, U=decay.astype(np.float32))
+
+    runs = [(k, POINTS, 300 + POINTS * (1 - POINTS) / k) for k in rate]
+    savemat(
+        folder / "runs.mat",
+        {"runs": np.array(runs, [(name, object) for name in ("mu", "x", "T")])},
+        do_compression=True,
+    )
+
+    header = "    ".join(["x", *(f"T (K) @ k={k:.4f}" for k, _, _ in runs[:12])])
+    table = np.column_stack([POINTS, *(values for _, _, values in runs[:12])])
+    np.savetxt(folder / "sweep.txt", table, "%.5f", header=header, comments="% ")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Checks and messages about the files that a command names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,19 +9,21 @@ from pyro_ops.cli.data_options import Source
 from pyro_ops.errors import InputError
 
 
-def require_output(out: Path, source: Source, *others: object) -> None:
-    """`out` can be written, and is none of the files that the command reads."""
+def _files_read(names: Iterable[object], main: str | None) -> Iterator[Path]:
     from pyro_ops.data.files import own_file
     from pyro_ops.data.formats import files_of
 
-    for name in (
-        (source.path, *source.inputs, *source.coords, *source.outputs, *others) if out.exists() else ()
-    ):
-        path = None if name is None else own_file(str(name))[0]
-        if path is not None and any(map(out.samefile, files_of(path))):
-            raise InputError(
-                f"{out} is also an input of this command, and would be lost; choose another --out"
-            )
+    for name in names:
+        if name is not None and (path := own_file(str(name))[0]):
+            arrays_only = name == main and path.is_dir()
+            yield from (file for file in files_of(path) if not arrays_only or file.suffix in (".npy", ".bin"))
+
+
+def require_output(out: Path, source: Source, *others: object) -> None:
+    """`out` can be written, and is none of the files that the command reads."""
+    names = (source.path, *source.inputs, *source.coords, *source.outputs, *others)
+    if out.exists() and any(map(out.samefile, _files_read(names, source.path))):
+        raise InputError(f"{out} is also an input of this command, and would be lost; choose another --out")
     require_writable(out)
 
 

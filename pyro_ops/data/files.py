@@ -17,6 +17,7 @@ from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats import contents_of, files_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
 from pyro_ops.data.formats.table import Table
+from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import MAX_GB, require_size
 from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.screening import doubtful_axes
@@ -111,8 +112,9 @@ class Files:
             size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
             require_size(size, self.options.max_gb)
         arrays: dict[str, Any] = {role: _loaded(chosen) for role, chosen in self.found.items()}
-        if arrays["coords"] and all(map(_is_shared, arrays["coords"].values())):
-            for name, array in arrays["coords"].items():
+        gathered = {name: a for name, a in (arrays["coords"] or {}).items() if getattr(a, "per_run", False)}
+        if all(map(_is_shared, gathered.values())):
+            for name, array in gathered.items():
                 shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": None}
                 arrays["coords"][name] = replace(array, per_run=False, **shared)
         try:
@@ -198,14 +200,9 @@ class Files:
         return [Found(file, inner.rpartition("*/")[2] if named else stem, entry, inner)]
 
 
-def _is_shared(array: Any) -> bool:
+def _is_shared(array: Labelled) -> bool:
     """Whether every run brought the same values."""
-    stacked = getattr(array, "per_run", False) and isinstance(array.values, np.ndarray)
-    return (
-        stacked
-        and array.values.ndim > 1
-        and all(np.array_equal(run, array.values[0]) for run in array.values)
-    )
+    return np.ndim(array.values[0]) > 0 and all(np.array_equal(run, array.values[0]) for run in array.values)
 
 
 def _how_to_name(contents: Contents) -> str:

@@ -72,7 +72,8 @@ def joined(coords: dict[str, Labelled], outputs: Labelled | None) -> Tensor:
             (axis >= 0 or len(block) == 1) and block.shape[1] <= _USUAL_DIM for axis, block in pairs
         ):
             blocks = [b.reshape(*(len(b) if a == axis else 1 for a in used), -1) for axis, b in pairs]
-            return torch.cat([block.expand(*(grid[axis] for axis in used), -1) for block in blocks], -1)
+            shape = (1, *(grid[axis] for axis in used), -1)  # the first axis says that all functions share it
+            return torch.cat([block.expand(shape) for block in blocks], -1)
     if not alike:
         shapes = ", ".join(f"{name} {tuple(array.values.shape)}" for name, array in coords.items())
         raise InputError(
@@ -111,7 +112,7 @@ def readings(coords: Tensor, functions: int) -> list[Points]:
 
 def without_outputs(name: str, coords: Tensor, functions: int) -> Points:
     points = readings(coords, functions)[0]
-    stacked = points.coords.ndim == 2 and len(squeezed(points.shape)) > 1
+    stacked = len(coords) > 1 and points.coords.ndim == 2 and len(squeezed(points.shape)) > 1
     if stacked and not _is_grid(points.coords.view(*squeezed(points.shape), -1)):
         raise InputError(
             f"axis 0 of {name} has {len(coords)} functions, but the inputs have {functions}; "

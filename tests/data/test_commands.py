@@ -27,6 +27,10 @@ EXPECTED = {
     "several_outputs.mat": "pascals: from",
     "--inputs": "12 in 1 dimension, shared by all functions",
     "table.csv": "a grid of 12, at i/(n-1)",
+    "design.csv": "metal: categories brass, steel",
+    "runs.mat": "shape (40, 12), 1 channel",
+    "mesh_and_time.npz": "36 in 3 dimensions",
+    "sweep.txt": "T (K): from 300 to",
     "labels.npz": "integers from 0 to 1",
 }
 

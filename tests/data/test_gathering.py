@@ -137,6 +137,7 @@ def test_times_and_a_mesh_in_any_order():
         data = Data(MU, coords, outputs)
         same(data.values[0, :, 0], data.coords.numpy() @ weights)
         assert data.outputs.shape == (12, 3, 7)
+    same(Data(MU[:3], (t, xy)).coords, Data(MU, (t, xy), outputs).coords)
 
 
 @pytest.mark.parametrize(("name", "engine"), [("a.nc", "scipy"), ("a.cdf", "scipy"), ("a.out", "h5netcdf")])
