@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pyro_ops.models import FNO as FNO
     from pyro_ops.models import Architecture as Architecture
     from pyro_ops.models import DeepONet as DeepONet
+    from pyro_ops.models import KernelDeepONet as KernelDeepONet
+    from pyro_ops.models import NonlinearReadout as NonlinearReadout
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
     from pyro_ops.models import model_for as model_for
@@ -36,6 +38,8 @@ _HOMES = {
     "DeepONet": "models",
     "FNO": "models",
     "model_for": "models",
+    "KernelDeepONet": "models",
+    "NonlinearReadout": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",
     "FitError": "errors",

@@ -13,7 +13,7 @@ LAYERS = [
     {"paths", "likelihoods"},
     {"models", "objective"},
     {"predictors", "training"},
-    {"guides"},
+    {"guides", "decisions"},
     {"posterior"},
     {"fitting", "mcmc", "plots", "report"},
     {"comparison", "sweeping"},

@@ -9,6 +9,7 @@ import click
 
 from pyro_ops.cli.compare import compare
 from pyro_ops.cli.console import forgiving_console
+from pyro_ops.cli.decisions import sensitivity, suggest
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.fit import fit
 from pyro_ops.cli.generate import generate
@@ -50,7 +51,10 @@ class _Program(click.Group):
                 raise click.ClickException(f"{where}{error.strerror or error}") from error
 
 
-@click.group(cls=_Program, commands=[generate, inspect, fit, predict, evaluate, report, compare, sweep])
+@click.group(
+    cls=_Program,
+    commands=[generate, inspect, fit, predict, evaluate, report, sensitivity, suggest, compare, sweep],
+)
 @click.version_option(package_name="pyro-operators")
 def main() -> None:
     """Neural surrogates with error bars: fit one to simulations, then predict with it."""

@@ -21,7 +21,10 @@ from pyro_ops.errors import InputError
 @click.option(
     "--resume", is_flag=True, help="Continue from MODEL.checkpoint, which an unfinished fit leaves."
 )
-def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
+@click.option(
+    "--start", metavar="MODEL", type=Path, help="Continue from a fitted model. DATA holds old and new runs."
+)
+def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path | None) -> None:
     """Fit a surrogate to DATA."""
     require_output(out, source, settings.fit_options.get("validation"))
     import pyro_ops
@@ -31,8 +34,11 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     if resume and not checkpoint.exists():
         click.echo(f"There is no {checkpoint}, so this fit starts from the beginning.", err=True)
     data, keywords = source.read(), settings.keywords(source)
+    if start is not None:
+        keywords["start"] = _earlier_fit(start, settings)
     with naming(source):
-        model = settings.model(data)
+        model = settings.model(data) if start is None else keywords["start"].model
+        data = data if start is None else model.observed(data)
     if isinstance(path := settings.fit_options.get("validation"), str):
         with naming(path):
             model.observed(keywords["validation"])
@@ -48,6 +54,13 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
     click.echo(f"Wrote {out}: {summary['steps']} steps in {summary['seconds']:.0f} s.")
     for line in _error_bars(summary):
         click.echo(line)
+    if shares := summary.get("readout_share"):
+        listed = ", ".join(f"{share:.0%}" for share in shares.values())
+        click.echo(
+            f"The nonlinear read-out's share is {listed}."
+            if any(shares.values())
+            else "The kernels serve alone."
+        )
     if "validation" in summary:
         click.echo(_held_out(summary))
     if summary["interrupted"]:
@@ -55,6 +68,17 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool) -> None:
         raise SystemExit(128 + summary["interrupted"])
     with suppress(OSError):
         checkpoint.unlink()
+
+
+def _earlier_fit(path: Path, settings: Settings) -> Any:
+    import pyro_ops
+
+    start = pyro_ops.load(path)
+    given = [f"--{name.replace('_', '-')}" for name in settings.model_options]
+    named = click.get_current_context().get_parameter_source("kind") is not click.core.ParameterSource.DEFAULT
+    if given := given + ["--model"] * (named and settings.kind not in ("auto", start.model.kind)):
+        raise InputError(f"{path} fixes the model that --start continues; leave out {', '.join(given)}")
+    return start
 
 
 def _is_unfinished(path: Path) -> bool:
@@ -70,6 +94,8 @@ def _error_bars(summary: dict[str, Any]) -> Iterator[str]:
     if summary.get("alpha_trials"):
         basis = "held-out" if "validation" in summary else "training"
         yield f"Chose α = {summary['alpha']:g} on the {basis} functions."
+    elif summary.get("alpha_chosen") and "readout_share" in summary:
+        yield f"Chose α = {summary['alpha']:g} by cross-validation, and then trained on every run."
     if share := summary.get("misfit_share"):
         yield (
             f"At α = {summary['alpha']:g} the weights leave {share:.0%} of the model's error unexplained,"
@@ -84,7 +110,9 @@ def _held_out(summary: dict[str, Any]) -> str:
     from pyro_ops.ridge import does_as_well
 
     scores, ridge = summary["validation"], summary["ridge_nmse"]
-    lines = [f"On the {scores['functions']} functions that were held out to stop training:", table(scores)]
+    how = "that were held out" + " to stop training" * ("readout_share" not in summary)
+    how = "by cross-validation" if summary.get("cross_validated") else how
+    lines = [f"On the {scores['functions']} functions {how}:", table(scores)]
     if ridge is not None and scores["nmse"] is not None:
         lines.append(f"Ridge regression has NMSE {ridge:.3g} on the same functions.")
         if does_as_well(ridge, scores["nmse"]):

@@ -24,12 +24,19 @@ class Settings:
 
     def model(self, data: "Data") -> "Surrogate":
         from pyro_ops.models import MODELS, model_for
-        from pyro_ops.models.choice import build
+        from pyro_ops.models.choice import build, is_design_study
 
         if self.kind != "auto":
             return build(MODELS[self.kind], data, self.model_options)
-        if "guide" in self.fit_options and "modes" not in self.model_options:
-            click.echo("Chose --model deeponet: --guide is one of its options.", err=True)
+        # The kernel model is solved, not trained by SVI.
+        of_svi = [name for name in ("batch", "particles", "prior_weight") if name in self.fit_options]
+        given = (
+            ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
+        )
+        if given and "modes" not in self.model_options:
+            click.echo(
+                f"Chose --model deeponet: --{given[0].replace('_', '-')} is one of its options.", err=True
+            )
             return build(MODELS["deeponet"], data, self.model_options)
         return model_for(data, **self.model_options)
 
@@ -136,7 +143,7 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         settings = Settings(kind, model, fit | ({"calibrate": False} if no_calibrate else {}))
         return command(*arguments, settings=settings, **options)
 
-    kinds = click.Choice(["auto", "deeponet", "fno", "sde-net", "sde-deeponet"])
+    kinds = click.Choice(["auto", "deeponet", "fno", "kernel", "read-out", "sde-net", "sde-deeponet"])
     parameters = [
         click.option("--model", "kind", type=kinds, default="auto", show_default=True),
         *(click.option(f"--{name.replace('_', '-')}", **how) for name, how in (_MODEL | _FIT).items()),

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.decisions import REDUCTIONS
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options
 from pyro_ops.errors import InputError
@@ -18,6 +19,8 @@ from pyro_ops.errors import InputError
 @click.option(
     "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
 )
+@click.option("--reduce", type=REDUCTIONS, help="Predict this of each function and channel, not the field.")
+@click.option("--above", type=float, metavar="X", help="With --reduce, also the probability of exceeding X.")
 @click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
 def predict(
     model: Path,
@@ -27,6 +30,8 @@ def predict(
     draws: int | None,
     device: str,
     samples: int,
+    reduce: str | None,
+    above: float | None,
     no_calibrate: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
@@ -39,7 +44,11 @@ def predict(
 
     posterior, data = pyro_ops.load(model, device=device), source.read(need_outputs=False)
     with naming(source):
-        data = posterior.model.conform(data)
+        posterior.model.conform(data)
     options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}
-    posterior.predict(data, progress=True, **options).save(out, posterior.model, data)  # type: ignore[arg-type]
+    prediction = posterior.predict(data, reduce=reduce, above=above, progress=True, **options)  # type: ignore[arg-type]
+    prediction.save(out, posterior.model, data)
     click.echo(f"Wrote {out}: {len(data)} functions.", err=True)
+    if above is not None:
+        shares = ", ".join(f"{share:.3g}" for share in prediction.probability.reshape(len(data), -1).mean(0))
+        click.echo(f"Over these inputs, the {reduce} exceeds {above:g} with probability {shares}.", err=True)

@@ -10,7 +10,9 @@ import torch
 
 from pyro_ops.data import Data
 from pyro_ops.data.screening import findings, screened
+from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
+from pyro_ops.fitting import design  # noqa: F401 (it registers its stages)
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request
@@ -44,6 +46,7 @@ def fit(
     device: str | torch.device = "cpu",
     checkpoint: str | Path | None = None,
     resume: bool = False,
+    start: Posterior | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Fit by SVI under `RenyiPriorELBO`. Whatever is left out follows from the model and the data.
@@ -62,6 +65,7 @@ def fit(
         calibrate: if False, all that is held out is used to stop, and intervals are Gaussian.
         split_seed: chooses the held-out functions, so that several seeds can share them; `seed` if None.
         checkpoint: a file to keep the state in. With `resume`, continue from it if it exists.
+        start: an earlier fit to continue from, whose `.model` is `model`. `data` holds old and new runs.
     """
     began = time.monotonic()
     if not isinstance(model, Surrogate):
@@ -76,14 +80,20 @@ def fit(
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
     if resume and checkpoint is None:
         raise InputError("resume needs the checkpoint to resume from; pass checkpoint=PATH")
-    guide = guide or model.guides[0]
+    if start is not None and getattr(start, "model", None) is not model:
+        raise InputError(
+            "start continues a fitted posterior's own model; call fit(start.model, data, start=start)"
+        )
+    earlier = start and start.summary["guide"]
+    guide = guide or (earlier if earlier in model.guides else model.guides[0])
     if isinstance(guide, str):
         require_choice(model.guides, guide=guide)
     elif given_alpha not in (None, 1) and particles is None:
         particles = _ESTIMATING_PARTICLES
     run = Run(int(seed), progress, device=usable_device(device))
     run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint, resume)
-    data, failures = findings(model.observed(data))
+    attempted = model.observed(data)
+    data, failures = findings(attempted)
     for caution in failures:
         caution.warn()
     given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}
@@ -95,6 +105,7 @@ def fit(
         validation=screened(model.observed(validation)) if isinstance(validation, Data) else validation,
         calibrate=calibrate,
         split_seed=run.seed if split_seed is None else int(split_seed),
+        start=start,
     )
     state = FitState(request, run, model, Split(data, None, None))
     with isolated(run.seed, run.device), run.interrupt, torch.enable_grad():
@@ -104,6 +115,9 @@ def fit(
 
     posterior, schedule = state.posterior, state.schedule
     assert posterior is not None
+    if not model.classes:  # runs that were held out, or that failed, must not be suggested again
+        others = [attempted, *([request.validation] if isinstance(request.validation, Data) else [])]
+        posterior._space = DesignSpace.of(posterior.model, state.split.train, *others)
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}
     posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
     posterior.summary |= state.summary | {

@@ -1,7 +1,9 @@
 """The stages of a fit, in their order."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import singledispatch
+from typing import Any
 
 import torch
 from scipy.special import stdtrit
@@ -11,6 +13,7 @@ from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_fiel
 from pyro_ops.fitting.baseline import ridge_nmse
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise, set_noise_level
+from pyro_ops.fitting.start import held_out_anew, unfitted
 from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.fitting.svi import train
 from pyro_ops.guides import GaussNewton, MeanField
@@ -37,8 +40,12 @@ def split(state: FitState) -> FitState:
     request, model, data = state.request, state.model, state.split.train
     most, calibrating = model.schedule(data).most_held_out, request.calibrate and not model.classes
     parts = hold_out(data, request.validation, calibrating, most, request.split_seed)
-    model = model.rebuilt(parts.train)
-    if isinstance(model, Architecture) and model.prior_scale is None and isinstance(request.guide, str):
+    if request.start:
+        parts, cautions = held_out_anew(state, parts, calibrating)
+        state = state.doubting(*cautions)
+    model = unfitted(request.start) if request.start else model.rebuilt(parts.train)
+    adapting = isinstance(request.guide, str) and not request.start  # it may change what the weights mean
+    if isinstance(model, Architecture) and model.prior_scale is None and adapting:
         model.set_training_prior(parts.train)
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
@@ -140,12 +147,15 @@ def score(state: FitState) -> FitState:
     assert state.posterior is not None
     scores = state.posterior.evaluate(validation, draws=_SUMMARY_DRAWS)
     state = state.noting(validation=scores, ridge_nmse=ridge_nmse(state.model, train, validation))
+    return state.doubting(*no_better_than_the_mean(scores))
+
+
+def no_better_than_the_mean(scores: dict[str, Any]) -> Iterator[Caution]:
     known = {name: own["r2"] for name, own in scores.get("channels", {}).items() if own["r2"] is not None}
-    if len(validation) >= _MIN_FOR_R2 and (poor := [name for name in known if known[name] < _USELESS_R2]):
+    if scores["functions"] >= _MIN_FOR_R2 and (poor := [name for name in known if known[name] < _USELESS_R2]):
         claim = f"the fit is no better than the mean for {few(poor)}"
         detail = (
             f"R² is {min(known.values()):.2g} on held-out functions. Check that the inputs determine the"
             " outputs and are in the same order, and that training was long enough"
         )
-        state = state.doubting(Caution("no-better-than-mean", claim, detail))
-    return state
+        yield Caution("no-better-than-mean", claim, detail)

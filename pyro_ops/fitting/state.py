@@ -28,6 +28,7 @@ class Request:
     validation: float | Data | None
     calibrate: bool
     split_seed: int
+    start: Posterior | None = None
 
 
 @dataclass(frozen=True)

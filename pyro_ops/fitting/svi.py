@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pyro_ops.data import Data
 from pyro_ops.fitting.holdout import Split
+from pyro_ops.fitting.start import take_weights
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point
 from pyro_ops.guides.foreign import adopt
@@ -38,6 +39,8 @@ def train(state: FitState) -> FitState:
         guide: nn.Module = GUIDES[MeanField.kind if choice == GaussNewton.kind else choice](model)
     else:
         guide = adopt(choice, model, state.split.train)
+    if state.request.start:
+        take_weights(guide, model, state.request.start)
     objective = objective_for(schedule, state.alpha)
     losses = train_latents(model, guide, state.split, schedule, objective, state.run, state.seconds(0.85))
     return state.but(model=model, guide=guide, losses=losses)

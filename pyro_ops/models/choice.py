@@ -13,6 +13,8 @@ from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.fno_choices import obstacle
 from pyro_ops.models.grid import Grid, on_grid
+from pyro_ops.models.kernel import MAX_PARAMETERS, MAX_RUNS, KernelDeepONet, why_unsuited
+from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.pod import noise_share
 from pyro_ops.ridge import ridge
@@ -21,6 +23,8 @@ _SHARED_OPTIONS = {"noise", "prior_scale"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
 _CORRELATED = 0.2  # between neighbours; a list of parameters has none
 _NEARLY_LINEAR = 1e-3  # of the variance
+_SAMPLES_OF_A_CURVE = 0.6  # the correlation between neighbouring inputs
+_MAX_RUNS_OF_FIELDS, _MAX_VALUES, _MAX_GAPS = 500, 4e7, 0.2
 _TRIAL_FUNCTIONS, _TRIAL_NUMBERS = (100, 600), 2**21
 
 
@@ -37,7 +41,7 @@ def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
     if not isinstance(data, Data):
         raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
     options = {name: value for name, value in options.items() if value is not None}
-    model, reason = _by_options(options) or _by_data(data)
+    model, reason = _by_options(options) or _by_data(data, options)
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
@@ -58,8 +62,38 @@ def _by_options(options: dict[str, Any]) -> Choice | None:
     return None
 
 
-def _by_data(data: Data) -> Choice:
-    data = findings(Signature.of(data).conform(data, data.coords))[0].to("cpu")
+def _readable(data: Data) -> Data:
+    return findings(Signature.of(data).conform(data, data.coords))[0].to("cpu")
+
+
+def is_design_study(data: Data) -> bool:
+    """Whether these are a few runs over a few parameters, which are not the samples of a function."""
+    data = _readable(data)
+    most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS
+    if data.runs is not None or len(data) > most or sum(f[0].numel() for f in data.fields) > MAX_PARAMETERS:
+        return False
+    vectors = [field.flatten(1).double() for field in data.fields if field[0].numel() >= _MIN_SIDE]
+    return not any(vector.T.corrcoef().diagonal(1).nanmedian() > _SAMPLES_OF_A_CURVE for vector in vectors)
+
+
+def _for_design_study(data: Data) -> Choice | None:
+    assert data.values is not None and data.coords is not None
+    study = f"these are {len(data):,} runs of a design study"
+    gaps = data.values.isnan()
+    if (gaps & ~gaps.all(0)).float().mean() > _MAX_GAPS:
+        reason: str | None = "they have many gaps"
+    else:
+        reason = "they hold too many values for kernels" if gaps.numel() > _MAX_VALUES else why_unsuited(data)
+    if reason is None:
+        return Choice(KernelDeepONet, study + ", on one mesh that moves" * (data.coords.ndim == 3))
+    return Choice(NonlinearReadout, f"{study}, and {reason}") if data.points >= _MIN_SIDE else None
+
+
+def _by_data(data: Data, options: dict[str, Any]) -> Choice:
+    data = _readable(data)
+    for_a_network = "prior_scale" in options or options.get("noise") == "field"
+    if not for_a_network and is_design_study(data) and (choice := _for_design_study(data)):
+        return choice
     if reason := obstacle(data):
         return Choice(DeepONet, reason)
     grid = Grid.of(data.coords)

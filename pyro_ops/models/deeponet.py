@@ -61,6 +61,7 @@ class DeepONet(Architecture):
     """
 
     kind = "deeponet"
+    pointwise = True
     network: OperatorNetwork
     starts_solved = False  # the ridge start leaves only rounding error, so training has nothing to add
 

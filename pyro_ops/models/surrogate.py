@@ -54,6 +54,7 @@ class Surrogate(nn.Module, ABC):
     kind: ClassVar[str]  # its name on the command line and in a model file
     guides: tuple[str, ...]  # the guides that suit it, the default first
     noise_model: ClassVar[type[LocationScale]] = Gaussian  # the likelihood of a regression
+    pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
     likelihood: Likelihood
     default_coords: Float[Tensor, "points dim"] | None
     arguments: dict[str, Any]  # those after `data` that the outermost constructor was given

@@ -78,8 +78,11 @@ class Modes(nn.Module):
         # A mode's squared size is its strength, and the strengths' squares share out a unit variance.
         strengths = self.modes.square().sum((0, 1))
         variances = strengths / strengths.square().sum() * self.modes[..., 0].numel()
-        errors = self._at(locations)[1].unflatten(1, self.modes.shape[1:])
-        return (errors.square() @ variances).sqrt()
+        return (self.errors(locations).square() @ variances).sqrt()
+
+    def errors(self, locations: Float[Tensor, "queries dim"]) -> Float[Tensor, "queries channels modes"]:
+        """A guess at each interpolated mode's error."""
+        return self._at(locations)[1].unflatten(1, self.modes.shape[1:])
 
     def interpolates(self, locations: Float[Tensor, "queries dim"]) -> bool:
         return bool(self._interpolator.remoteness(locations.cpu().numpy())[1].any())

@@ -7,10 +7,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.decisions.space import user_inputs
 from pyro_ops.errors import Caution
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.calibration import Calibration, functions_needed
+from pyro_ops.posterior.novelty import Novelty
 
+_MAX_NAMED = 5
 _BEYOND_COORDS = 1.05  # training coordinates span ±1
 
 
@@ -20,6 +23,25 @@ def of_inputs(novelty: Float[Tensor, " functions"]) -> Iterator[Caution]:
         claim = f"{novel} of {len(novelty)} inputs are unlike the training set"
         detail = f"their novelty is above 1, up to {novelty.max():.3g}, and calibration does not cover them"
         yield Caution("novel-inputs", claim, detail)
+
+
+def of_ranges(model: Surrogate, data: Data, novelty: Novelty) -> Iterator[Caution]:
+    """Each parameter that is outside its training range, by name."""
+    excursions, signature = novelty.excursions(model, data), model.signature
+    if novelty.ranges is None or not (excursions > 1).any():
+        return
+    ends = user_inputs(model, novelty.ranges.to(model.device))
+    columns, values = signature.flat_inputs, signature.decode_inputs(data.fields)
+    owns = excursions.split([len(column.categories) or 1 for column in columns], 1)
+    worst = sorted(range(len(columns)), key=lambda place: -owns[place].max())[:_MAX_NAMED]
+    for place in worst:
+        own, column, (low, high) = owns[place].amax(1), columns[place], ends[:, place].tolist()
+        if outside := int((own > 1).sum()):
+            value = float(values[own.argmax(), place])
+            detail = f"it reaches {value:.4g}, and training ran from {low:.4g} to {high:.4g}"
+            detail = f"no run trained on {column.categories[int(value)]}" if column.categories else detail
+            claim = f"input {column.name} is outside its training range in {outside} of {len(data)} runs"
+            yield Caution("out-of-range", claim, f"{detail}, so calibration does not cover them")
 
 
 def of_points(model: Surrogate, data: Data) -> Iterator[Caution]:

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.decisions.space import MAX_PARAMETERS
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
 
@@ -21,17 +22,30 @@ def _standard_rows(model: Surrogate, data: Data) -> Float[Tensor, "functions sen
     return flattened([affine(field.to(model.device)) for affine, field in pairs]).cpu().double()
 
 
+def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
+    """A sample falls short of its distribution's ends, by more the smaller it is and the thinner its tails.
+    The margins allow for that, between 2% and 10% of the range."""
+    ordered = rows.sort(0).values
+    ends, third = ordered[[0, -1]], min(2, len(rows) - 1)
+    width, tails = ends[1] - ends[0], (ordered[[third, -1 - third]] - ends).abs()
+    margins = (1.5 * tails).maximum(2.5 * width / len(rows)).clamp(0.02 * width, 0.1 * width)
+    return ends, margins.clamp(min=_RESOLUTION)
+
+
 @dataclass
 class Novelty:
     """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
 
-    It is scaled so that functions like the training ones stay below 1.
+    It is scaled so that functions like the training ones stay below 1. Where the inputs are a few
+    parameters, one that passes its training range by more than a small margin makes it above 1 too.
     """
 
     centre: Float[Tensor, " sensors"]
     components: Float[Tensor, "components sensors"]
     spreads: Float[Tensor, " components_and_rest"]
     threshold: Float[Tensor, ""]
+    ranges: Float[Tensor, "2 sensors"] | None = None
+    margins: Float[Tensor, "2 sensors"] | None = None
 
     @classmethod
     def of(cls, model: Surrogate, data: Data) -> "Novelty":
@@ -48,7 +62,16 @@ class Novelty:
         spreads[:kept] = spreads[:kept].maximum(strengths[:kept] / len(seen) ** 0.5)
         novelty.spreads = spreads.clamp(min=_RESOLUTION)
         novelty.threshold = _MARGIN * novelty._distances(unseen_rows).quantile(0.99).clamp(min=2)
+        if rows.shape[1] <= MAX_PARAMETERS:
+            novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
         return novelty
+
+    def excursions(self, model: Surrogate, data: Data) -> Float[Tensor, "functions sensors"]:
+        """How far each input is outside its range, in margins. There are no columns without ranges."""
+        if self.ranges is None or self.margins is None:
+            return torch.zeros(len(data), 0, dtype=torch.float64)
+        rows = _standard_rows(model, data)
+        return ((self.ranges[0] - rows) / self.margins[0]).maximum((rows - self.ranges[1]) / self.margins[1])
 
     def _offsets(
         self, rows: Float[Tensor, "functions sensors"]
@@ -63,4 +86,5 @@ class Novelty:
     def __call__(self, model: Surrogate, data: Data) -> Float[Tensor, " functions"]:
         size = max(1, _AT_ONCE // len(self.centre))
         blocks = (_standard_rows(model, data[start : start + size]) for start in range(0, len(data), size))
-        return torch.cat([self._distances(rows) for rows in blocks]) / self.threshold
+        distances = torch.cat([self._distances(rows) for rows in blocks]) / self.threshold
+        return torch.cat([distances[:, None], self.excursions(model, data)], 1).amax(1)

@@ -1,7 +1,7 @@
 """`Posterior`: predictions, scores and the model file."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,10 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.data.columns import logged
 from pyro_ops.data.screening import screened
-from pyro_ops.errors import Caution, InputError, require_count
+from pyro_ops.decisions import sensitivity, suggestion
+from pyro_ops.decisions.reductions import REDUCTIONS, ReductionErrors
+from pyro_ops.decisions.space import DesignSpace
+from pyro_ops.errors import Caution, InputError, require_choice, require_count
 from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import usable_device
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
@@ -25,9 +28,11 @@ from pyro_ops.posterior.embedding import Embedding
 from pyro_ops.posterior.inference import MAX_DRAWS, Inference
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
-from pyro_ops.predictors import Misfit, each_draw, moment_blocks, moments_of, residuals
+from pyro_ops.posterior.reduced import reduced_prediction
+from pyro_ops.predictors import Misfit, Moments, each_draw, moment_blocks, moments_of, residuals
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
+_REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 
 
 class Posterior(Inference):
@@ -44,6 +49,8 @@ class Posterior(Inference):
         super().__init__(model, guide, summary, data)
         self._novelty = novelty
         self._calibration: Calibration | None = None
+        self._reductions: ReductionErrors | None = None
+        self._space: DesignSpace | None = None
 
     @classmethod
     def from_guide(cls, model: Surrogate, guide: Callable[..., Any], data: Data) -> "Posterior":
@@ -57,7 +64,7 @@ class Posterior(Inference):
         draws = sampler.draws if isinstance(sampler, Draws) else model.schedule(data).draws
         summary = {"guide": getattr(guide, "kind", type(guide).__name__), "draws": draws}
         posterior = cls(model, sampler, Novelty.of(model, data), summary, data)
-        posterior.guide = guide
+        posterior.guide, posterior._space = guide, None if model.classes else DesignSpace.of(model, data)
         return posterior
 
     @classmethod
@@ -77,11 +84,17 @@ class Posterior(Inference):
             raise InputError("a classifier has no intervals to calibrate")
         data = screened(self.model.observed(data))
         moments = moments_of(self.predictor(), data)
-        self._calibration = Calibration.from_scores(
-            residuals(self.model, data, moments.mean).abs() / moments.std
-        )
+        predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]))
+        reductions = ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS])
+        self._set_calibration(residuals(self.model, data, moments.mean).abs() / moments.std, reductions)
+
+    def _set_calibration(
+        self, scores: Float[Tensor, "functions points channels"], reductions: ReductionErrors
+    ) -> None:
+        self._calibration, self._reductions = Calibration.from_scores(scores), reductions
+        names = self.model.signature.channel_names
         factors = self._calibration.pointwise_width(0.95) / gaussian_width(0.95)
-        self.summary["conformal_factor"] = dict(zip(data.channel_names, factors.tolist(), strict=True))
+        self.summary["conformal_factor"] = dict(zip(names, factors.tolist(), strict=True))
 
     def predict(
         self,
@@ -91,6 +104,8 @@ class Posterior(Inference):
         level: float = 0.95,
         draws: int | None = None,
         samples: int = 0,
+        reduce: str | None = None,
+        above: float | None = None,
         calibrated: bool = True,
         seed: int = 0,
         progress: bool = False,
@@ -99,8 +114,16 @@ class Posterior(Inference):
 
         Without `coords`, the points are those that the training functions shared. `draws` weight draws
         give the mean and spread. `samples` asks for that many whole-function draws, without noise.
+        `reduce` is "max", "min" or "mean": it predicts that of each function and channel in place of the
+        field, and with `above` also the `probability` that it exceeds that value.
         """
         require_count(MAX_DRAWS, samples=samples or None)
+        if reduce is not None:
+            self._require_regression("reduce", reduce)
+        if above is not None and (reduce is None or math.isnan(above)):
+            raise InputError(
+                "above takes a number, and needs a value to compare; add --reduce max, min or mean"
+            )
         model = self.model
         data = model.conform(self._asked(inputs, coords))
         if isinstance(self._sampler, Draws) and samples > self._sampler.draws:
@@ -109,7 +132,16 @@ class Posterior(Inference):
         widths = self._widths(level, calibrated, data.points)
         for caution in self._cautions(data, novelty, level if calibrated else None):
             caution.warn()
-        drawn = each_draw(self.predictor(samples, seed, exactly=True), data, progress) if samples else None
+        sampler = self.predictor(samples, seed, exactly=True) if samples else None
+        if reduce is not None:
+            if calibrated and self._calibration and not self._reductions:
+                detail = "call calibrate with held-out functions, or fit again"
+                Caution("uncalibrated", "this model file holds no calibration for reductions", detail).warn()
+            errors = self._reductions if calibrated else None
+            return reduced_prediction(
+                predictor, data, reduce, errors, level, above, novelty, sampler, progress
+            )
+        drawn = each_draw(sampler, data, progress) if sampler else None
         if model.classes:
             return class_prediction(each_draw(predictor, data, progress), novelty, drawn)
         return regression_prediction(
@@ -142,21 +174,7 @@ class Posterior(Inference):
             result |= {name: float(own[name].mean()) for name in ("entropy", "mutual_information")}
             result["functions"] = len(data)
         else:
-            scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
-            widths = self._widths(level, True, data.points)
-            for rows, moments in moment_blocks(predictor, data, progress):
-                mean, std = (
-                    units.shift.cpu() + units.scale.cpu() * moments.mean,
-                    units.scale.cpu() * moments.std,
-                )
-                scores.add(
-                    data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
-                )
-            shared = data.coords is not None and data.coords.ndim == 2
-            result = scores.summary(model.signature.channel_names, shared) | {"level": level}
-            if math.isinf(widths.band):
-                for scored in (result, *result["channels"].values()):
-                    scored["band_coverage"] = None
+            result = self._regression_scores(data, moment_blocks(predictor, data, progress), level)
         result["novel_fraction"] = float((own["novelty"] > 1).mean())
         if shifted is not None:
             other = alarms(model.conform(shifted))
@@ -166,6 +184,80 @@ class Posterior(Inference):
                 if name not in ("probs", "samples")
             }
         return result
+
+    def _regression_scores(
+        self, data: Data, blocks: Iterable[tuple[slice, Moments]], level: float
+    ) -> dict[str, Any]:
+        model = self.model
+        assert data.values is not None
+        scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
+        widths = self._widths(level, True, data.points)
+        for rows, moments in blocks:
+            mean, std = (
+                units.shift.cpu() + units.scale.cpu() * moments.mean,
+                units.scale.cpu() * moments.std,
+            )
+            scores.add(
+                data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
+            )
+        shared = data.coords is not None and data.coords.ndim == 2
+        result: dict[str, Any] = scores.summary(model.signature.channel_names, shared) | {"level": level}
+        if math.isinf(widths.band):
+            for scored in (result, *result["channels"].values()):
+                scored["band_coverage"] = None
+        return result
+
+    def sensitivity(
+        self,
+        reduce: str = "max",
+        *,
+        level: float = 0.95,
+        runs: int = 1024,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> dict[str, Any]:
+        """Sobol indices of the field's "max", "min" or "mean", for inputs uniform over the training ranges.
+
+        "total" and "first" hold an index for each input, and "total_interval" and "first_interval" its
+        limits at `level`, which include the surrogate's uncertainty. Those are of the first channel, and
+        "channels" holds them for each. The model is evaluated `runs` × (inputs + 2) times.
+        """
+        self._require_regression("sensitivity", reduce)
+        self._widths(level, False)
+        require_count(2**16, runs=runs)
+        predictor, runs = (
+            self.predictor(min(40, self.summary["draws"]), seed),
+            max(2 ** (runs - 1).bit_length(), 8),
+        )
+        return sensitivity.sensitivity(predictor, self._design_space(), reduce, runs, level, seed, progress)
+
+    def suggest(self, count: int, candidates: Any = None, *, seed: int = 0, progress: bool = False) -> Any:
+        """A pandas frame of the `count` runs that together would most reduce the uncertainty, the best first.
+
+        They lie within the training ranges, or are rows of `candidates`, and none has been run already.
+        """
+        import pandas  # slow to import, and needed nowhere else here
+
+        self._require_regression("suggest")
+        require_count(suggestion.MAX_COUNT, count=count)
+        space = self._design_space()
+        if candidates is not None:
+            candidates = self._asked(candidates, None).without_outputs()
+            if candidates.coords is None and self.model.default_coords is None:
+                candidates = candidates.replace(
+                    coords=space.points, point_shape=(len(space.points),), implied_grid=False
+                )
+            candidates = self.model.conform(candidates)
+        fields = suggestion.suggest(self.predictor(None, seed), space, count, candidates, seed, progress)
+        return pandas.DataFrame(self.model.signature.input_table(fields))
+
+    def _design_space(self) -> DesignSpace:
+        return self._space or DesignSpace.guessed(self.model)
+
+    def _require_regression(self, what: str, reduce: str = "max") -> None:
+        if self.model.classes:
+            raise InputError(f"{what} is for a regression, and this model is a classifier")
+        require_choice(REDUCTIONS, reduce=reduce)
 
     def embed(self, coords: Any = None, *, draws: int | None = None, seed: int = 0) -> Embedding:
         """The prediction at `coords` as a differentiable function from inputs to a Pyro distribution.
@@ -193,6 +285,8 @@ class Posterior(Inference):
     def save(self, path: str | Path) -> None:
         extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
         extras["calibration"] = vars(self._calibration) if self._calibration else {}
+        extras["reductions"] = vars(self._reductions) if self._reductions else {}
+        extras["space"] = vars(self._space) if self._space else {}
         extras["misfit"] = self.misfit._asdict() if self.misfit else {}
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
@@ -215,6 +309,7 @@ class Posterior(Inference):
         self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
     ) -> Iterator[Caution]:
         yield from cautions.of_inputs(novelty)
+        yield from cautions.of_ranges(self.model, data, self._novelty)
         if not self.model.classes:
             yield from cautions.of_points(self.model, data)
             yield from cautions.of_band(self._calibration, data, level) if level else ()
@@ -248,4 +343,6 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any
         )
         posterior._calibration = Calibration(**extras["calibration"]) if "calibration" in extras else None
         posterior.misfit = Misfit(**extras["misfit"]) if "misfit" in extras else None
+        posterior._reductions = ReductionErrors(**extras["reductions"]) if "reductions" in extras else None
+        posterior._space = DesignSpace(**extras["space"]) if "space" in extras else None
     return posterior.to(device)

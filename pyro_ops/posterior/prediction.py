@@ -13,7 +13,7 @@ from torch import Tensor
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, decoded_std, join_complex
-from pyro_ops.errors import InputError
+from pyro_ops.errors import Caution, InputError
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.tables import write_mesh, write_table
 from pyro_ops.predictors import Moments
@@ -36,7 +36,13 @@ class _Saveable:
         if write := _WRITERS.get(Path(path).suffix.lower()):
             if model is None or data is None:
                 raise InputError(f"{path} needs the points and names; call save(path, posterior.model, data)")
-            return write(Path(path), arrays, model.signature, model.conform(data).to("cpu"))
+            if getattr(model, "moving", False) and data.coords is None and np.ndim(arrays["mean"]) > 1:
+                claim = "the mesh moves with the parameters, but these nodes are at their mean positions"
+                Caution("mean-mesh", claim, "give each run's own with --coords").warn()
+            data = model.signature.conform(
+                data, model.default_coords
+            )  # which leaves a moving mesh in its place
+            return write(Path(path), arrays, model.signature, data.to("cpu"))
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 

@@ -69,11 +69,14 @@ class Predictor:
         mean, epistemic = self._mean_and_variance(batch, at_once)
         if (std := self.model.interpolation_std(batch)) is not None:
             epistemic = epistemic + std.square()
-        aleatoric = self.noise_variance(batch, at_once).expand_as(mean)
+        return Moments(mean, epistemic, self.aleatoric_variance(batch, epistemic, at_once))
+
+    def aleatoric_variance(self, batch: Batch, epistemic: Field, at_once: int) -> Field:
+        aleatoric = self.noise_variance(batch, at_once).expand_as(epistemic)
         if self.misfit:
-            ratio, constant = (part.to(mean.device) for part in self.misfit)
+            ratio, constant = (part.to(epistemic.device) for part in self.misfit)
             aleatoric = aleatoric + ratio * epistemic + constant
-        return Moments(mean, epistemic, aleatoric)
+        return aleatoric
 
     def _mean_and_variance(self, batch: Batch, at_once: int) -> tuple[Field, Field]:
         origin, total, squares = None, torch.zeros(()), torch.zeros(())

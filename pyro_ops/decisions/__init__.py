@@ -1,0 +1,1 @@
+"""An engineer's questions, answered from a predictor's draws alone, so that they serve every regression."""

@@ -1,0 +1,120 @@
+"""One number for each function and channel: a field's maximum, minimum or mean over its points."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.data.columns import decode, encode
+from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.predictors import Moments, Predictor, each_draw
+from pyro_ops.predictors.blocks import on_device
+from pyro_ops.predictors.sampled import slices
+
+REDUCTIONS = ("max", "min", "mean")
+_CELLS = 2**23
+_MAX_NOISE_POINTS = 1024
+RESOLUTION = 1e-6  # of single precision, in standard units
+Reduced = Float[Tensor, "*draws functions 1 channels"]
+
+
+def reduce(model: Surrogate, fields: Float[Tensor, "*draws functions points channels"], how: str) -> Reduced:
+    """From standard units to standard units. NaN counts for nothing."""
+    if how != "mean":  # every transform of the outputs is increasing
+        sign = 1 if how == "max" else -1
+        peak = (sign * fields).nan_to_num(-torch.inf).amax(-2, keepdim=True)
+        return (sign * peak).masked_fill(peak.isneginf(), torch.nan)
+    columns, units = model.signature.output_columns, model.scaling.outputs
+    if not any(column.transformed for column in columns):
+        return fields.nanmean(-2, keepdim=True)
+    mean = decode(units.restore(fields.to(model.device)), columns).nanmean(-2, keepdim=True)
+    return units(encode(mean, columns)).to(fields.device)
+
+
+def draw_blocks(
+    predictor: Predictor, data: Data, points: Int[Tensor, " chosen"] | None = None, progress: bool = False
+) -> Iterator[tuple[Data, Float[Tensor, "draws functions points channels"]]]:
+    """Some functions at a time, with their draws. Points that only pad a function are NaN."""
+    if points is not None and predictor.model.pointwise:
+        assert data.coords is not None
+        data = data.replace(
+            coords=data.coords[..., points, :], point_shape=(len(points),), values=None, padding=None
+        )
+        points = None
+    size = max(1, _CELLS // (predictor.draws * data.points * predictor.model.signature.channels))
+    for functions in tqdm(
+        slices(len(data), size), desc="predicting", disable=not progress, delay=2, leave=False
+    ):
+        own = data[functions]
+        draws = each_draw(predictor, own)
+        if own.padding is not None:
+            draws.masked_fill_(own.padding[..., None].cpu(), torch.nan)
+        yield own, draws if points is None else draws[:, :, points]
+
+
+def moments(draws: Reduced, noise_variance: Tensor) -> Moments:
+    variance, mean = torch.var_mean(draws, 0, correction=int(len(draws) > 1))
+    return Moments(mean, variance + RESOLUTION**2, noise_variance.expand_as(mean))
+
+
+@torch.no_grad()
+def _noise_variance(predictor: Predictor, data: Data, draws: Tensor) -> Reduced:
+    """Its mean over the points. Only a calibration can say how much of it a peak or a mean keeps."""
+    points = slice(None, None, 1 + data.points // _MAX_NOISE_POINTS)
+    batch = on_device(data.batch(points=points), predictor.model.device)
+    epistemic = draws[:, :, points].var(0, correction=0).to(predictor.model.device)
+    return predictor.aleatoric_variance(batch, epistemic, 16).nanmean(1, keepdim=True).cpu()
+
+
+def reduced(predictor: Predictor, data: Data, how: str, progress: bool = False) -> tuple[Moments, Reduced]:
+    """The moments and the draws."""
+    blocks = [
+        (reduce(predictor.model, draws, how), _noise_variance(predictor, own, draws))
+        for own, draws in draw_blocks(predictor, data, progress=progress)
+    ]
+    draws = torch.cat([draws for draws, _ in blocks], 1)
+    return moments(draws, torch.cat([noise for _, noise in blocks])), draws
+
+
+@dataclass
+class ReductionErrors:
+    """How the reductions of unseen functions compared with their predictions, in standard units."""
+
+    truth: Float[Tensor, "reductions functions channels"]
+    mean: Float[Tensor, "reductions functions channels"]
+    std: Float[Tensor, "reductions functions channels"]
+
+    @classmethod
+    def of(cls, model: Surrogate, blocks: Iterator[tuple[Tensor, Tensor, Tensor]]) -> "ReductionErrors":
+        """Each block is some functions' observed fields, their draws and their noise's variance."""
+        parts = []
+        for observed, draws, noise in blocks:
+            draws = draws.masked_fill(observed.isnan(), torch.nan)
+            each = [
+                (reduce(model, observed, how), moments(reduce(model, draws, how), noise))
+                for how in REDUCTIONS
+            ]
+            parts.append(torch.stack([torch.stack([truth, own.mean, own.std]) for truth, own in each], 1))
+        return cls(*torch.cat(parts, 2)[:, :, :, 0].float().cpu())
+
+    @classmethod
+    def measured(cls, predictor: Predictor, data: Data) -> "ReductionErrors":
+        model = predictor.model
+        blocks = (
+            (
+                model.scaling.outputs(own.values.to(model.device)).cpu(),
+                draws,
+                _noise_variance(predictor, own, draws),
+            )
+            for own, draws in draw_blocks(predictor, data)
+            if own.values is not None
+        )
+        return cls.of(model, blocks)
+
+    def scores(self, how: str) -> Float[Tensor, "functions channels"]:
+        """Signed errors, in predicted standard deviations."""
+        return ((self.truth - self.mean) / self.std)[REDUCTIONS.index(how)]

@@ -1,0 +1,60 @@
+"""Continuing from a fitted model, when more runs have arrived."""
+
+import copy
+
+import torch
+from torch import nn
+
+from pyro_ops.data import Data
+from pyro_ops.decisions.space import fingerprints
+from pyro_ops.errors import Caution
+from pyro_ops.fitting.holdout import Split, hold_out
+from pyro_ops.fitting.state import FitState
+from pyro_ops.guides import MeanField, Point
+from pyro_ops.models import Architecture, Surrogate
+from pyro_ops.posterior import Posterior
+
+
+def unfitted(start: Posterior) -> Surrogate:
+    """The model as it was during training. It keeps its scales and basis, which its weights refer to."""
+    if start.model.classes:
+        return copy.deepcopy(start.model)
+    noise = start.model.options.get("noise")
+    model = start.model.with_noise("learned" if noise is None else noise)
+    if isinstance(model, Architecture):
+        model.anchor = None
+        model.prior_scales.fill_(model.prior_scale or 1.0)
+    return model
+
+
+def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Split, list[Caution]]:
+    """As many functions as `usual` holds out, from among those that the earlier model did not train on."""
+    start, data = state.request.start, state.split.train
+    assert start is not None
+    wanted = len(data) - len(usual.train)
+    if isinstance(state.request.validation, Data) or not wanted:
+        return usual, []
+    space = start._space
+    unseen = None if space is None else ~space.trained_on(fingerprints(start.model, data))
+    if unseen is None or not unseen.any():
+        claim = "the held-out functions may have trained the starting model"
+        return usual, [Caution("leak", claim, "so the intervals may be too narrow; give --validation FILE")]
+    pool = unseen.nonzero()[:, 0]
+    # Copies of a function have one fingerprint, so this keeps them together.
+    groups = fingerprints(start.model, data[pool]).unique(dim=0, return_inverse=True)[1]
+    places = torch.randperm(
+        int(groups.max()) + 1, generator=torch.Generator().manual_seed(state.request.split_seed)
+    )
+    held = pool[places[groups] < max(1, wanted * len(places) // len(pool))]
+    every = torch.arange(len(data))
+    train = data[every[~torch.isin(every, held)]]
+    return hold_out(train, data[held], calibrating, len(data), state.request.split_seed), []
+
+
+def take_weights(guide: nn.Module, model: Surrogate, start: Posterior) -> None:
+    if isinstance(guide, MeanField | Point):
+        centre = start._sampler.centre()
+        for site in model.network_priors():
+            guide.set_moments(site, centre[site][0].to(model.device))
+    elif type(guide) is type(start._sampler):
+        guide.load_state_dict(start._sampler.state_dict(), strict=False)
