@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from pyro_ops.cli.compare import compare
-from pyro_ops.cli.console import forgiving_console
 from pyro_ops.cli.decisions import sensitivity, suggest
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.fit import fit
@@ -17,6 +16,7 @@ from pyro_ops.cli.inspect import inspect
 from pyro_ops.cli.predict import predict
 from pyro_ops.cli.report import report
 from pyro_ops.cli.sweep import sweep
+from pyro_ops.console import escape_unprintable_output, forgiving_stderr
 from pyro_ops.errors import FitError, InputError
 
 # torch's allocators raise a plain RuntimeError.
@@ -30,7 +30,8 @@ class _BadInput(click.ClickException):
 
 class _Program(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
-        with forgiving_console():
+        escape_unprintable_output()
+        with forgiving_stderr():
             return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -139,7 +139,7 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
             move(array, array.axes.index(arrays[0].axes[0]))
     ends = [{len(a.values), a.values.shape[0 if a.per_run else -1]} for a in arrays]
     counts, lengths = set.intersection(*ends), {len(array.values) for array in arrays}
-    counts = lengths if len(lengths) == 1 else counts
+    counts = lengths if len(lengths) == 1 else counts - {1}
     functions = arrays[-1].values.shape[-1] if last else min(counts) if len(counts) == 1 else max(lengths)
     for name, array in named if last or (len(lengths) > 1 and counts == {functions}) else ():
         if array.values.shape[-1] == functions and (last or len(array.values) != functions):

@@ -42,12 +42,9 @@ def _conventions(contents: Contents) -> Iterator[Roles]:
 
 def _native(contents: Contents) -> Roles:
     """`inputs`, or several arrays in a group of that name; and likewise for the others."""
-    return Roles(
-        *(
-            (role,) if role in contents else tuple(name for name in contents if name.startswith(f"{role}/"))
-            for role in Roles._fields
-        )
-    )
+    names = [name for name, entry in contents.items() if entry.kind != "attribute"]
+    groups = ((role, tuple(name for name in names if name.startswith(f"{role}/"))) for role in Roles._fields)
+    return Roles(*((role,) if role in names else group for role, group in groups))
 
 
 def _is_beside(extra: tuple[int, ...], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:

@@ -1,6 +1,7 @@
 """Which axes of the coordinates and the outputs are points, dimensions and channels."""
 
 import math
+from itertools import dropwhile
 from typing import NamedTuple
 
 import torch
@@ -58,7 +59,9 @@ def joined(coords: dict[str, Labelled], outputs: Labelled | None) -> Tensor:
     if max(array.ndim for array in arrays) <= (1 if alike else 2) and not (alike and outputs is None):
         blocks = [array.reshape(len(array), -1) for array in arrays]
         blocks = [block.T if len(block) <= _USUAL_DIM < block.shape[1] else block for block in blocks]
-        grid = list(outputs.values.shape[1:]) if outputs else [len(block) for block in blocks]
+        grid = (
+            list(outputs.values.shape[1:]) if outputs else list(dropwhile(lambda n: n == 1, map(len, blocks)))
+        )
         names = outputs.axes[1:] if outputs else ()
         along: list[int] = []
         for (name, array), block in zip(coords.items(), blocks, strict=True):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 
+from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import findings, screened
 from pyro_ops.decisions.space import DesignSpace
@@ -108,7 +109,7 @@ def fit(
         start=start,
     )
     state = FitState(request, run, model, Split(data, None, None))
-    with isolated(run.seed, run.device), run.interrupt, torch.enable_grad():
+    with forgiving_stderr(), isolated(run.seed, run.device), run.interrupt, torch.enable_grad():
         require_loadable(model)
         for stage in stages_for(model, request):
             state = stage(state)

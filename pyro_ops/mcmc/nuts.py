@@ -9,6 +9,7 @@ from typing import Any
 import joblib
 from tqdm.auto import tqdm
 
+from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
@@ -68,7 +69,10 @@ def nuts(
     density = Density(copy.deepcopy(model).requires_grad_(False), data)
     deadline, workers = began + (max_seconds or math.inf), min(chains, workers or joblib.cpu_count())
     try:
-        with tqdm(desc="NUTS warm-up", total=chains * warmup, disable=not progress, mininterval=1) as bar:
+        with (
+            forgiving_stderr(),
+            tqdm(desc="NUTS warm-up", total=chains * warmup, disable=not progress, mininterval=1) as bar,
+        ):
             ensemble = Ensemble(density, chains, workers, seed, bar)
             ensemble.warm_up(warmup, target_accept)
             bar.set_description("NUTS", refresh=False)

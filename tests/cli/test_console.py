@@ -8,7 +8,7 @@ import torch
 from click.testing import CliRunner
 
 from pyro_ops.cli import main
-from pyro_ops.cli.console import forgiving_console
+from pyro_ops.console import forgiving_stderr
 
 
 def broken_pipe():
@@ -26,7 +26,7 @@ def closed():
 @pytest.mark.parametrize("stream", [broken_pipe, closed, lambda: None])
 def test_a_closed_stderr_ends_nothing(stream, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream())
-    with forgiving_console():
+    with forgiving_stderr():
         click.echo("progress", err=True)
         assert sys.stderr.write("more") == 4
 

@@ -108,6 +108,11 @@ def test_axes_of_length_one_change_nothing_but_the_shape_of_predictions(shape, c
     assert data.unflatten(torch.zeros(7, 5, 6, 1)).shape == (7, *shape)
 
 
+def test_a_matlab_row_of_parameters_and_a_single_time():
+    assert Data(numbers(1, 5), outputs=numbers(5, 6, 1)).inputs.shape == (5, 1)
+    assert Data(numbers(3, 2), ([0.5], numbers(6))).point_shape == (6,)
+
+
 def test_channels_before_the_points_are_moved_last():
     outputs = numbers(5, 2, 6)
     np.testing.assert_array_equal(Data(numbers(5, 3), numbers(6, 1), outputs).outputs, outputs.swapaxes(1, 2))

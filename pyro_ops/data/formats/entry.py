@@ -69,7 +69,7 @@ class Contents(dict[str, Entry]):
 
     def whole(self) -> Entry | None:
         """The file as one array, if it is one."""
-        arrays = [entry for entry in self.values() if entry.shape and entry.kind != "attribute"]
+        arrays = [entry for entry in self.values() if entry.shape and entry.kind not in ("attribute", "text")]
         arrays = arrays or list(self.values())
         return arrays[0] if len(arrays) == 1 else None
 

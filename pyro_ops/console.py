@@ -1,9 +1,9 @@
-"""A console that cannot end a command: it may be closed, or lack a character."""
+"""A console that cannot end long work: it may be closed, or lack a character."""
 
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -32,13 +32,17 @@ class _Forgiving:
 
 
 @contextmanager
-def forgiving_console() -> Iterator[None]:
-    if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and hasattr(
-        sys.stdout, "reconfigure"
+def forgiving_stderr() -> Iterator[None]:
+    # If descriptor 2 is closed, the null device takes it, so that no result file can.
+    with (
+        Path(os.devnull).open("w", encoding="utf-8") as nowhere,
+        redirect_stderr(_Forgiving(sys.stderr or nowhere, nowhere)),  # type: ignore[type-var]
     ):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with ExitStack() as stack:
-        # If descriptor 2 is closed, this takes it, so that no result file can.
-        nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
-        stack.enter_context(redirect_stderr(_Forgiving(sys.stderr or nowhere, nowhere)))  # type: ignore[type-var]
         yield
+
+
+def escape_unprintable_output() -> None:
+    """A Windows console has no α."""
+    strict = getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape")
+    if strict and hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
