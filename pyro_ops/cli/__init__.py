@@ -15,6 +15,7 @@ from pyro_ops.cli.generate import generate
 from pyro_ops.cli.inspect import inspect
 from pyro_ops.cli.predict import predict
 from pyro_ops.cli.report import report
+from pyro_ops.cli.rollout import rollout
 from pyro_ops.cli.sweep import sweep
 from pyro_ops.console import escape_unprintable_output, forgiving_stderr
 from pyro_ops.errors import FitError, InputError
@@ -54,7 +55,19 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[generate, inspect, fit, predict, evaluate, report, sensitivity, suggest, compare, sweep],
+    commands=[
+        generate,
+        inspect,
+        fit,
+        predict,
+        rollout,
+        evaluate,
+        report,
+        sensitivity,
+        suggest,
+        compare,
+        sweep,
+    ],
 )
 @click.version_option(package_name="pyro-operators")
 def main() -> None:

@@ -9,6 +9,7 @@ import click
 
 if TYPE_CHECKING:
     from pyro_ops.data import Data
+    from pyro_ops.posterior import Posterior
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Source:
     channels_first: bool = False
     runs_last: bool = False
     row_per_point: bool = False
+    trajectories: bool = False
     log: tuple[str, ...] = ()
     keep_outliers: bool = False
     header: bool | None = None
@@ -38,6 +40,10 @@ class Source:
         from pyro_ops.data import read
 
         return read(**asdict(self), need_outputs=need_outputs)
+
+    def suiting(self, posterior: "Posterior") -> "Source":
+        """A model that steps through time is judged on whole runs."""
+        return replace(self, trajectories=self.trajectories or "climate" in posterior.summary)
 
     def read_other(self, path: str, need_outputs: bool = True) -> "Data":
         """All of another file, under the same array names.
@@ -70,6 +76,11 @@ _PARAMETERS = (
     click.option("--channels-last", is_flag=True, help="A grid's last axis is channels."),
     click.option("--channels-first", is_flag=True, help="Axis 1 of the outputs is channels."),
     click.option("--runs-last", is_flag=True, help="The last axis counts the functions."),
+    click.option(
+        "--trajectories",
+        is_flag=True,
+        help="Outputs are (runs, times, points...): learn the step between frames.",
+    ),
     click.option("--row-per-point", is_flag=True, help="Each row is one point, with its input repeated."),
     click.option(
         "--log", multiple=True, metavar="NAME", help="Fit the logarithm of an input, coordinate or output."

@@ -31,7 +31,9 @@ def evaluate(
     """Score a model's predictions against the outputs in DATA."""
     import pyro_ops
 
-    posterior, data, others = pyro_ops.load(model, device=device), source.read(), None
+    posterior = pyro_ops.load(model, device=device)
+    source = source.suiting(posterior)
+    data, others = source.read(), None
     if shifted is not None:
         others = source.read_other(shifted, need_outputs=False)
         with naming(shifted):

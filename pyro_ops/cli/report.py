@@ -19,7 +19,8 @@ def report(model: Path, source: Source, out: Path, level: float, draws: int | No
     require_output(out, source, model)
     import pyro_ops
 
-    posterior, data = pyro_ops.load(model, device=device), source.read()
+    posterior = pyro_ops.load(model, device=device)
+    data = source.suiting(posterior).read()
     title = f"{model.name} on {Path(source.path or source.inputs[0]).name}"
     with naming(source):
         verdict = pyro_ops.write_report(

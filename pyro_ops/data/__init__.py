@@ -3,7 +3,8 @@
 from pyro_ops.data.dataset import Batch, Data
 from pyro_ops.data.files import read, write
 from pyro_ops.data.signature import Signature
+from pyro_ops.data.trajectories import transitions
 
 read_data = read
 
-__all__ = ["Batch", "Data", "Signature", "read", "write"]
+__all__ = ["Batch", "Data", "Signature", "read", "transitions", "write"]

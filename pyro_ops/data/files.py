@@ -23,6 +23,7 @@ from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.screening import doubtful_axes
 from pyro_ops.data.selecting import split_slice
 from pyro_ops.data.signature import Signature
+from pyro_ops.data.trajectories import transitions
 from pyro_ops.errors import InputError, ReliabilityWarning, few, require_positive
 
 Name = str | os.PathLike[str]
@@ -50,6 +51,7 @@ def read(
     allow_pickle: bool = False,
     max_gb: float = MAX_GB,
     need_outputs: bool = True,
+    trajectories: bool = False,
     **layout: Any,
 ) -> Data:
     """Read a data file. Anything that cannot be used raises `InputError`.
@@ -63,6 +65,7 @@ def read(
         allow_pickle: load NumPy's pickled arrays, which can run any code.
         max_gb: the most data to load.
         need_outputs: refuse a file without outputs.
+        trajectories: the outputs are whole runs, which `transitions` cuts into time steps.
         layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
@@ -70,7 +73,7 @@ def read(
     given = Roles(_names(inputs), _names(coords), _names(outputs))
     errors = []
     for likeness in HEADER_LIKENESSES[header]:
-        files = Files(path, Options(allow_pickle, header, max_gb, likeness))
+        files = Files(path, Options(allow_pickle, header, max_gb, likeness), trajectories)
         try:
             data = files.read(given, need_outputs, layout)
         except InputError as error:
@@ -88,7 +91,8 @@ def read(
 class Files:
     """The files of one reading, each opened once."""
 
-    def __init__(self, path: Name | None, options: Options) -> None:
+    def __init__(self, path: Name | None, options: Options, trajectories: bool = False) -> None:
+        self.trajectories = trajectories
         self.main, self.options = None if path is None else Path(path), options
         self.opened: dict[Path, Contents] = {}
         self.found: dict[str, list[Found]] = {}
@@ -118,7 +122,7 @@ class Files:
                 shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": None}
                 arrays["coords"][name] = replace(array, per_run=False, **shared)
         try:
-            return Data(**arrays, **layout)
+            return (transitions if self.trajectories else Data)(**arrays, **layout)
         except InputError as error:
             raise InputError(f"{self.names}: {error}") from None
 
@@ -139,7 +143,7 @@ class Files:
     def _locate(self, given: Roles, need_outputs: bool) -> None:
         """Find each role's arrays, loading none."""
         main = self.main
-        if main is None and not given.inputs:
+        if main is None and not (given.outputs if self.trajectories else given.inputs):
             raise InputError(
                 "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
             )
@@ -152,6 +156,9 @@ class Files:
         for path, _, _, inner in found["outputs"][:1] if not roles.coords else ():
             places = self.opened[path].positions.get(split_slice(inner)[0], ())
             found["coords"] = [array for name in places for array in self._find_in("coords", path, name)]
+        if self.trajectories:  # which need no inputs
+            found["outputs"] = found["outputs"] or (self._find_in("outputs", main, "") if main else [])
+            return
         if main is not None and not roles.inputs:
             shared = any(array.path == main for arrays in found.values() for array in arrays)
             with blaming(main):
@@ -247,14 +254,15 @@ def _selection(select: str | slice | None) -> slice | None:
 
 
 def _selected(data: Data, functions: slice) -> Data:
-    count = len(data)
+    count = len(data) if data.runs is None else int(data.runs.max()) + 1
     bounds = (functions.start, functions.stop)
     if not range(count)[functions] or any(abs(bound or 0) > count for bound in bounds):
         shown = ":".join("" if bound is None else str(bound) for bound in bounds)
         raise InputError(f"--select {shown} is not a range of its {count} functions; choose within 0:{count}")
     if data.ids is None:  # so that a message gives a function's index in the file
         data = data.replace(ids=np.arange(count).astype(str))
-    data = data[functions]
+    chosen = torch.arange(count)[functions]
+    data = data[functions if data.runs is None else torch.isin(data.runs, chosen).nonzero().flatten()]
     if data.values is not None and (unseen := data.values.isnan().flatten(0, 1).all(0)).any():
         name = data.channel_names[int(unseen.int().argmax())]
         raise InputError(f"{name} is NaN in all the selected functions; choose others with --select")

@@ -132,7 +132,12 @@ def doubtful_axes(data: Data) -> list[str]:
                 return [
                     f"axis {axis} of the outputs is read as a grid axis; if it is channels, pass {option}"
                 ]
-    if shape and shape[-1] > 4 and all(field.shape[-1] == shape[-1] for field in data.fields):
+    if (
+        data.runs is None
+        and shape
+        and shape[-1] > 4
+        and all(field.shape[-1] == shape[-1] for field in data.fields)
+    ):
         down, across = (grid.diff(n=2, dim=axis).abs().mean() for axis in (0, -1))
         if down < across / 4:
             return [

@@ -14,7 +14,7 @@ from pyro_ops.posterior.calibration import functions_needed
 
 _DEFAULT_FRACTION = 0.24
 _CALIBRATION_SHARE = 2 / 3
-MIN_TO_SPLIT = 10
+MIN_TO_SPLIT, _MIN_RUNS = 10, 4
 _FOR_A_BAND = functions_needed(0.95)
 _MIN_ROWS, _MAX_COLUMNS, _AUTOCORRELATED = 30, 64, 0.6
 
@@ -39,6 +39,8 @@ def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most:
 
     Functions with the same inputs stay together: a copy of a training function would test nothing.
     """
+    if data.runs is not None:
+        return _hold_out_runs(data, validation, calibrate, most, seed)
     given = isinstance(validation, Data)
     pool = validation if isinstance(validation, Data) else data
     groups = copies(*pool.fields)
@@ -59,6 +61,33 @@ def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most:
     return Split(train, stopping, pool[functions[places < calibrating]] if calibrating else None)
 
 
+def _hold_out_runs(
+    data: Data, validation: float | Data | None, calibrate: bool, most: int, seed: int
+) -> Split:
+    """Time steps are held out by the run, since a step's neighbours are nearly copies of it. With very few
+    runs, long stretches of them must do. For the same reason, only some of the held-out steps are kept."""
+    pool = validation if isinstance(validation, Data) else data
+    groups = copies(*pool.fields) if pool.runs is None else copies(pool.runs)
+    if groups.max() + 1 < _MIN_RUNS:
+        groups = torch.arange(len(pool)) * min(MIN_TO_SPLIT, len(pool)) // len(pool)
+    count = distinct = int(groups.max()) + 1
+    if not isinstance(validation, Data):
+        count = _count(distinct, validation, calibrate, most)
+        count = max(count, 1 + calibrate) if validation is None and distinct >= _MIN_RUNS else count
+    if not count:
+        return Split(data, None, None)
+    places = torch.randperm(distinct, generator=torch.Generator().manual_seed(seed))[groups]
+    calibrating = int(_CALIBRATION_SHARE * count) if calibrate else 0
+
+    def some(chosen: Tensor, size: int) -> Data | None:
+        rows = chosen.nonzero().flatten()
+        return pool[rows[:: -(-len(rows) // size)]] if len(rows) else None
+
+    train = data if isinstance(validation, Data) else data[(places >= count).nonzero().flatten()]
+    stopping = (places >= calibrating) & (places < count)
+    return Split(train, some(stopping, 2 * most), some(places < calibrating, 4 * most))
+
+
 def _count(distinct: int, fraction: float | None, calibrate: bool, most: int) -> int:
     if fraction is None:
         count = min(_DEFAULT_FRACTION * distinct, 3 * most) * (1 if calibrate else 1 - _CALIBRATION_SHARE)
@@ -70,7 +99,7 @@ def _count(distinct: int, fraction: float | None, calibrate: bool, most: int) ->
 
 def time_series(data: Data) -> Iterator[Caution]:
     """Each row's outputs are much like the last one's, and no sorted column says that this is a sweep."""
-    if data.values is None or data.labels is not None or len(data) < _MIN_ROWS:
+    if data.values is None or data.labels is not None or data.runs is not None or len(data) < _MIN_ROWS:
         return
     firsts = copies(*data.fields).diff(prepend=torch.tensor([-1])) != 0  # repeated runs are alike too
     inputs, outputs = (

@@ -178,6 +178,13 @@ class FNO(Architecture):
             outputs = outputs.gather(-1, batch.index.expand(*outputs.shape[:2], -1, -1))
         return outputs.permute(0, 2, 3, 1)
 
+    def interpolated(
+        self, values: Float[Tensor, "... points channels"], coords: Float[Tensor, "asked dim"]
+    ) -> Float[Tensor, "... asked channels"]:
+        return self.domain.interpolate(
+            values.mT, self.domain.cells(coords.to(self.device), self.default_coords)
+        ).mT
+
     def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions points channels"] | None:
         if not len(cells := self._cells(batch)):
             return None

@@ -4,5 +4,17 @@ from pyro_ops.plots.alpha_choice import alpha
 from pyro_ops.plots.fitted import calibration, prediction
 from pyro_ops.plots.functions import band, maps, parity
 from pyro_ops.plots.scores import loss, novelty, reliability
+from pyro_ops.plots.stepping import rollout
 
-__all__ = ["alpha", "band", "calibration", "loss", "maps", "novelty", "parity", "prediction", "reliability"]
+__all__ = [
+    "alpha",
+    "band",
+    "calibration",
+    "loss",
+    "maps",
+    "novelty",
+    "parity",
+    "prediction",
+    "reliability",
+    "rollout",
+]

@@ -12,8 +12,10 @@ from pyro import poutine
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.arrays import as_tensor
 from pyro_ops.data.columns import logged
 from pyro_ops.data.screening import screened
+from pyro_ops.data.trajectories import steps_of_runs, transitions
 from pyro_ops.decisions import sensitivity, suggestion
 from pyro_ops.decisions.reductions import REDUCTIONS, ReductionErrors
 from pyro_ops.decisions.space import DesignSpace
@@ -29,6 +31,7 @@ from pyro_ops.posterior.inference import MAX_DRAWS, Inference
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
 from pyro_ops.posterior.reduced import reduced_prediction
+from pyro_ops.posterior.rollout import Rollout, climate, roll_out
 from pyro_ops.predictors import Misfit, Moments, each_draw, moment_blocks, moments_of, residuals
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
@@ -63,6 +66,8 @@ class Posterior(Inference):
         sampler = guide if isinstance(guide, Guide) else _draws_of(guide, model, data.to(model.device))
         draws = sampler.draws if isinstance(sampler, Draws) else model.schedule(data).draws
         summary = {"guide": getattr(guide, "kind", type(guide).__name__), "draws": draws}
+        if data.runs is not None and data.values is not None:
+            summary["climate"] = climate(model, data)
         posterior = cls(model, sampler, Novelty.of(model, data), summary, data)
         posterior.guide, posterior._space = guide, None if model.classes else DesignSpace.of(model, data)
         return posterior
@@ -147,6 +152,44 @@ class Posterior(Inference):
         return regression_prediction(
             model, data, moment_blocks(predictor, data, progress), widths, novelty, drawn
         )
+
+    def rollout(
+        self,
+        start: Any,
+        steps: int,
+        *,
+        inputs: Any = None,
+        level: float = 0.95,
+        draws: int | None = None,
+        samples: int = 0,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Rollout:
+        """Predict the `steps` frames that follow `start`, for a model that was fitted to `transitions`.
+
+        `start` is a frame for each run, `(runs, points…)`, with the runs' `inputs` if they have any; or
+        `transitions` of whole runs, whose first frames are taken. `samples` asks for that many whole runs.
+        """
+        self.require_stepping()
+        require_count(MAX_DRAWS, steps=steps, samples=samples or None)
+        if not isinstance(start, Data):
+            start = transitions(as_tensor("start", start)[:, None], inputs)
+        if start.runs is not None:
+            start = start[torch.stack([rows[0] for rows in steps_of_runs(start)])]
+        data = self.model.conform(start)
+        predictor = self.predictor(max(draws or self.summary["draws"], samples), seed)
+        if samples > predictor.draws:
+            raise InputError(f"this posterior holds {predictor.draws} draws; ask for no more samples")
+        novelty, widths = self._novelty(self.model, data), self._widths(level, True, data.points)
+        known = self.summary["climate"]
+        result = roll_out(predictor, data, steps, known, level, widths, novelty, samples, seed, progress)
+        for caution in (*self._cautions(data, novelty, level), *result.cautions()):
+            caution.warn()
+        return result
+
+    def require_stepping(self) -> None:
+        if "climate" not in self.summary:
+            raise InputError("this model does not step through time; fit one with --trajectories")
 
     def evaluate(
         self,

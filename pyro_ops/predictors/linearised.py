@@ -1,7 +1,7 @@
 """The network's first-order expansion in its weights: f(w̄) + J · (w − w̄)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float
@@ -22,6 +22,10 @@ class Linearised(Predictor):
     model: Architecture
     loc: Float[Tensor, " weights"] = field(kw_only=True)
     deviations: Float[Tensor, "draws weights"] = field(kw_only=True)
+
+    def members(self) -> list[Predictor]:
+        pairs = zip(super().members(), self.deviations.split(1), strict=True)
+        return [replace(self, latents=member.latents, deviations=own) for member, own in pairs]
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         # Misfit is shaped as the weights' error is, so a whole function can carry it.

@@ -1,7 +1,7 @@
 """The network, run at each draw of the latents."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -57,6 +57,13 @@ class Predictor:
     @property
     def draws(self) -> int:
         return len(next(iter(self.latents.values())))
+
+    def members(self) -> list["Predictor"]:
+        """A predictor for each draw, for when each has inputs of its own."""
+        each = slices(self.draws, 1)
+        return [
+            replace(self, latents={name: value[one] for name, value in self.latents.items()}) for one in each
+        ]
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Output]:
         """Each draw's means or logits, a few draws at a time."""

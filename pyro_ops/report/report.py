@@ -15,6 +15,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.report import bodies, verdict
 from pyro_ops.report.page import Finding, embedded, panel, write_page
+from pyro_ops.report.stepping import stepping
 
 _MOST_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
@@ -63,7 +64,14 @@ def write_report(
         body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress)
     of_inputs = verdict.inputs(novelty.numpy(), posterior._cautions(data, novelty, level))
     of_chains = _of_chains(posterior, data, progress)
-    findings = [*of_chains, *body.findings, *of_inputs, *verdict.fitting(posterior.summary)]
+    in_time = stepping(posterior, data, level, draws, progress)
+    findings = [
+        *of_chains,
+        *in_time.findings,
+        *body.findings,
+        *of_inputs,
+        *verdict.fitting(posterior.summary),
+    ]
     headline, findings = verdict.ranked(findings)
 
     channels = body.scores.get("channels", {})
@@ -78,6 +86,7 @@ def write_report(
         headline=headline,
         findings=findings,
         body=body,
+        stepping=in_time,
         columns=["", f"All {len(channels)} channels", *(name for name, _ in shown)] if shown else [],
         scores=[
             [name, body.scores[name], *(own.get(name, "") for _, own in shown)]
