@@ -9,7 +9,26 @@ def ridge(
     features: Float[Tensor, "functions features"], targets: Float[Tensor, "functions targets"]
 ) -> tuple[Float[Tensor, "features_and_intercept targets"], float]:
     """The coefficients, intercept last, with the least leave-one-out error; and that over the variance."""
-    features, targets = features.double(), targets.double()
+    reader, writer, unexplained = _factors(features.double(), targets.double())
+    slopes = reader @ writer
+    return torch.cat(
+        [slopes, (targets.double().mean(0) - features.double().mean(0) @ slopes)[None]]
+    ), unexplained
+
+
+def ridge_predictions(
+    features: Float[Tensor, "functions features"],
+    targets: Float[Tensor, "functions targets"],
+    at: Float[Tensor, "others features"],
+) -> tuple[Float[Tensor, "others targets"], float]:
+    """As `ridge`, without forming the coefficients: between two large fields they would fill the memory."""
+    reader, writer, unexplained = _factors(features.double(), targets.double())
+    return (at - features.double().mean(0)) @ reader @ writer + targets.double().mean(0), unexplained
+
+
+def _factors(
+    features: Float[Tensor, "functions features"], targets: Float[Tensor, "functions targets"]
+) -> tuple[Float[Tensor, "features rank"], Float[Tensor, "rank targets"], float]:
     feature_mean, target_mean = features.mean(0), targets.mean(0)
     centred = targets - target_mean
     left, strengths, right = torch.linalg.svd(features - feature_mean, full_matrices=False)
@@ -25,9 +44,8 @@ def ridge(
         1, -13, 15, dtype=torch.float64, device=power.device
     )
     penalty = min(penalties, key=left_out_error)
-    slopes = right.T * (strengths / (power + penalty)) @ projected
     unexplained = left_out_error(penalty) / max(float(centred.square().sum(1).mean()), 1e-300)
-    return torch.cat([slopes, (target_mean - feature_mean @ slopes)[None]]), unexplained
+    return right.T * (strengths / (power + penalty)), projected, unexplained
 
 
 def does_as_well(ridge_nmse: float, network_nmse: float) -> bool:

@@ -7,7 +7,7 @@ from pyro_ops.data.columns import logged
 from pyro_ops.metrics import RegressionScores
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
-from pyro_ops.ridge import ridge
+from pyro_ops.ridge import ridge_predictions
 
 _MOST_FUNCTIONS, _MOST_NUMBERS = 2000, 2**24
 
@@ -30,8 +30,8 @@ def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
     features, test_features = (
         flattened(model.scaling(data.batch()).fields).double() for data in (train, test)
     )
-    slopes, _ = ridge(features, model.scaling.outputs(train.values).flatten(1))
-    mean = model.scaling.outputs.restore((test_features @ slopes[:-1] + slopes[-1]).view(test.values.shape))
+    standard, _ = ridge_predictions(features, model.scaling.outputs(train.values).flatten(1), test_features)
+    mean = model.scaling.outputs.restore(standard.view(test.values.shape))
     scores = RegressionScores(logged(model.signature.output_columns))
     scores.add(test.values, mean, torch.ones_like(mean), mean.new_ones(1), 1, 1)
     return scores.summary(model.signature.channel_names)["nmse"]

@@ -18,7 +18,7 @@ from pyro_ops.networks.part import Matrices, pack, unpack
 MOST_DENSE_WEIGHTS = 5000
 _LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal
 _AXIS_PROBES, _PROBES = 40, 120  # each probe gives a factor many rows, but an eigenvalue one number
-_PROBE_OBSERVATIONS = 1024
+_PROBE_OBSERVATIONS, _MAX_PROBE_POINTS = 1024, 2**14
 
 
 class Eigenbasis(nn.Module):
@@ -74,7 +74,9 @@ def kronecker_curvature(
     The gradient of the whitened outputs' sum, under random signs, has the Gauss–Newton matrix as its
     covariance. That needs no hooks, so it serves convolutions and users' modules alike.
     """
-    size = min(len(data), max(8, _PROBE_OBSERVATIONS // data.points))
+    total = len(data)
+    data = data[:: -(-total // (model.schedule(data).max_probed or total))]
+    size = min(len(data), max(8, _PROBE_OBSERVATIONS // data.points), -(-_MAX_PROBE_POINTS // data.points))
 
     def probes(label: str, count: int) -> Iterator[Tensor]:
         # Whole passes over the data, so that each function counts the same.
@@ -88,7 +90,7 @@ def kronecker_curvature(
                 outputs = _whitened_outputs(model, centre, site, data, functions)(weights)
                 signs = torch.randint_like(outputs, 2) * 2 - 1
                 (gradient,) = torch.autograd.grad(outputs, weights, signs)
-            yield gradient / passes**0.5
+            yield gradient * (total / len(data) / passes) ** 0.5
 
     factors: dict[tuple[int, int], Tensor] = {}
     for gradient in probes("curvature's axes", _AXIS_PROBES) if list(basis.buffers()) else ():

@@ -17,7 +17,7 @@ from pyro_ops.models.kernel import MAX_PARAMETERS, MAX_RUNS, KernelDeepONet, why
 from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.pod import noise_share
-from pyro_ops.ridge import ridge
+from pyro_ops.ridge import ridge_predictions
 
 _SHARED_OPTIONS = {"noise", "prior_scale"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
@@ -128,4 +128,4 @@ def _nonlinear_share(data: Data) -> float:
     values = (data.values.double() - data.values.double().nanmean(0)).nan_to_num()
     values = values / values.square().mean((0, 1)).sqrt().clamp(min=1e-300)
     features = torch.cat([field.flatten(1).nan_to_num() for field in inputs], 1)
-    return ridge(features, values.flatten(1))[1] - 2 * noise_share(values.float())
+    return ridge_predictions(features, values.flatten(1), features[:0])[1] - 2 * noise_share(values.float())

@@ -261,4 +261,4 @@ class DeepONet(Architecture):
         return replace(schedule, steps=200) if self.starts_solved else schedule
 
     def block(self, data: Data, draws: int) -> Block:
-        return operator_block(data, draws, self.signature)
+        return operator_block(data, draws, self.signature, isinstance(self.features, Modes))

@@ -77,6 +77,7 @@ class FNO(Architecture):
     network: SpectralOperator
     default_coords: Float[Tensor, "points dim"]
     midpoint_error: Float[Tensor, "axes channels"]
+    typical_change: Float[Tensor, ""] | None
 
     def __init__(
         self,
@@ -118,6 +119,7 @@ class FNO(Architecture):
             for units, field in zip(self.inputs, sample.fields, strict=True):
                 units.measure(on_grid(field, shape))  # type: ignore[operator]
             self.midpoint_error = self.domain.midpoint_error(self.scaling.outputs(sample.values))
+        self.register_buffer("typical_change", None)
         self.size = default_size(shape, signature.channels)
         self.size |= {name: options[name] for name in self.size if options[name]}
         self.set_network(
@@ -171,12 +173,26 @@ class FNO(Architecture):
         return Batch((torch.cat(fields),), self._cells(batch), batch.index)
 
     def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
-        outputs = self.network(weights, *batch.fields)
+        return self._at_points(self.network(weights, *batch.fields).permute(0, 2, 3, 1), batch)
+
+    def expansion(
+        self, at: Float[Tensor, " weights"], steps: Weights, batch: Batch
+    ) -> tuple[Float[Tensor, "functions points channels"], Means]:
+        """A change beyond the typical one in a familiar function, which `fit` measures, grows as its square.
+
+        The first-order term ranks unfamiliar inputs well, but understates how much worse they are: the true
+        error grows about as its square. docs/grids.md has the measurements.
+        """
+        value, changes = super().expansion(at, steps, Batch(batch.fields, batch.locations[:0], None))
+        if self.typical_change is not None:
+            powers = changes.square().mean((2, 3), keepdim=True) / self.typical_change.square()
+            changes = changes * powers.clamp(min=1).sqrt()
+        return self._at_points(value[None], batch)[0], self._at_points(changes, batch)
+
+    def _at_points(self, outputs: Means, batch: Batch) -> Means:
         if len(batch.locations):
-            outputs = self.domain.interpolate(outputs, batch.locations)
-        if batch.index is not None:
-            outputs = outputs.gather(-1, batch.index.expand(*outputs.shape[:2], -1, -1))
-        return outputs.permute(0, 2, 3, 1)
+            outputs = self.domain.interpolate(outputs.mT, batch.locations).mT
+        return outputs if batch.index is None else outputs.take_along_dim(batch.index[None, ..., None], 2)
 
     def interpolated(
         self, values: Float[Tensor, "... points channels"], coords: Float[Tensor, "asked dim"]

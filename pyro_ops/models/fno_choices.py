@@ -1,10 +1,11 @@
 """What an FNO chooses from the shape of its data: its size, its training and its blocks."""
 
 import math
+from dataclasses import replace
 
 from pyro_ops.data import Data
 from pyro_ops.models.grid import MAX_AXES, MAX_CHANNELS, MIN_SIDE, Grid, Shape, grid_position
-from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.schedule import Schedule, default_schedule
 from pyro_ops.models.surrogate import Block
 from pyro_ops.networks.spectral import SpectralOperator
 
@@ -12,10 +13,11 @@ _MODES = {1: 24, 2: 12, 3: 8}  # by the number of axes
 _POINTS_A_STEP, _MAX_BATCH = 4096, 32
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass. The optimiser's
 # work on one weight takes about as long as 300 of them.
-_WORK, _COST_OF_A_WEIGHT = 9e11, 300
+_WORK, _COST_OF_A_WEIGHT = 7e11, 300
 _MIN_STEPS = 1000
-_EPOCHS_A_NODE = 4  # of the longest axis: a coarse grid has less detail to learn
+_EPOCHS_AT_16 = 32  # and more as the square of the longest axis, since a finer grid has more detail to learn
 _HELD_OUT_POINTS, _HELD_OUT = 2**15, (10, 50)
+_PROBED_POINTS, _MIN_PROBED = 2**19, 60
 _BLOCK_CELLS = 2**18  # hidden values of one layer, which then stay in the cache
 
 
@@ -46,10 +48,18 @@ def fno_schedule(functions: int, network: SpectralOperator) -> Schedule:
     points = math.prod(network.grid)
     batch = max(1, min(functions, _MAX_BATCH, _POINTS_A_STEP // points))
     affordable = _WORK / (batch * network.cost + _COST_OF_A_WEIGHT * network.size)
-    steps = max(_MIN_STEPS, min(affordable, _EPOCHS_A_NODE * max(network.grid) * functions / batch))
+    epochs = _EPOCHS_AT_16 * (max(network.grid) / 16) ** 2
+    steps = max(_MIN_STEPS, min(affordable, epochs * functions / batch))
     held_out = min(max(_HELD_OUT_POINTS // points, _HELD_OUT[0]), _HELD_OUT[1])
-    rates = {"front_loaded": True, "scale_rate": 1e-5, "level_rate": 0.1}
-    return Schedule(int(round(steps, -2)), batch, 3e-2, checks=10, most_held_out=held_out, draws=32, **rates)  # type: ignore[arg-type]
+    return replace(
+        default_schedule(int(round(steps, -2)), batch),
+        rate=3e-2,
+        scale_rate=1e-5,  # the curvature sets the scales afterwards, and until then they only add noise
+        checks=10,
+        most_held_out=held_out,
+        max_probed=max(_MIN_PROBED, _PROBED_POINTS // points),
+        draws=32,
+    )
 
 
 def fno_block(network: SpectralOperator, points: int, draws: int) -> Block:

@@ -88,10 +88,14 @@ def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> 
     return default_schedule(int(round(steps, -2)), batch, point_batch)
 
 
-def operator_block(data: Data, draws: int, signature: Signature) -> Block:
-    """Square enough that neither branch nor trunk is run again for little."""
-    points = min(data.points, 1024)
+def operator_block(data: Data, draws: int, signature: Signature, fixed_trunk: bool = False) -> Block:
+    """Square enough that neither branch nor trunk is run again for little.
+
+    The branch runs once a block, so a block's points grow with the sensors, and a fixed trunk takes them all.
+    """
     own_points = data.coords is not None and data.coords.ndim == 3
-    cells = 2**11 if own_points else 2**19 // signature.channels
     sensors = sum(map(math.prod, signature.input_shapes))
-    return Block(min(draws, 8), max(1, min(len(data), cells // points, 2**16 // sensors)), points)
+    points = data.points if fixed_trunk and not own_points else min(data.points, max(1024, sensors // 4))
+    cells = 2**11 if own_points else 2**19 // signature.channels
+    functions = min(len(data), cells // points, max(4, 2**16 // sensors))
+    return Block(min(draws, 8, max(1, 2**17 // max(points, sensors))), max(1, functions), points)

@@ -21,6 +21,7 @@ class Schedule:
     augment: bool = False  # perturb each training batch
     checks: int = 40  # how often validation is scored, and a checkpoint can be written
     most_held_out: int = 200  # the cap on validation functions; calibration gets twice as many
+    max_probed: int | None = None  # the most training functions that the curvature is measured on
     draws: int = 64  # the default for prediction
     front_loaded: bool = False  # in place of `anneal`: the peak rate at once, and a memory that grows
     level_rate: float = 0.03  # for the noise level, which must keep up with residuals that shrink fast

@@ -6,7 +6,7 @@ drawing new weights at each step, would lose it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float
 from scipy import stats
 from torch import Tensor
+from torch.nn import functional
 from tqdm.auto import trange
 
 from pyro_ops.data import Batch, Data
@@ -22,7 +23,7 @@ from pyro_ops.errors import Caution, few
 from pyro_ops.isolation import isolated
 from pyro_ops.models import FNO, Surrogate
 from pyro_ops.posterior.prediction import Prediction, Widths, regression_prediction
-from pyro_ops.predictors import Moments, Predictor
+from pyro_ops.predictors import Linearised, Moments, Predictor
 from pyro_ops.predictors.sampled import slices
 
 Members = Float[Tensor, "draws runs points channels"]
@@ -89,15 +90,22 @@ def roll_out(
     with isolated(seed, model.device):
         for step in trange(1, steps + 1, desc="stepping", disable=not progress, delay=2, leave=False):
             members, noise = next(ensemble)
-            lost |= (members.abs() >= bound).flatten(2).any(2).cpu()
             if starts.input_grid and isinstance(model, FNO):
                 members, noise = (model.interpolated(part, starts.coords) for part in (members, noise))
-            members, noise = members.cpu(), noise.cpu().clamp(min=0)
-            moments = Moments(members.mean(0), members.var(0, correction=min(1, count - 1)), noise)
-            shares = (moments.std.square().mean(1) / variance)[:, variance > 0].mean(1)
+            members, central = members.cpu().split([count, len(members) - count])
+            lost |= (members.abs() >= bound).flatten(2).any(2)
+            moments = Moments(
+                members.mean(0), members.var(0, correction=min(1, count - 1)), noise.cpu().abs()
+            )
+            shares = (moments.std.square().mean(1) / variance)[:, variance > 0].mean(1).nan_to_num()
             blow_up[blow_up.isinf() & (lost.float().mean(0) > 1 - level)] = step
             horizon[horizon.isinf() & ((shares > _NO_SKILL**2) | blow_up.isfinite())] = step
             own = Widths(pointwise, max(widths.band, _band(members, moments, level), float(pointwise.max())))
+            if len(central):
+                # The central run is the best guess while there is skill, and then the members' mean is.
+                moments = moments._replace(
+                    mean=central[0].lerp(moments.mean, shares.clamp(max=1)[:, None, None])
+                )
             drawn = members[:samples].clone() if samples else None
             frames.append(regression_prediction(model, starts, [(slice(None), moments)], own, novelty, drawn))
     arrays = {
@@ -113,29 +121,33 @@ def roll_out(
 
 
 def _ensemble(predictor: Predictor, starts: Data, bound: float) -> Iterator[tuple[Members, Tensor]]:
-    """At each step, every member's frame and the variance of the noise, at the model's own points."""
+    """At each step, every member's frame and the variance of the noise, at the model's own points.
+
+    Where the posterior has a mean, one more run follows the members: at that mean, and without noise.
+    """
     model, (start, *fixed), signature = predictor.model, starts.fields, predictor.model.signature
     coords = model.default_coords if starts.input_grid else starts.coords
     assert coords is not None
-    members, block = predictor.members(), model.block(starts, 1)
-    states = [start] * len(members)
-
-    def step(member: Predictor, state: Tensor) -> Tensor:
-        batches = (
-            Batch((state[rows], *(own[rows] for own in fixed)), coords, None)
-            for rows in slices(len(state), block.functions)
-        )
-        return torch.cat([next(member.outputs(batch, 1))[0] for batch in batches])
-
+    block, count = model.block(starts, predictor.draws), predictor.draws
+    if isinstance(predictor, Linearised):
+        predictor = replace(predictor, deviations=functional.pad(predictor.deviations, (0, 0, 0, 1)))
+        count += 1
+    states, *each = (own.expand(count, *own.shape) for own in starts.fields)
     while True:
-        frames = torch.stack([step(*pair) for pair in zip(members, states, strict=True)])
+        batches = (
+            Batch(tuple(own[:, rows] for own in (states, *each)), coords, None)
+            for rows in slices(len(starts), block.functions)
+        )
+        frames = torch.cat([predictor.paired(batch, block.draws) for batch in batches], 1)
         frames = frames.nan_to_num(bound).clamp(-bound, bound)
         noise = predictor.noise_variance(Batch((states[0], *fixed), coords, None), block.draws)
         noise = noise + predictor.misfit.constant.to(noise) if predictor.misfit else noise
         yield frames, noise.expand_as(frames[0])
-        noisy = model.scaling.outputs.restore(frames + noise.sqrt() * torch.randn_like(frames))
-        user = decode(noisy, signature.output_columns).reshape(len(members), *start.shape)
-        states = list(encode(user, signature.input_columns[0]))
+        kicks = noise.sqrt() * torch.randn_like(frames)
+        kicks[predictor.draws :] = 0
+        noisy = model.scaling.outputs.restore(frames + kicks)
+        user = decode(noisy, signature.output_columns).reshape(count, *start.shape)
+        states = encode(user, signature.input_columns[0])
 
 
 def _band(members: Members, moments: Moments, level: float) -> float:

@@ -23,9 +23,13 @@ class Linearised(Predictor):
     loc: Float[Tensor, " weights"] = field(kw_only=True)
     deviations: Float[Tensor, "draws weights"] = field(kw_only=True)
 
-    def members(self) -> list[Predictor]:
-        pairs = zip(super().members(), self.deviations.split(1), strict=True)
-        return [replace(self, latents=member.latents, deviations=own) for member, own in pairs]
+    def paired(self, batch: Batch, at_once: int) -> Means:
+        def one(deviation: Float[Tensor, " weights"], *fields: Tensor) -> Field:
+            return next(replace(self, deviations=deviation[None]).outputs(batch._replace(fields=fields), 1))[
+                0
+            ]
+
+        return torch.vmap(one, chunk_size=at_once)(self.deviations, *batch.fields)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         # Misfit is shaped as the weights' error is, so a whole function can carry it.

@@ -58,12 +58,13 @@ class Predictor:
     def draws(self) -> int:
         return len(next(iter(self.latents.values())))
 
-    def members(self) -> list["Predictor"]:
-        """A predictor for each draw, for when each has inputs of its own."""
-        each = slices(self.draws, 1)
-        return [
-            replace(self, latents={name: value[one] for name, value in self.latents.items()}) for one in each
-        ]
+    def paired(self, batch: Batch, at_once: int) -> Output:
+        """Each draw's outputs for inputs of its own: the batch's fields have a leading draw axis."""
+        outputs: list[Output] = []
+        for draw in range(self.draws):
+            one = replace(self, latents={name: value[draw, None] for name, value in self.latents.items()})
+            outputs += one.outputs(batch._replace(fields=tuple(field[draw] for field in batch.fields)), 1)
+        return torch.cat(outputs)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Output]:
         """Each draw's means or logits, a few draws at a time."""

@@ -229,3 +229,10 @@ def test_an_output_blanked_in_place_after_a_first_call_is_left_out(small_operato
     trace.compute_log_prob()
     log_prob = trace.nodes["obs"]["log_prob"]
     assert log_prob[0, 0] == 0 and log_prob.isfinite().all()
+
+
+@pytest.mark.parametrize("trunk", ["mlp", "pod"])
+def test_a_large_field_does_not_run_the_branch_again_and_again(trunk):
+    fields = torch.randn(3, 128, 128)
+    data = Data(fields, outputs=fields.cumsum(1))
+    assert data.points / DeepONet(data, trunk=trunk).block(data, 16).points <= 4

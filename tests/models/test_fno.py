@@ -77,6 +77,14 @@ def test_it_predicts_on_other_grids(fitted, points):
     assert fitted.evaluate(Data(inputs, outputs=outputs))["nmse"] < 1e-3
 
 
+def test_changes_beyond_the_typical_one_grow_as_their_square(fitted):
+    model, step = fitted.model, fitted.predictor().deviations[:1]
+    batch = model.encode(fitted.data[:3].batch())
+    changes = model.expansion(model.anchor, torch.cat([step * k for k in (1e-3, 2e-3, 1e3, 2e3)]), batch)[1]
+    sizes = changes.square().mean((2, 3)).sqrt()
+    torch.testing.assert_close(sizes[1::2] / sizes[::2], torch.tensor([[2.0] * 3, [4.0] * 3]))
+
+
 def test_a_coarser_grid_is_warned_of(fitted):
     with pytest.warns(ReliabilityWarning, match="coarser grid"):
         fitted.predict(waves(3, 16)[0])
@@ -106,6 +114,15 @@ def test_the_likelihood_is_a_site_in_plates(noise, law):
     assert {frame.name for frame in site["cond_indep_stack"]} == {"functions", "points"}
     expected = law.logpdf(outputs, trace.nodes["_RETURN"]["value"], scale)
     np.testing.assert_allclose(site["fn"].log_prob(site["value"]), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_nuts_samples_a_small_one():
+    inputs, outputs = waves(4, 8)
+    data = Data(inputs, outputs=outputs)
+    model = FNO(data, width=2, depth=1, modes=2, noise=0.3, prior_scale=0.3)
+    with warnings.catch_warnings(action="ignore"):
+        posterior = pyro_ops.nuts(model, data, chains=1, warmup=15, draws=10, progress=False)
+        assert posterior.predict(data).epistemic_std.min() > 0
 
 
 def test_stock_svi_trains_it():
