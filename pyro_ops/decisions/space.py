@@ -18,11 +18,11 @@ from pyro_ops.networks.branch import flattened
 
 MAX_PARAMETERS = 64  # more numbers than this are taken for the samples of a function
 _MAX_LEVELS, _MIN_RUNS_A_LEVEL = 12, 3
-_PROJECTIONS, _SAME_RUN = 8, 1e-4  # in standard deviations, which forgives rounding in a text file
+_PROJECTIONS, SAME_RUN = 8, 1e-4  # in standard deviations, which forgives rounding in a text file
 _AT_ONCE = 2**22
 
 
-def fingerprints(model: Surrogate, data: Data) -> Float[Tensor, "functions projections"]:
+def fingerprints(model: Surrogate, fields: tuple[Tensor, ...]) -> Float[Tensor, "functions projections"]:
     """A few fixed mixtures of the standardised inputs, which roughly keep the distances between runs."""
     size = sum(map(math.prod, model.signature.input_shapes))
     # Not random, since a model file must outlive torch's generator.
@@ -31,12 +31,13 @@ def fingerprints(model: Surrogate, data: Data) -> Float[Tensor, "functions proje
     )
     mixtures = (torch.eye(size).double() if size <= _PROJECTIONS else angles.cos()) / size**0.5
     step = max(1, _AT_ONCE // size)
-    blocks = (
-        [affine(field[start : start + step].to(model.device)) for affine, field in pairs]
-        for start in range(0, len(data), step)
-        for pairs in [zip(model.scaling.fields, data.fields, strict=True)]
-    )
-    return torch.cat([flattened(block).cpu().double() @ mixtures for block in blocks])
+    prints = []
+    for block in zip(*(field.split(step) for field in fields), strict=True):
+        standard = [
+            units(part.to(model.device)) for units, part in zip(model.scaling.fields, block, strict=True)
+        ]
+        prints.append(flattened(standard).cpu().double() @ mixtures)
+    return torch.cat(prints)
 
 
 def user_inputs(
@@ -64,7 +65,7 @@ class DesignSpace:
         """Of the training functions, and of others that were run."""
         parts = [data, *others]
         runs, trained = (
-            torch.cat([fingerprints(model, part) for part in parts]).float(),
+            torch.cat([fingerprints(model, part.fields) for part in parts]).float(),
             torch.tensor(len(data)),
         )
         columns, points = model.signature.flat_inputs, torch.zeros(0, model.signature.dim)
@@ -136,7 +137,7 @@ class DesignSpace:
         return torch.from_numpy(KDTree(self.runs.numpy()).query(prints.numpy())[0])
 
     def holds(self, prints: Float[Tensor, "functions projections"]) -> Bool[Tensor, " functions"]:
-        return self.distances(prints) < _SAME_RUN
+        return self.distances(prints) < SAME_RUN
 
     def trained_on(self, prints: Float[Tensor, "functions projections"]) -> Bool[Tensor, " functions"]:
         return replace(self, runs=self.runs[: self.trained]).holds(prints)

@@ -86,7 +86,7 @@ def suggest(
         data, weights = _within_ranges(model, space, seed)
     else:
         data, weights = candidates, torch.ones(len(candidates), dtype=torch.float64)
-    prints = fingerprints(model, data)
+    prints = fingerprints(model, data.fields)
     _, copies, counts = prints.unique(dim=0, return_inverse=True, return_counts=True)
     firsts = copies.argsort(stable=True)[counts.cumsum(0) - counts].sort().values
     new = firsts[~space.holds(prints[firsts])]

@@ -18,8 +18,7 @@ from pyro_ops.models.runs import Runs
 from pyro_ops.networks.kernel_branch import Decomposition, Fields, KernelBranch, combined
 from pyro_ops.training.loop import Run
 
-FOLDS, TUNING_STEPS = 5, 60
-_MAX_RUNS_TO_RETUNE = 150  # beyond this, one run hardly moves the hyperparameters
+FOLDS, TUNING_STEPS = 5, 50
 _HOPELESS = 4.0  # the read-out's squared error over the kernels', on the first fold
 _WORTHWHILE = 0.9  # the blend's squared error over the kernels'
 
@@ -49,13 +48,12 @@ def others(runs: Runs, fold: Int[Tensor, " fold"]) -> Int[Tensor, " others"]:
     return every[~torch.isin(every, fold)] if len(every) > 1 else every
 
 
-def _left_out(
-    branch: KernelBranch, fields: Fields, parts: Decomposition, fold: Tensor, together: bool
+def _errors(
+    branch: KernelBranch, fields: Fields, parts: Decomposition, fold: Tensor, left_out: tuple[Tensor, Tensor]
 ) -> Errors:
-    residuals, variances = branch.left_out(parts.coefficients, fold, together)
-    return Errors(
-        fields[fold] - parts.mean - combined(parts.coefficients[fold] - residuals, parts.modes), variances
-    )
+    residuals = torch.einsum("ecrm,ce->rcm", left_out[0], branch.member_weights)
+    predicted = parts.mean + combined(parts.coefficients[fold] - residuals, parts.modes)
+    return Errors(fields[fold] - predicted, branch.pooled(left_out[1]))
 
 
 def _in_order(parts: list[Errors], folds: list[Tensor]) -> Errors:
@@ -63,37 +61,45 @@ def _in_order(parts: list[Errors], folds: list[Tensor]) -> Errors:
     return Errors(*(torch.cat(part)[order] for part in zip(*parts, strict=True)))
 
 
-def _level(branch: KernelBranch, results: Decomposition) -> Float[Tensor, " channels"]:
-    """The typical variance that a branch expects. Kernels tuned on every run expect less than a fold's do,
-    and the factor that is found here will be applied to them."""
-    every = torch.arange(len(branch.runs), device=branch.runs.device)
-    return (branch.left_out(results.coefficients, every, False)[1] + 1e-30).log().mean(0).exp()
-
-
 def kernel_errors(
     model: KernelDeepONet, runs: Runs, results: Decomposition, run: Run
 ) -> tuple[Errors, Errors]:
-    """With each run left out alone, and with its whole fold."""
-    folds = folds_of(runs)
-    alone: list[Errors] = []
-    together: list[Errors] = []
-    for fold in tqdm(folds, desc="cross-validating", disable=not run.progress, delay=2, leave=False):
-        branch = model.branch
-        if len(runs.parameters) <= _MAX_RUNS_TO_RETUNE and not run.interrupt.received:
-            branch = copy.deepcopy(branch)
+    """With each run left out alone, and with its whole fold. It weights the branch's members by the first."""
+    folds, every = folds_of(runs), torch.arange(len(runs.first), device=model.device)
+    branches, alone, together = [], [], []
+    for fold in tqdm(folds, desc="cross-validating", disable=not run.progress, delay=3, leave=False):
+        branches.append(branch := copy.deepcopy(model.branch))
+        if not run.interrupt.received:
             branch.tune(runs.parameters, runs.repeats, results, TUNING_STEPS, others(runs, fold))
-        rescaling = 1.0 if branch is model.branch else _level(model.branch, results) / _level(branch, results)
-        for parts, jointly in ((alone, False), (together, True)):
-            residuals, variances = _left_out(branch, runs.results, results, fold, jointly)
-            parts.append(Errors(residuals, variances * rescaling))
-    return _in_order(alone, folds), _in_order(together, folds)
+        alone.append(branch.left_out(results.coefficients, every, False))
+        together.append(branch.left_out(results.coefficients, fold, True))
+        branch.forget()
+    residuals = torch.cat([own[:, :, fold] for (own, _), fold in zip(alone, folds, strict=True)], 2)
+    squares = torch.einsum("ecrm,cm->ce", residuals.square(), results.modes.square().sum(0))
+    # Softer than choosing, or than least squares, which a few hard runs would decide.
+    model.branch.member_weights = (-2 * (squares + 1e-300).log()).softmax(1)
+
+    def level(branch: KernelBranch, variances: Tensor) -> Float[Tensor, " channels"]:
+        return (branch.pooled(variances) + 1e-30).log().mean(0).exp()
+
+    final = level(model.branch, model.branch.left_out(results.coefficients, every, False)[1])
+    found: tuple[list[Errors], list[Errors]] = [], []
+    for branch, fold, (own, variances), (joint, joint_variances) in zip(
+        branches, folds, alone, together, strict=True
+    ):
+        branch.member_weights = model.branch.member_weights
+        # Kernels tuned on every run expect less error than a fold's do, and α will be applied to them.
+        branch.scales = branch.scales * (final / level(branch, variances))[:, None]
+        found[0].append(_errors(branch, runs.results, results, fold, (own[:, :, fold], variances[..., fold])))
+        found[1].append(_errors(branch, runs.results, results, fold, (joint, joint_variances)))
+    return _in_order(found[0], folds), _in_order(found[1], folds)
 
 
 def blend(model: KernelDeepONet, runs: Runs, kernels: Errors, trainer: ReadoutTrainer) -> Blend | None:
     """None if the read-out is not worth its cost, which one fold may be enough to show."""
     folds, parts, optional = folds_of(runs), [], model.options["readout"] is None
     correction = KernelBranch(
-        len(runs.first), runs.parameters.shape[1], model.signature.channels, model.rank, grouped=False
+        len(runs.first), runs.parameters.shape[1], model.signature.channels, model.rank, ensemble=False
     )
     for number, fold in enumerate(folds, 1):
         name, seen = f"read-out, fold {number} of {len(folds)}", others(runs, fold)
@@ -103,7 +109,9 @@ def blend(model: KernelDeepONet, runs: Runs, kernels: Errors, trainer: ReadoutTr
         residuals = trainer.residuals(weights)
         left = Decomposition.of(residuals, model.rank, centred=False)
         correction.to(model.device).tune(runs.parameters, runs.repeats, left, TUNING_STEPS // 2, seen)
-        parts.append(_left_out(correction, residuals, left, fold, True))
+        parts.append(
+            _errors(correction, residuals, left, fold, correction.left_out(left.coefficients, fold, True))
+        )
         hopeless = _power(parts[0].residuals) >= _HOPELESS * _power(kernels.residuals[folds[0]])
         if optional and hopeless.all():
             return None

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.decisions.reductions import ReductionErrors
+from pyro_ops.decisions.reductions import RESOLUTION, ReductionErrors
+from pyro_ops.decisions.space import fingerprints
 from pyro_ops.errors import InputError
 from pyro_ops.fitting import cross_validation, stages
 from pyro_ops.fitting.cross_validation import TUNING_STEPS, Errors
@@ -25,6 +26,7 @@ from pyro_ops.models.kernel import REMAINDER
 from pyro_ops.models.runs import Runs
 from pyro_ops.networks.kernel_branch import Decomposition
 from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.predictors import Moments, residuals
 from pyro_ops.training.checkpoint import fingerprint
 
@@ -120,9 +122,11 @@ class _Study:
         guide = Exact(model)
         guide.scale.copy_(factors.sqrt().view(-1, 1, 1))
         self.variance = variance * factors
+        noisy = (noise / errors.residuals.square().mean((0, 1))).nan_to_num(0, 0).clamp(max=1).tolist()
+        state = state.noting(noise_share=dict(zip(data.channel_names, noisy, strict=True)))
         if given is None:
             typical = self.variance.flatten(0, 1).median(0).values
-            noise = noise.maximum(_MIN_NOISE**2 * typical).clamp(min=1e-14)
+            noise = noise.maximum(_MIN_NOISE**2 * typical).clamp(min=(RESOLUTION / 2) ** 2)
             level = noise.log().float() / 2
             likelihood.pin_level(level, torch.full_like(level, (2 * count * data.points) ** -0.5))
             guide.set_moments(LEVEL, level)
@@ -159,14 +163,20 @@ class _Study:
         assert state.posterior is not None
         if state.request.calibrate and len(self.runs.parameters) >= MIN_TO_SPLIT:
             moments = self._moments(state.posterior)
-            scores = residuals(self.model, state.split.train, moments.mean).abs() / moments.std
+            scores = (
+                residuals(self.model, state.split.train, moments.mean).abs().clamp(min=RESOLUTION / 2)
+                / moments.std
+            )
             state.posterior._set_calibration(scores[self.runs.first.cpu()], self.reductions)
         return state
 
     def score(self, state: FitState) -> FitState:
         posterior, data = state.posterior, state.split.train
         assert posterior is not None
-        scores = posterior._regression_scores(data, [(slice(None), self._moments(posterior))], 0.95)
+        moments, first = self._moments(posterior), self.runs.first.cpu()
+        prints = fingerprints(self.model, data[first].fields).float()
+        posterior._left_out = LeftOut(prints, moments.mean[first], moments.epistemic_variance[first])
+        scores = posterior._regression_scores(data, [(slice(None), moments)], 0.95)
         state = state.noting(cross_validation=scores)
         if state.split.validation:
             return state

@@ -35,13 +35,13 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
     if isinstance(state.request.validation, Data) or not wanted:
         return usual, []
     space = start._space
-    unseen = None if space is None else ~space.trained_on(fingerprints(start.model, data))
+    unseen = None if space is None else ~space.trained_on(fingerprints(start.model, data.fields))
     if unseen is None or not unseen.any():
         claim = "the held-out functions may have trained the starting model"
         return usual, [Caution("leak", claim, "so the intervals may be too narrow; give --validation FILE")]
     pool = unseen.nonzero()[:, 0]
     # Copies of a function have one fingerprint, so this keeps them together.
-    groups = fingerprints(start.model, data[pool]).unique(dim=0, return_inverse=True)[1]
+    groups = fingerprints(start.model, data[pool].fields).unique(dim=0, return_inverse=True)[1]
     places = torch.randperm(
         int(groups.max()) + 1, generator=torch.Generator().manual_seed(state.request.split_seed)
     )

@@ -120,9 +120,9 @@ class KernelDeepONet(Surrogate):
             study = self.runs_of(data)
             runs = len(study.parameters)
         self.rank = rank = min(runs, points, _MAX_MODES)
-        self.branch = KernelBranch(runs, parameters, channels, rank, grouped=True)
+        self.branch = KernelBranch(runs, parameters, channels, rank, ensemble=True)
         self.readout = self.new_readout() if readout else None
-        self.correction = KernelBranch(runs, parameters, channels, rank, grouped=False) if readout else None
+        self.correction = KernelBranch(runs, parameters, channels, rank, ensemble=False) if readout else None
         # The mean field, and the modes of the branch, the remainder and the correction.
         self.trunk = Modes(points, signature.dim, channels, 1 + rank * (2 + bool(readout)))
         self.solution: dict[str, Tensor] = {}  # the latents that the training runs fix

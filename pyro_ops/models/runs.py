@@ -66,10 +66,8 @@ def _filled(parameters: kernels.Runs, results: Fields) -> Fields:
     for tuned in (False, True):
         if tuned:
             some = centred[:, :: 1 + centred.shape[1] // 32][None, :200]
-            weights, by_leaving_out = some.new_ones(1, some.shape[2]) / some.shape[2], once[:1] < 0
-            hyper = kernels.fitted(
-                parameters[:200], kernels.Targets(some, weights, by_leaving_out, once[:200]), 40
-            )
+            weights, plain = some.new_ones(1, some.shape[2]) / some.shape[2], once[:1] > 0
+            hyper = kernels.fitted(parameters[:200], kernels.Targets(some, weights, plain, once[:200]), 40)
         precision = torch.cholesky_inverse(kernels.factor(hyper, parameters, once))[0]
         pull = precision @ centred
         by_pattern = pattern_of.argsort().split(pattern_of.bincount().tolist())

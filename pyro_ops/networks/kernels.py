@@ -27,7 +27,7 @@ class Targets(NamedTuple):
 
     coefficients: Float[Tensor, "kernels runs modes"]
     weights: Float[Tensor, "kernels modes"]  # 0 for a mode that is another kernel's
-    by_leaving_out: Bool[Tensor, " kernels"]  # otherwise by marginal likelihood
+    plain: Bool[Tensor, " kernels"]  # held close to a Matérn kernel, with no warp and no amplitude
     repeats: Int[Tensor, " runs"]  # how many results each run is the mean of
 
     def of(self, runs: Int[Tensor, " chosen"]) -> "Targets":
@@ -41,14 +41,16 @@ def hyperparameter_count(parameters: int) -> int:
 def _warped(hyper: Hyperparameters, runs: Runs) -> tuple[Tensor, Tensor, Tensor]:
     """The warped runs, the same in length scales, and their amplitudes."""
     length, bend, centre, growth = hyper[:, None, _SCALARS:].chunk(4, -1)
-    low, high, warped = (((bend - 0.5).exp() * (at - centre)).asinh() for at in (-1, 1, runs))
+    low, high, warped = (((bend - 2).exp() * (at - centre)).asinh() for at in (-1, 1, runs))
     warped = (2 * warped - low - high) / (high - low)
-    lengths = (length + 2 * hyper[:, None, :1] + 0.7).exp()
+    lengths = (1.5 * length + 2 * hyper[:, None, :1] + 0.7).exp()
     return warped, warped / lengths, (warped * growth / 2).sum(-1).exp()
 
 
-def _slope_variance(hyper: Hyperparameters, parameters: int) -> Float[Tensor, "kernels 1"]:
-    return (3 * hyper[:, 2:3] - 2).exp() / parameters
+def _slope_variances(hyper: Hyperparameters) -> Float[Tensor, "kernels 1 parameters"]:
+    """A parameter with a long length scale gets little slope too."""
+    length = hyper[:, None, _SCALARS:].chunk(4, -1)[0]
+    return (3 * hyper[:, 2, None, None] - 2).exp() * (-3 * length).softmax(-1)
 
 
 def covariance(hyper: Hyperparameters, left: Runs, right: Runs) -> Float[Tensor, "kernels left right"]:
@@ -56,13 +58,13 @@ def covariance(hyper: Hyperparameters, left: Runs, right: Runs) -> Float[Tensor,
     squared = (x.square().sum(-1)[:, :, None] + y.square().sum(-1)[:, None] - 2 * x @ y.mT).clamp(min=1e-30)
     r = (5 * squared).sqrt()
     matern, rough = (1 + r + r * r / 3) * (-r).exp(), (3 * hyper[:, 1, None, None]).sigmoid()
-    linear = (w * _slope_variance(hyper, w.shape[-1])[..., None]) @ v.mT
+    linear = (w * _slope_variances(hyper)) @ v.mT
     return 1 + a[:, :, None] * b[:, None] * (torch.lerp((-squared / 2).exp(), matern, rough) + linear)
 
 
 def prior_variance(hyper: Hyperparameters, runs: Runs) -> Float[Tensor, "kernels runs"]:
     warped, _, amplitude = _warped(hyper, runs)
-    return 1 + amplitude.square() * (1 + _slope_variance(hyper, runs.shape[1]) * warped.square().sum(-1))
+    return 1 + amplitude.square() * (1 + (_slope_variances(hyper) * warped.square()).sum(-1))
 
 
 def nugget(hyper: Hyperparameters) -> Float[Tensor, " kernels"]:
@@ -79,26 +81,14 @@ def factor(
     return torch.linalg.cholesky(gram + (nugget(hyper)[:, None] / repeats + jitter).diag_embed())
 
 
-def left_out(
-    root: Float[Tensor, "kernels runs runs"], results: Float[Tensor, "kernels runs modes"]
-) -> tuple[Float[Tensor, "kernels runs modes"], Float[Tensor, "kernels runs"]]:
-    """Each run's residual and its variance, given all the others: [K⁻¹y]ᵢ / K⁻¹ᵢᵢ and 1 / K⁻¹ᵢᵢ."""
-    precision = torch.cholesky_inverse(root)
-    variance = precision.diagonal(dim1=1, dim2=2).reciprocal()
-    return precision @ results * variance[..., None], variance
-
-
 def _misfit(hyper: Hyperparameters, runs: Runs, targets: Targets) -> Float[Tensor, ""]:
-    """Negative log probability, with each mode's scale at its optimum."""
-    root, results, out = factor(hyper, runs, targets.repeats), targets.coefficients, targets.by_leaving_out
-    errors = torch.linalg.solve_triangular(root, results, upper=False)
-    variances = root.diagonal(dim1=1, dim2=2).square()
-    if out.any():
-        residuals, variance = left_out(root[out], results[out])
-        errors = errors.index_put((out,), residuals / variance.sqrt()[..., None])
-        variances = variances.index_put((out,), variance)
-    each = len(runs) * (errors.square().sum(1) + 1e-30).log() + variances.log().sum(1, keepdim=True)
-    return (targets.weights * each).sum() / 2
+    """The negative log marginal likelihood, with each mode's scale at its optimum."""
+    root = factor(hyper, runs, targets.repeats)
+    whitened = torch.linalg.solve_triangular(root, targets.coefficients, upper=False)
+    log_determinant = 2 * root.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+    return (
+        targets.weights * (len(runs) * (whitened.square().sum(1) + 1e-30).log() + log_determinant)
+    ).sum() / 2
 
 
 def fitted(runs: Runs, targets: Targets, steps: int) -> Hyperparameters:
@@ -106,12 +96,14 @@ def fitted(runs: Runs, targets: Targets, steps: int) -> Hyperparameters:
     alone, so they are drawn towards common ones."""
     size = hyperparameter_count(runs.shape[1])
     raw = runs.new_zeros(1 + len(targets.weights), size, requires_grad=True)
-    vectors = (torch.arange(size, device=runs.device) >= _SCALARS).to(runs.dtype)
+    places, plain = torch.arange(size, device=runs.device), targets.plain[:, None]
+    shared = ((places >= _SCALARS) & ~plain).to(runs.dtype)
+    free, offsets = ~plain | (places < _SCALARS + runs.shape[1]), 2.0 * (plain & (places == 1))
     # Rprop reads only the gradient's signs, so ill-conditioned kernels do not slow the others.
     optimiser, best = torch.optim.Rprop([raw], lr=0.1, step_sizes=(1e-4, 0.5)), (torch.inf, raw[1:].detach())
     with torch.enable_grad():
         for _ in range(steps):
-            hyper = torch.lerp(raw[1:], _OWN_SHARE * raw[1:] + raw[:1], vectors)
+            hyper = torch.lerp(raw[1:], _OWN_SHARE * raw[1:] + raw[:1], shared) * free + offsets
             try:
                 loss = _misfit(hyper, runs, targets) + raw.square().sum() / 2
             except torch.linalg.LinAlgError:  # rounding, at extreme length scales; the best so far stands

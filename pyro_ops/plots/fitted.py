@@ -10,8 +10,20 @@ from matplotlib.axes import Axes
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError
 from pyro_ops.plots.assessment import LEVELS, Assessment, Predicted, regression_data
-from pyro_ops.plots.functions import band, maps, parity
-from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, as_array, legend_above, new_axes, prepared, thinned
+from pyro_ops.plots.functions import band, draw_maps, maps, parity
+from pyro_ops.plots.mesh import Surface
+from pyro_ops.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    as_array,
+    legend_above,
+    new_axes,
+    prepared,
+    printable,
+    thinned,
+)
 from pyro_ops.posterior import Posterior
 
 Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
@@ -40,16 +52,17 @@ def prediction(
         if not (isinstance(index, Integral) and 0 <= int(index) < size):
             raise InputError(f"there is no {name} {index!r}; give a number from 0 to {size - 1}")
     own = data[int(function)]
-    coords = coords_of(own)
-    if axes is not None and len(axes) != panels(coords):
-        raise InputError(f"this prediction is drawn on {panels(coords)} axes, not {len(axes)}")
+    coords, surface = coords_of(own), surface_of(posterior, own)
+    if axes is not None and len(axes) != panels(coords, surface):
+        raise InputError(f"this prediction is drawn on {panels(coords, surface)} axes, not {len(axes)}")
     predicted = Predicted.of(posterior, own, posterior.predictor(), level)[0, :, int(channel)]
-    axes = new_axes(panels(coords)) if axes is None else list(axes)
-    draw_prediction(coords, predicted, axes)
-    if len(coords) == 1:
-        name = "".join(filter(str.isprintable, data.output_columns[int(channel)].label))
-        axes[0].set_ylabel(name, parse_math=False, usetex=False)
+    axes = new_axes(panels(coords, surface)) if axes is None else list(axes)
+    draw_prediction(coords, predicted, axes, data.output_columns[int(channel)].label, surface)
     return axes
+
+
+def surface_of(posterior: Posterior, function: Data) -> Surface | None:
+    return Surface.of(Signature.restore(function), function.mesh or posterior.model.signature.mesh)
 
 
 def coords_of(function: Data) -> Coords:
@@ -68,19 +81,28 @@ def coords_of(function: Data) -> Coords:
     return {label: points[:, axis] for axis, label in enumerate(labels) if len(np.unique(own[:, axis])) > 1}
 
 
-def panels(coords: Coords) -> int:
-    return 4 if len(coords) == 2 else 2
+def panels(coords: Coords, surface: Surface | None = None) -> int:
+    return 4 if surface or len(coords) == 2 else 2
 
 
-def draw_prediction(coords: Coords, predicted: Predicted, axes: Sequence[Axes]) -> None:
+def draw_prediction(
+    coords: Coords, predicted: Predicted, axes: Sequence[Axes], name: str, surface: Surface | None = None
+) -> None:
     """`predicted` has one axis. Good error bars are too thin to see, so a second panel shows them alone."""
     truth, mean, half, whole = predicted.truth, predicted.mean, predicted.interval.T, predicted.band.T
-    if len(coords) == 2:
-        for ax in maps(np.stack([*coords.values()], -1), truth, mean, predicted.std, axes=axes):
-            prepared(ax, *coords)
+    name = printable(name)
+    if panels(coords, surface) == 4:
+        if surface:
+            draw_maps(surface.paint, truth, mean, predicted.std, axes)
+        else:
+            maps(np.stack([*coords.values()], -1), truth, mean, predicted.std, axes=axes)
+        for ax in axes:
+            prepared(ax, *[*coords, "", ""][:2])
+            title = f"{name[:32]}\n{ax.get_title('left')}"
+            ax.set_title(title, size="medium", loc="left", parse_math=False, usetex=False)
     elif len(coords) == 1:
         ((label, x),) = coords.items()
-        for ax, origin, quantity in zip(axes, (0, mean), ("output", "difference from the mean"), strict=True):
+        for ax, origin, quantity in zip(axes, (0, mean), (name, f"{name} less its mean"), strict=True):
             centre = mean - origin
             limits = tuple(centre + whole)
             band(x, centre, centre + half[0], centre + half[1], truth=truth - origin, whole=limits, ax=ax)
@@ -91,10 +113,11 @@ def draw_prediction(coords: Coords, predicted: Predicted, axes: Sequence[Axes]) 
             axes[0].set_yscale("log")
     else:
         parity(truth, mean, mean + half[0], mean + half[1], ax=axes[0])
+        prepared(axes[0], f"true {name}", f"predicted {name}")
         if predicted.log.any():
             axes[0].set(xscale="log", yscale="log")
         ax, seen = (
-            prepared(axes[1], "prediction", "difference from the mean"),
+            prepared(axes[1], f"predicted {name}", "difference from the mean"),
             np.flatnonzero(~np.isnan(truth)),
         )
         seen = seen[thinned(ax, len(seen))]

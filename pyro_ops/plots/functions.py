@@ -1,6 +1,6 @@
 """One predicted function: a line with its bands, maps, or prediction against truth."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,18 @@ def maps(
     flat = columns(coords=places[..., 0], second_coords=places[..., 1], truth=truth, mean=mean, std=std)
     known = ~np.isnan(flat[0] + flat[1] + flat[3])
     x, y, seen, centre, spread = (array[known] for array in flat)
+    return draw_maps(
+        lambda ax, values, colours: _painted(ax, x, y, values, colours), seen, centre, spread, axes
+    )
+
+
+def draw_maps(
+    painter: Callable[[Axes, np.ndarray, dict[str, Any]], ScalarMappable],
+    seen: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    axes: Sequence[Axes] | None,
+) -> list[Axes]:
     error, both = centre - seen, np.concatenate([seen, centre])
     same_scale = {"cmap": "viridis", "vmin": np.nanmin(both), "vmax": np.nanmax(both)}
     reach = np.abs(np.nan_to_num(error)).max() or spread.max()
@@ -86,7 +98,7 @@ def maps(
     for ax, (title, (values, colours)) in zip(axes, panels.items(), strict=True):
         prepared(ax, "coordinate 0", "coordinate 1").set_title(title, size="medium", loc="left")
         ax.set_facecolor("#dfe3e8")  # so that an unobserved point does not look like an error of zero
-        bar = ax.figure.colorbar(_painted(ax, x, y, values, colours), ax=ax, pad=0.03)
+        bar = ax.figure.colorbar(painter(ax, values, colours), ax=ax, pad=0.03)
         bar.ax.tick_params(labelsize="small", color=GREY)
         bar.ax.set_frame_on(False)
     return axes

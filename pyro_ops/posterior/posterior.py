@@ -28,6 +28,7 @@ from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import Calibration, gaussian_width
 from pyro_ops.posterior.embedding import Embedding
 from pyro_ops.posterior.inference import MAX_DRAWS, Inference
+from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
 from pyro_ops.posterior.reduced import reduced_prediction
@@ -36,6 +37,7 @@ from pyro_ops.predictors import Misfit, Moments, each_draw, moment_blocks, momen
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
 _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
+_OPTIONAL = {"reductions": ReductionErrors, "space": DesignSpace, "left_out": LeftOut}  # in a model file
 
 
 class Posterior(Inference):
@@ -54,6 +56,7 @@ class Posterior(Inference):
         self._calibration: Calibration | None = None
         self._reductions: ReductionErrors | None = None
         self._space: DesignSpace | None = None
+        self._left_out: LeftOut | None = None
 
     @classmethod
     def from_guide(cls, model: Surrogate, guide: Callable[..., Any], data: Data) -> "Posterior":
@@ -328,8 +331,7 @@ class Posterior(Inference):
     def save(self, path: str | Path) -> None:
         extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
         extras["calibration"] = vars(self._calibration) if self._calibration else {}
-        extras["reductions"] = vars(self._reductions) if self._reductions else {}
-        extras["space"] = vars(self._space) if self._space else {}
+        extras |= {name: vars(part) for name in _OPTIONAL if (part := getattr(self, f"_{name}"))}
         extras["misfit"] = self.misfit._asdict() if self.misfit else {}
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
@@ -386,6 +388,6 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any
         )
         posterior._calibration = Calibration(**extras["calibration"]) if "calibration" in extras else None
         posterior.misfit = Misfit(**extras["misfit"]) if "misfit" in extras else None
-        posterior._reductions = ReductionErrors(**extras["reductions"]) if "reductions" in extras else None
-        posterior._space = DesignSpace(**extras["space"]) if "space" in extras else None
+        for name in _OPTIONAL.keys() & extras.keys():
+            setattr(posterior, f"_{name}", _OPTIONAL[name](**extras[name]))
     return posterior.to(device)

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
+from scipy.special import stdtrit
 from torch import Tensor
 
 from pyro_ops.data import Data
@@ -14,7 +16,7 @@ from pyro_ops.posterior.calibration import Calibration, gaussian_width
 from pyro_ops.posterior.prediction import Field, Prediction, Widths, laid_out, regression_prediction
 from pyro_ops.predictors import Predictor
 
-_MIN_FOR_BIAS = 10  # functions
+_MIN_FOR_BIAS, _MIN_IN_TAIL = 10, 3  # functions
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -22,19 +24,35 @@ class Exceedance(Prediction):
     probability: Field  # that the reduction lies above the limit
 
 
-def correction(errors: ReductionErrors, how: str) -> tuple[Float[Tensor, " channels"], Calibration]:
-    """The bias, in standard deviations, and the calibration of what it leaves.
+class Correction(NamedTuple):
+    """From the errors of reductions that the model had not seen, in predicted standard deviations.
 
     The peak of a rough draw lies above that of the mean, and a smooth model rounds a sharp peak off, so
-    a reduction's errors need not be centred. The bias is shrunk by its own standard error.
+    those errors need not be centred.
     """
-    scores = errors.scores(how)
-    bias = scores.nanmedian(0).values.nan_to_num(0) * (len(scores) >= _MIN_FOR_BIAS)
-    variance = 3.5 * (scores - bias).square().nanmedian(0).values.nan_to_num(0) / len(scores)  # a median's
-    bias = bias * (1 - variance / bias.square()).nan_to_num(0).clamp(min=0)
-    # An error too small for single precision, as of a value fixed on a wall, must not narrow the interval.
-    floor = 2 * RESOLUTION / errors.std[REDUCTIONS.index(how)]
-    return bias, Calibration.from_scores((scores - bias).abs().maximum(floor)[:, None])
+
+    bias: Float[Tensor, " channels"]
+    sizes: Float[Tensor, "functions channels"]  # of what the bias leaves
+
+    @classmethod
+    def of(cls, errors: ReductionErrors, how: str) -> "Correction":
+        scores = errors.scores(how)
+        bias = scores.nanmedian(0).values.nan_to_num(0) * (len(scores) >= _MIN_FOR_BIAS)
+        variance = (
+            3.5 * (scores - bias).square().nanmedian(0).values.nan_to_num(0) / len(scores)
+        )  # a median's
+        bias = bias * (1 - variance / bias.square()).nan_to_num(0).clamp(min=0)
+        # An error too small for single precision, as of a value fixed on a wall, must not narrow anything.
+        return cls(bias, (scores - bias).abs().maximum(2 * RESOLUTION / errors.std[REDUCTIONS.index(how)]))
+
+    def widths(self, level: float) -> Widths:
+        calibration, functions = Calibration.from_scores(self.sizes[:, None]), len(self.sizes)
+        width = calibration.pointwise_width(level)
+        if functions * (1 - level) < _MIN_IN_TAIL:
+            # The quantile then rests on one or two functions. Student's rests on all, but on thin tails too.
+            student = self.sizes.square().nanmean(0).sqrt() * stdtrit(functions, (1 + level) / 2)
+            width = (width * student.nan_to_num(gaussian_width(level))).sqrt()
+        return Widths(width, max(calibration.band_width(level), float(width.max())))
 
 
 def reduced_prediction(
@@ -51,11 +69,9 @@ def reduced_prediction(
     model, moments = predictor.model, reduced(predictor, data, how, progress)[0]
     widths, widening = Widths(torch.tensor([gaussian_width(level)]), math.inf), torch.ones(())
     if errors is not None:
-        bias, calibration = correction(errors, how)
-        moments = moments._replace(mean=moments.mean + bias * moments.std)
-        pointwise = calibration.pointwise_width(level)
-        widths = Widths(pointwise, max(calibration.band_width(level), float(pointwise.max())))
-        widening = calibration.pointwise_width(0.9) / gaussian_width(0.9)
+        correction = Correction.of(errors, how)
+        moments = moments._replace(mean=moments.mean + correction.bias * moments.std)
+        widths, widening = correction.widths(level), correction.widths(0.8).pointwise / gaussian_width(0.8)
     assert data.coords is not None
     one = data.replace(
         coords=data.coords.flatten(0, -2)[:1], point_shape=(), values=None, padding=None, rows=None

@@ -13,17 +13,20 @@ from tqdm.auto import tqdm
 
 from pyro_ops import plots
 from pyro_ops.data import Data, Signature
+from pyro_ops.decisions.space import fingerprints
 from pyro_ops.metrics import classification_scores
 from pyro_ops.plots.assessment import Assessment, Predicted
-from pyro_ops.plots.fitted import Coords, coords_of, draw_calibration, draw_prediction, panels
+from pyro_ops.plots.fitted import Coords, coords_of, draw_calibration, draw_prediction, panels, surface_of
+from pyro_ops.plots.mesh import Surface
 from pyro_ops.plots.style import as_array
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.prediction import class_prediction
-from pyro_ops.predictors import each_draw
+from pyro_ops.predictors import each_draw, moment_blocks
 from pyro_ops.report import verdict
 from pyro_ops.report.page import Finding, Picture, embedded, panel
 
 _MOST_CHANNELS, _MOST_TARGETS, _MOST_EXAMPLES = 4, 8, 2000
+_CAVEAT = "This holds for inputs like these, and only if these were not used in fitting."
 
 
 class View(NamedTuple):
@@ -31,6 +34,8 @@ class View(NamedTuple):
     detail: str
     coords: Coords
     predicted: Predicted
+    name: str  # of the quantity
+    surface: Surface | None = None
 
 
 class Example(NamedTuple):
@@ -47,6 +52,7 @@ class Body:
     calibration_caption: str
     novelty: Picture
     note: str  # on how the predictions shown were chosen
+    caveat: str = _CAVEAT
     examples: list[Example] = field(default_factory=list)
     cases: list[list[Any]] = field(default_factory=list)  # a table, its column names first
 
@@ -65,16 +71,22 @@ def regression(
     level: float,
     draws: int | None,
     progress: bool,
+    placed: Data,
 ) -> Body:
+    """`placed` is `data` with each function's nodes where they really are."""
     predictor, names = posterior.predictor(draws), data.channel_names
+    left_out = posterior._left_out.count(posterior.model, data) if posterior._left_out else 0
+    if posterior._left_out and left_out:
+        predictor = posterior._left_out.in_place_of(predictor)
     predict = partial(Predicted.of, posterior, predictor=predictor, level=level)
     assessment = Assessment.of(posterior, data, predictor, level, progress)
-    scores = posterior.evaluate(data, level=level, draws=draws, progress=progress)
+    scores = posterior._regression_scores(data, moment_blocks(predictor, data, progress), level)
+    scores["novel_fraction"] = float((novelty > 1).mean())
     if data.points == 1 or (data.implied_grid and data.points <= _MOST_TARGETS):
         views, notes = _across_functions(data, predict)
     else:
-        views, notes = _ranked_functions(data, predict, assessment.errors, novelty)
-    if any(len(view.coords) != 2 for view in views):
+        views, notes = _ranked_functions(posterior, data, placed, predict, assessment.errors, novelty)
+    if any(panels(view.coords, view.surface) != 4 for view in views):
         notes.append(f"The interval should hold {verdict.percent(level)} of the points.")
     if scores["band_coverage"] is None:
         notes.append("The whole-function band is infinite, and is not drawn.")
@@ -89,27 +101,53 @@ def regression(
         "Below the diagonal, the intervals are too narrow; above it, wider than they need be.",
         embedded(against_error, "Each function’s error against its novelty"),
         " ".join(notes),
+        caveat=_caveat(posterior, data, left_out),
         examples=[
             _drawn(view) for view in tqdm(views, desc="drawing", disable=not progress, delay=2, leave=False)
         ],
     )
 
 
+def _caveat(posterior: Posterior, data: Data, left_out: int) -> str:
+    space = posterior._space
+    trained = int(space.trained_on(fingerprints(posterior.model, data.fields)).sum()) if space else 0
+    share = "All" if trained == len(data) else f"{trained:,} of"
+    which = f"{share} these {len(data):,} functions trained the model"
+    if left_out:
+        return (
+            f"{which}. For those, this page shows cross-validated predictions, made without them. The"
+            " intervals were sized on the same errors, so only new runs can test them."
+        )
+    return f"{which}, so this page flatters it; report on new ones." if trained else _CAVEAT
+
+
 def _ranked_functions(
+    posterior: Posterior,
     data: Data,
+    placed: Data,
     predict: Callable[[Data], Predicted],
     errors: Float[np.ndarray, " functions"],
     novelty: Float[np.ndarray, " functions"],
 ) -> tuple[list[View], list[str]]:
     views, names = [], data.channel_names
     for function, rank in _best_median_worst(errors).items():
-        predicted, coords = predict(data[function]), coords_of(data[function])
+        predicted, coords = predict(data[function]), coords_of(placed[function])
+        surface = surface_of(posterior, placed[function])
         error = verdict.percent(errors[function]) + " over all channels" * (len(names) > 1)
         known_as = function if data.ids is None else data.ids[function]
         detail = f"function {known_as} · error {error} · novelty {novelty[function]:.2f}"
         for channel, name in enumerate(names[:_MOST_CHANNELS]):
             heading = f"{rank}: {name}" if len(names) > 1 else rank
-            views.append(View(heading, detail, coords, predicted[0, :, channel]))
+            views.append(
+                View(
+                    heading,
+                    detail,
+                    coords,
+                    predicted[0, :, channel],
+                    data.output_columns[channel].label,
+                    surface,
+                )
+            )
     notes = [
         f"Ranked among all {len(data):,} functions by root-mean-square error, as a share of the outputs’"
         " spread in training, and numbered from 0."
@@ -127,7 +165,13 @@ def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple
     coords = {given.input_columns[0][0].label: as_array(given.fields[0]).ravel()} if one_feature else {}
     predicted, targets = predict(some), list(product(enumerate(data.channel_names), range(data.points)))
     views = [
-        View(name, f"column {point}" if data.points > 1 else "", coords, predicted[:, point, channel])
+        View(
+            name,
+            f"column {point}" if data.points > 1 else "",
+            coords,
+            predicted[:, point, channel],
+            data.output_columns[channel].label,
+        )
         for (channel, name), point in targets[:_MOST_TARGETS]
     ]
     notes = [
@@ -139,14 +183,14 @@ def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple
 
 
 def _drawn(view: View) -> Example:
-    mapped = panels(view.coords) == 4
+    mapped = panels(view.coords, view.surface) == 4
     shown = (
         ("truth", "mean", "standard deviation", "error")
         if mapped
         else ("prediction and truth", "error and interval")
     )
-    axes = [panel(3.0, 2.6) if mapped else panel(height=2.9) for _ in shown]
-    draw_prediction(view.coords, view.predicted, axes)
+    axes = [panel(3.0, 2.8) if mapped else panel(height=2.9) for _ in shown]
+    draw_prediction(view.coords, view.predicted, axes, view.name, view.surface)
     pictures = [embedded(ax, f"{view.heading}: {what}") for ax, what in zip(axes, shown, strict=True)]
     return Example(view.heading, view.detail, pictures)
 

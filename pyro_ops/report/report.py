@@ -16,6 +16,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.report import bodies, verdict
 from pyro_ops.report.page import Finding, embedded, panel, write_page
 from pyro_ops.report.stepping import stepping
+from pyro_ops.report.study import study
 
 _MOST_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
@@ -51,23 +52,28 @@ def write_report(
 ) -> str:
     """Write a self-contained HTML page on how `posterior` does on `data`, and return its verdict.
 
-    `data` needs outputs, and should have played no part in the fit.
+    `data` needs outputs, and should have played no part in the fit, unless that was cross-validated.
     """
     require_writable(path)
-    model, data = posterior.model, screened(posterior.model.observed(data))
+    model = posterior.model
+    model.observed(data)
+    placed = screened(model.signature.conform(data, model.default_coords))
+    data = model.conform(placed)
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")
     novelty = posterior._novelty(model, data)
     if model.classes:
         body = bodies.classification(posterior, data, novelty.numpy(), draws, progress)
     else:
-        body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress)
+        body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress, placed)
+    design = None if model.classes else study(posterior, data, level, progress)
     of_inputs = verdict.inputs(novelty.numpy(), posterior._cautions(data, novelty, level))
     of_chains = _of_chains(posterior, data, progress)
     in_time = stepping(posterior, data, level, draws, progress)
     findings = [
         *of_chains,
         *in_time.findings,
+        *([design.finding] if design and design.finding else []),
         *body.findings,
         *of_inputs,
         *verdict.fitting(posterior.summary),
@@ -87,6 +93,7 @@ def write_report(
         findings=findings,
         body=body,
         stepping=in_time,
+        study=design,
         columns=["", f"All {len(channels)} channels", *(name for name, _ in shown)] if shown else [],
         scores=[
             [name, body.scores[name], *(own.get(name, "") for _, own in shown)]

@@ -16,7 +16,7 @@ def fields(runs):
 
 @pytest.fixture(scope="module")
 def tuned():
-    results, branch = Decomposition.of(fields(RUNS), 14), KernelBranch(14, 2, 1, 14, grouped=False)
+    results, branch = Decomposition.of(fields(RUNS), 14), KernelBranch(14, 2, 1, 14, ensemble=False)
     whitened = branch.tune(RUNS, ONCE, results, 10)
     gram = kernels.covariance(branch.hyper, RUNS, RUNS)[0] + kernels.nugget(branch.hyper) * torch.eye(14)
     return branch, results, whitened, gram
@@ -56,7 +56,7 @@ def test_leaving_runs_out_is_fitting_without_them(tuned, together):
     residuals, _ = branch.left_out(results.coefficients, torch.tensor(out), together)
     kept = [run for run in range(14) if run not in (out if together else out[:1])]
     expected = values[3] - gram[3, kept] @ gram[kept][:, kept].inverse() @ values[kept]
-    assert torch.allclose(residuals[0, 0], expected, atol=1e-5)
+    assert torch.allclose(residuals[0, 0, 0], expected, atol=1e-5)
 
 
 def test_tuning_learns_a_product_over_decades():
@@ -66,7 +66,7 @@ def test_tuning_learns_a_product_over_decades():
     runs = torch.quasirandom.SobolEngine(2, True, 0).draw(94).double() * 2 - 1
     (runs, new), errors = runs.split([30, 64]), []
     for steps in (1, 60):
-        results, branch = Decomposition.of(law(runs), 1), KernelBranch(30, 2, 1, 1, grouped=True)
+        results, branch = Decomposition.of(law(runs), 1), KernelBranch(30, 2, 1, 1, ensemble=False)
         whitened = branch.tune(runs, torch.ones(30, dtype=torch.long), results, steps)
         mean = results.mean + combined(branch(whitened[None], branch.features(new))[0], results.modes)
         errors.append((mean - law(new)).square().mean().sqrt())

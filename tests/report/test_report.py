@@ -75,7 +75,7 @@ def test_the_command_writes_one_self_contained_page_and_leaves_matplotlib_alone(
     assert dict(dict.items(matplotlib.rcParams)) == settings and pyplot.get_fignums() == figures
     written = Page(tmp_path / "report.html")
     assert "Worst function 7 " in written.text and "<i>model on data.npz" in written.text
-    assert len(written.links) == 9 and "Loss at each step" in written.images
+    assert len(written.links) == 13 and "Loss at each step" in written.images
     for link in written.links:
         assert base64.b64decode(link.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     refused = CliRunner().invoke(main, [*arguments, str(tmp_path / "data.npz")])

@@ -1,0 +1,48 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyro_ops
+from pyro_ops.plots.mesh import outer_triangles
+from pyro_ops.report.study import _enough_runs
+
+CUBES = np.array([[0, 1, 4, 3, 6, 7, 10, 9], [1, 2, 5, 4, 7, 8, 11, 10]])
+NODES = np.array([[x, y, z] for z in (0, 1) for y in (0, 1) for x in (0, 1, 2)], float)
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+
+
+def test_only_a_solids_outer_faces_are_drawn():
+    triangles, cells = outer_triangles({"points": NODES, "0 line": CUBES[:, :2], "1 hexahedron": CUBES})
+    sides = np.diff(NODES[triangles], axis=1)
+    assert np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1).sum() / 2 == pytest.approx(10)
+    assert np.bincount(cells).tolist() == [0, 0, 10, 10]
+
+
+@pytest.mark.parametrize(
+    ("r2", "noise", "claim"),
+    [
+        (0.999, 0, "are enough runs."),
+        (0.96, 0, "for trends"),
+        (0.5, 0, "not enough"),
+        (0.5, 0.9, "help little"),
+    ],
+)
+def test_whether_there_are_enough_runs(r2, noise, claim):
+    summary = {"validation": {"channels": {"T": {"r2": r2}}}, "noise_share": {"T": noise}}
+    assert claim in next(_enough_runs(summary, 40)).claim
+
+
+def test_a_report_on_the_training_runs_is_cross_validated(tmp_path):
+    runs = pd.DataFrame(np.random.default_rng(0).random((14, 2)), columns=["<b>$a^", "load [N]"])
+    values = np.sin(4 * runs.to_numpy()[:, :1] * NODES[:, 0]) * runs.to_numpy()[:, 1:] + NODES[:, 2]
+    data = pyro_ops.Data(runs, NODES, values).replace(mesh={"points": NODES, "0 hexahedron": CUBES})
+    pyro_ops.fit(pyro_ops.model_for(data), data, progress=False).save(tmp_path / "model")
+    posterior = pyro_ops.load(tmp_path / "model")
+    pyro_ops.write_report(posterior, data, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    shown = float(re.search(r">rmse<.*?<td>(.*?)</td>", page, re.DOTALL)[1])
+    assert shown == pytest.approx(posterior.summary["validation"]["rmse"], rel=0.01)
+    assert shown > 2 * posterior.evaluate(data)["rmse"]
+    assert "Cross-validated parity" in page and "Worst: standard deviation" in page and "<b>" not in page
