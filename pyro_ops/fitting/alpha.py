@@ -7,15 +7,13 @@ error is not, and α < 1 discounts it. The curvature is measured once, so each �
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
-from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
+from pyro_ops.fitting.coverage import Trial, trial_of, varying
 from pyro_ops.fitting.noise import errors_of, judged, typical_error
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GaussNewton, MeanField
@@ -23,26 +21,17 @@ from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.architecture import WEIGHTS, Architecture
-from pyro_ops.posterior.calibration import allowing_for, gaussian_width
-from pyro_ops.predictors import Misfit, Moments, moments_of, residuals
-from pyro_ops.predictors.sampled import Field
+from pyro_ops.predictors import Misfit
 
-_LEVEL = 0.95
-_DRAWS = 16
+Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
+
 _MIN_ALPHA, _MAX_TRIALS = 1e-9, 10
-_MAX_OVERCOUNT = 300
-_SATURATED = 0.3  # d log variance / d log α, which is 1 where the data decide
-_TOLERANCE = 1.1  # in the variance
+_TOLERANCE = math.log(1.1)  # in the variance
+_USUAL_SLOPE, _SATURATED = 0.8, 0.3  # −d log variance / d log α, which is 1 where the data decide
+_USUAL_OVERCOUNT, _MAX_OVERCOUNT = 30, 300  # points that share one smooth error
+_MIN_MARGIN, _MAX_MARGIN = 3.0, 30.0
+_NOISY = 0.1  # of a typical error's variance
 _MAX_DENSE_WEIGHTS, _MAX_DENSE_ENTRIES = 300, 10**7  # of the Jacobian
-_PRIOR_MARGIN = 2.0
-
-
-class Trial(NamedTuple):
-    alpha: float
-    coverage: float
-    nll: float
-    shortfall: Float[Tensor, " channels"]  # the factor on the epistemic variance that would cover enough
-    significant: bool  # whether the coverage falls short by more than chance
 
 
 def measure_curvature(state: FitState) -> FitState:
@@ -59,78 +48,101 @@ def measure_curvature(state: FitState) -> FitState:
 
 def choose_alpha(state: FitState) -> FitState:
     """The largest α up to 1 whose 95% intervals cover the validation functions. A given α is kept."""
-    model, guide, data, prior_weight = state.model, state.guide, judged(state), state.schedule.prior_weight
+    model, guide, held_out, schedule = state.model, state.guide, judged(state), state.schedule
     assert isinstance(model, Architecture) and isinstance(guide, GaussNewton)
-    errors, noise = errors_of(model, guide.centre(), data)
-    # The noise's variance over a typical error's: the evidence must be weighed at the error's size.
-    discount = float((-2 * typical_error(errors / noise).log())[_varying(model)].mean().exp().clamp(max=1))
+    errors, noise = errors_of(model, guide.centre(), held_out)
+    noise_share = float(typical_error(errors / noise)[varying(model)].log().mean().mul(-2).exp().clamp(max=1))
     if model.prior_scale is None:
-        model.prior_scales = guide.evident_prior(discount / max(prior_weight, 1e-12))
+        # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
+        model.prior_scales = guide.evident_prior(noise_share / max(schedule.prior_weight, 1e-12))
 
     with tqdm(desc="choosing α", disable=not state.run.progress, delay=2, leave=False) as bar:
 
-        def attempt(alpha: float) -> Trial:
-            guide.solve(model, alpha, prior_weight)
+        def attempt(alpha: float, data: Data = held_out) -> Trial:
+            guide.solve(model, alpha, schedule.prior_weight)
             bar.update()
-            return _trial(model, guide, data, alpha)
+            return trial_of(model, guide, data, alpha, schedule.draws)
 
         if given := state.request.alpha:
-            trials = [_at_given_alpha(model, attempt, given, discount)]
+            best, curve = _at_given_alpha(model, attempt, given, noise_share, state.probe), None
         else:
-            trials = _search(model, attempt, 1.0 if discount > 0.1 else float(f"{discount / 30:.3g}"))
-        best = trials[-1]
-        # A point on either side, so that the report's curves show what α does.
-        around = {best.alpha / 10, min(10 * best.alpha, 1.0)} - {trial.alpha for trial in trials}
-        trials += [] if given else [attempt(float(f"{alpha:.3g}")) for alpha in sorted(around)]
-    guide.solve(model, best.alpha, prior_weight)
-    curve = sorted([trial.alpha, trial.coverage, trial.nll] for trial in trials)
-    state = state.noting(alpha=best.alpha, alpha_trials=None if given else curve)
-    if best.significant and LEVEL in model.priors() and (given or _gap(best, _varying(model)) > 0.5):
+            trials = _search(model, attempt, noise_share, state.probe)
+            best = trials[-1]
+            # A point on either side, so that the report's curves show what α does.
+            around = {_rounded(best.alpha / 10), _rounded(best.alpha * 10)} - {own.alpha for own in trials}
+            curve = sorted([own.alpha, own.coverage, own.nll] for own in (*trials, *map(attempt, around)))
+    guide.solve(model, best.alpha, schedule.prior_weight)
+    state = state.noting(alpha=best.alpha, alpha_trials=curve)
+    if best.falls_short and LEVEL in model.priors() and (given or best.gap > 5 * _TOLERANCE):
         ratio = (best.shortfall.float() - 1).clamp(min=0)
         state = state.but(misfit=Misfit(ratio, 0 * ratio))
         state = state.noting(misfit_share=float((ratio / (1 + ratio)).max()))
     return state
 
 
-def _search(model: Architecture, attempt: Callable[[float], Trial], alpha: float) -> list[Trial]:
+def _rounded(alpha: float) -> float:
+    return float(f"{np.clip(alpha, _MIN_ALPHA, 1):.3g}")
+
+
+def _stepped(trial: Trial, slope: float = _USUAL_SLOPE) -> float:
+    return _rounded(trial.alpha * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
+
+
+def _margin(probe_gap: float) -> float:
+    """How much wider than the evidence's the prior is made: by as much as the probe's intervals fall short.
+
+    Some margin is always needed, since at a small α the divergence holds a direction that the data barely
+    touch well inside the prior.
+    """
+    return float(np.clip(math.exp(probe_gap / 2), _MIN_MARGIN, _MAX_MARGIN))
+
+
+def _search(model: Architecture, attempt: Attempt, noise_share: float, probe: Data | None) -> list[Trial]:
     """The secant method on the logarithms. Returns the trials under the final prior, the chosen one last.
 
-    As α falls, each variance tends to a limit that the prior's scale sets. So where α stops helping, a
-    fitted prior is widened instead.
+    The prior's scale bounds what α can do either way. So where α stops helping, a fitted prior moves instead.
     """
-    channels, trials, slope = _varying(model), [], 0.8
-    if model.prior_scale is None:
-        model.prior_scales = _PRIOR_MARGIN * model.prior_scales
+    noisy, fitted_prior = noise_share > _NOISY, model.prior_scale is None
+    alpha = 1.0 if noisy else _rounded(noise_share / _USUAL_OVERCOUNT)
+    if fitted_prior:
+        alpha = _stepped(attempt(alpha)) if probe and not noisy else alpha
+        model.prior_scales = _margin(attempt(alpha, probe).gap if probe else 0) * model.prior_scales
+    trials: list[Trial] = []
     for _ in range(_MAX_TRIALS):
         trials.append(last := attempt(alpha))
-        gap = _gap(last, channels)
-        if (alpha == 1 and not (last.significant and gap > 0)) or abs(gap) < math.log(_TOLERANCE):
+        if abs(last.gap) < _TOLERANCE or (noisy and alpha == 1 and not (last.falls_short and last.gap > 0)):
             return trials
-        if len(trials) > 1:
-            slope = (gap - _gap(trials[-2], channels)) / math.log(alpha / trials[-2].alpha)
-        if slope < _SATURATED and gap > 0 and model.prior_scale is None:
-            model.prior_scales, trials, slope = 3 * model.prior_scales, [], 0.8
-            continue
-        step = np.clip(gap / np.clip(slope, _SATURATED, 1.5), -3, 3)
-        alpha = float(f"{np.clip(alpha * math.exp(-step), _MIN_ALPHA, 1):.3g}")
-        if any(alpha == trial.alpha for trial in trials):
+        slope = (
+            (last.gap - trials[-2].gap) / math.log(alpha / trials[-2].alpha) if trials[1:] else _USUAL_SLOPE
+        )
+        stuck = any(_stepped(last, slope) == trial.alpha for trial in trials)
+        if fitted_prior and (slope < _SATURATED or stuck) and not (noisy and last.gap < 0):
+            factor = 3 if last.gap > 0 else math.exp(last.gap / 2)
+            model.prior_scales, trials = factor * model.prior_scales, []
+        elif stuck:
             break
-    return sorted(trials or [attempt(alpha)], key=lambda trial: -abs(_gap(trial, channels)))
+        else:
+            alpha = _stepped(last, slope)
+    return sorted(trials or [attempt(alpha)], key=lambda trial: -abs(trial.gap))
 
 
 def _at_given_alpha(
-    model: Architecture, attempt: Callable[[float], Trial], alpha: float, discount: float
+    model: Architecture, attempt: Attempt, alpha: float, noise_share: float, probe: Data | None
 ) -> Trial:
     """The misfit will multiply the variance of every direction, the prior's too. So a fitted prior is
     narrowed by as much, or unfamiliar inputs would get intervals a hundred times too wide."""
-    evident, shortfall = model.prior_scales, max(alpha / discount, 1.0)
+    if model.prior_scale is not None:
+        return attempt(alpha)
+    evident, shortfall = model.prior_scales, max(alpha / noise_share, 1.0)
     for _ in range(3):
-        if model.prior_scale is None:
-            model.prior_scales = evident / shortfall**0.5
+        model.prior_scales = evident / shortfall**0.5
         trial = attempt(alpha)
-        if model.prior_scale is not None or not trial.significant or discount > 0.5:
-            break
-        shortfall = min(max(math.exp(_gap(trial, _varying(model))), 1.0), _MAX_OVERCOUNT * alpha / discount)
+        if not trial.falls_short:
+            return trial
+        shortfall = float(np.clip(math.exp(trial.gap), 1, max(_MAX_OVERCOUNT * alpha / noise_share, 1)))
+    if probe:
+        model.prior_scales = _margin(attempt(alpha, probe).gap - trial.gap) / _MIN_MARGIN * model.prior_scales
+        return attempt(alpha)
     return trial
 
 
@@ -142,34 +154,3 @@ def to_mean_field(state: FitState) -> FitState:
     for site in state.guide.noise.sites:
         guide.set_moments(site, *state.guide.noise.moments(site))
     return state.but(guide=guide)
-
-
-def _varying(model: Architecture) -> Tensor:
-    varies = model.scaling.varies.cpu() > 0
-    return varies if varies.any() else ~varies
-
-
-def _gap(trial: Trial, channels: Tensor) -> float:
-    return float(trial.shortfall[channels].log().mean())
-
-
-def _trial(model: Architecture, guide: GaussNewton, data: Data, alpha: float) -> Trial:
-    with isolated(0, model.device):
-        moments = moments_of(guide.predictor(model, _DRAWS), data)
-    errors = residuals(model, data, moments.mean).double()
-    scores, seen = errors / moments.std, ~errors.isnan()
-    inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)
-    each = inside.flatten(1).nanmean(1)[seen.flatten(1).any(1)]
-    # A function's errors move together, so the sample is of functions.
-    chance = float(each.std(correction=0)) / max(len(each) - 1, 1) ** 0.5
-    nll = scores.square() / 2 + (moments.std * model.scaling.outputs.scale.cpu() * math.tau**0.5).log()
-    shortfall = _shortfall(errors, moments, allowing_for(_LEVEL, len(each)))
-    coverage = float(inside.nanmean())
-    return Trial(alpha, coverage, float(nll.nanmean()), shortfall, coverage + 2 * chance < _LEVEL)
-
-
-def _shortfall(errors: Field, moments: Moments, share: float) -> Float[Tensor, " channels"]:
-    needed = (errors / gaussian_width(_LEVEL)).square() - moments.aleatoric_variance
-    factors = (needed / moments.epistemic_variance.double().clamp(min=1e-40)).flatten(0, 1)
-    thinned = factors[:: -(-len(factors) // 10**6)]
-    return thinned.nanquantile(share, 0).nan_to_num(1.0).clamp(1e-6, 1e12)

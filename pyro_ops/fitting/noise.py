@@ -66,8 +66,7 @@ def measure_noise(state: FitState) -> FitState:
     repeats = repeat_variance(state.model, state.split.train)
     share = white_share(state.model, data, errors).maximum(repeats / power).clamp(max=1)
     share = torch.where(share * power > _RESOLUTION**2, share, 0)
-    if (share > 0.5).any() or not state.model.noise_left_open:
-        state = fit_noise_field(state)
+    state = fit_noise_field(state)
     model, centre = state.model, state.guide.centre()
     assert isinstance(model.likelihood, LocationScale)
     errors, std = errors_of(model, centre, data)

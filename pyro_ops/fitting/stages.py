@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from pyro_ops.errors import Caution, InputError, few
 from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
 from pyro_ops.fitting.baseline import ridge_nmse
+from pyro_ops.fitting.excitation import drop_unlearned_inputs
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise, set_noise_level
 from pyro_ops.fitting.start import held_out_anew, unfitted
@@ -44,9 +45,6 @@ def split(state: FitState) -> FitState:
         parts, cautions = held_out_anew(state, parts, calibrating)
         state = state.doubting(*cautions)
     model = unfitted(request.start) if request.start else model.rebuilt(parts.train)
-    adapting = isinstance(request.guide, str) and not request.start  # it may change what the weights mean
-    if isinstance(model, Architecture) and model.prior_scale is None and adapting:
-        model.set_training_prior(parts.train)
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
     if model.default_coords is not None:
@@ -91,12 +89,13 @@ def check_network(state: FitState) -> FitState:
 def size_error_bars(state: FitState) -> FitState:
     guide, model = state.request.guide, state.model
     stages: list[Stage] = []
+    variances: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
     if guide == GaussNewton.kind:
-        stages = [measure_noise, measure_curvature, choose_alpha]
+        stages = variances
     elif model.classes or state.schedule.plain_svi or not isinstance(guide, str):
         pass
     elif guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
-        stages = [measure_noise, measure_curvature, choose_alpha, to_mean_field]
+        stages = [*variances, to_mean_field]
     else:  # no guide here can take up smooth error, so the noise does
         stages = [fit_noise_field, set_noise_level]
     for stage in stages:

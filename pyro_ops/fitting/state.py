@@ -39,6 +39,7 @@ class FitState:
     split: Split  # at first, every function is a training one
     guide: Any = None
     losses: Float[np.ndarray, " steps"] = field(default_factory=lambda: np.zeros(0))
+    probe: Data | None = None  # unfamiliar inputs with plausible outputs, which the prior should cover
     misfit: Misfit | None = None
     posterior: Posterior | None = None
     summary: dict[str, Any] = field(default_factory=dict)  # what the stages chose, as JSON values

@@ -55,8 +55,11 @@ class Architecture(Surrogate):
         scales = self.scaling.varies.new_full((network.size,), self.prior_scale or 1.0)
         self.register_buffer("prior_scales", scales)
 
-    def set_training_prior(self, data: Data) -> None:
-        """Adapt the prior to the training functions. `fit` calls this unless its scale was given."""
+    def projected(
+        self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
+    ) -> Float[Tensor, " weights"]:
+        """Weights that read only the standardised inputs' parts along `axes`, if the network has such."""
+        return weights
 
     def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
         return self.network(weights, batch)

@@ -33,7 +33,6 @@ from pyro_ops.networks.part import Part
 from pyro_ops.networks.pod import FixedTrunk, Modes, principal_modes
 
 _HARMONICS = 8
-_EXCITED, _NARROWEST_PRIOR = 3.0, 0.01
 _NEARLY_LINEAR, _EXACTLY_LINEAR = 0.01, 1e-10  # of the variance, left unexplained
 _NARROW = 16  # a narrower network is meant to be small, and gets no extra features
 
@@ -200,18 +199,13 @@ class DeepONet(Architecture):
         self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
 
-    def set_training_prior(self, data: Data) -> None:
-        """Narrow the prior of the weights that read an input direction which the data barely excite.
-
-        Left wide, they fit the residuals of other directions, and an unfamiliar input then multiplies them.
-        """
-        branch, fields = self.network.branch, self.scaling(data.to("cpu").batch()).fields
-        if self.preset or not isinstance(branch, Branch):
-            return
-        branch.decorrelate(fields)
-        amplitudes = [vector.square().mean(0).sqrt() for vector in branch.vectors(fields)]
-        scales = [(_EXCITED * amplitude).clamp(_NARROWEST_PRIOR, 1) for amplitude in amplitudes]
-        self.prior_scales[: branch.size] = branch.by_feature(scales)
+    def projected(
+        self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
+    ) -> Float[Tensor, " weights"]:
+        branch = self.network.branch
+        if not isinstance(branch, Branch):
+            return weights
+        return torch.cat([branch.projected(weights[: branch.size], axes), weights[branch.size :]])
 
     def encode(self, batch: Batch) -> Batch:
         standard = self.scaling(batch)

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import zip_longest
-from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -13,7 +11,6 @@ from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Part, Sites, Weights, size_of, unpack
 
 MOST_SENSORS = 256
-_FUNCTIONS_DECOMPOSED = 1000
 
 
 def flattened(fields: Sequence[Tensor]) -> Float[Tensor, "functions sensors"]:
@@ -28,7 +25,7 @@ class Compression(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], most: int | None = MOST_SENSORS) -> None:
         super().__init__()
-        sensors = math.prod(shape)
+        self.sensors = sensors = math.prod(shape)
         self.features = min(sensors, most or sensors)
         components = (
             torch.zeros(sensors, self.features, dtype=torch.float32) if self.features < sensors else None
@@ -37,16 +34,9 @@ class Compression(nn.Module):
 
     def measure(self, field: Float[Tensor, "functions *sensors"]) -> None:
         if self.components is not None:
-            rows = flattened([field[:_FUNCTIONS_DECOMPOSED]])
+            rows = flattened([field[:1000]])
             leading = torch.linalg.svd(rows, full_matrices=False).Vh[: self.features]
             self.components[:, : len(leading)] = leading.T * (self.features / rows.shape[1]) ** 0.5
-
-    def decorrelate(self, field: Float[Tensor, "functions *sensors"]) -> Float[Tensor, "features features"]:
-        """Turn the features to the principal axes of `field`, and return that rotation."""
-        rows = self(field[:_FUNCTIONS_DECOMPOSED]).double()
-        rotation = torch.linalg.eigh(rows.T @ rows).eigenvectors.float()
-        self.components = rotation if self.components is None else self.components @ rotation
-        return rotation
 
     def forward(self, field: Float[Tensor, "functions *sensors"]) -> Float[Tensor, "functions features"]:
         rows = flattened([field])
@@ -83,27 +73,18 @@ class Branch(Part):
     def cost(self) -> int:
         return sum(part.cost for part in self.children_with_weights()) + math.prod(self.linear_shape or (0,))
 
-    def decorrelate(self, fields: Sequence[Tensor]) -> None:
-        """Read each input along its principal axes."""
-        compressions: list[Any] = list(self.compressions)
-        rotations = [own.decorrelate(field) for own, field in zip(compressions, fields, strict=True)]
-        if (start := self.linear_start) is not None:
-            self.linear_start = torch.cat([torch.block_diag(*rotations).T @ start[:-1], start[-1:]])
-
-    def by_feature(self, values: list[Float[Tensor, " features"]]) -> Float[Tensor, " weights"]:
-        """For each weight that reads a feature of an input, that feature's value; for any other, 1."""
-        encoders = [self.encoders._modules.get(str(number)) for number in range(len(values))]
-        read = [own for own, encoder in zip(values, encoders, strict=True) if encoder]
-        if not read and isinstance(self.head, MLP):
-            read = [torch.cat(values)]
-        flats = []
-        for part, rows in zip_longest(self.children_with_weights(), read):
-            flats.append(flat := torch.ones(part.size))
-            if isinstance(part, MLP) and rows is not None:
-                unpack(flat, part.matrices)[0][:-1] = rows[:, None]
-        if self.linear_shape:
-            flats.append(torch.cat(values)[:, None].expand(self.linear_shape).flatten())
-        return torch.cat(flats)
+    def projected(
+        self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
+    ) -> Float[Tensor, " weights"]:
+        """Weights whose dense input layers ignore all that is orthogonal to `axes`."""
+        if self.encoders:
+            return weights
+        parts = axes.split([own.sensors for own in self.compressions], 1)  # type: ignore[misc]
+        basis = torch.linalg.qr(torch.cat(self.vectors(parts), 1).T).Q
+        layers = unpack(weights := weights.clone(), self.matrices)
+        for reading in layers[:1] * isinstance(self.head, MLP) + layers[-1:] * bool(self.linear_shape):
+            reading[: len(basis)] = basis @ (basis.T @ reading[: len(basis)])
+        return weights
 
     def vectors(self, fields: Sequence[Tensor]) -> list[Float[Tensor, "functions features"]]:
         return [compress(field) for compress, field in zip(self.compressions, fields, strict=True)]

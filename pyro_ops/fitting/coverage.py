@@ -1,0 +1,56 @@
+"""How well a guide's own 95% intervals cover some functions."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.guides import Guide
+from pyro_ops.isolation import isolated
+from pyro_ops.models import Surrogate
+from pyro_ops.posterior.calibration import allowing_for, gaussian_width
+from pyro_ops.predictors import moments_of, residuals
+
+_LEVEL = 0.95
+_MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
+_MAX_RANKED = 10**6
+
+
+class Trial(NamedTuple):
+    alpha: float
+    coverage: float
+    nll: float
+    shortfall: Float[Tensor, " channels"]  # the factor on the epistemic variance that would cover enough
+    gap: float  # its mean logarithm
+    falls_short: bool  # by more than chance
+
+
+def varying(model: Surrogate) -> Bool[Tensor, " channels"]:
+    """The channels that are not constant, or all if there are none."""
+    varies = model.scaling.varies.cpu() > 0
+    return varies if varies.any() else ~varies
+
+
+def trial_of(model: Surrogate, guide: Guide, data: Data, alpha: float, draws: int) -> Trial:
+    """With a prediction's own `draws` where that is cheap. A large set averages over fewer well enough."""
+    draws = min(draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
+    with isolated(0, model.device):
+        moments = moments_of(guide.predictor(model, draws), data)
+    errors = residuals(model, data, moments.mean).double()
+    scores, seen = errors / moments.std, ~errors.isnan()
+    inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)[..., varying(model)]
+    # A function's errors move together, so the sample is of functions.
+    each = inside.flatten(1).nanmean(1)
+    each = each[~each.isnan()]
+    coverage, chance = float(inside.nanmean()), float(each.std(correction=0)) / max(len(each) - 1, 1) ** 0.5
+    nll = scores.square() / 2 + (moments.std * model.scaling.outputs.scale.cpu() * math.tau**0.5).log()
+
+    needed = (errors / gaussian_width(_LEVEL)).square() - moments.aleatoric_variance
+    factors = (needed / moments.epistemic_variance.double().clamp(min=1e-40)).flatten(0, 1)
+    factors = factors[:: -(-len(factors) // _MAX_RANKED)]
+    shortfall = factors.nanquantile(allowing_for(_LEVEL, len(each)), 0).nan_to_num(1.0).clamp(1e-6, 1e12)
+    gap = float(shortfall[varying(model)].log().mean())
+    return Trial(alpha, coverage, float(nll.nanmean()), shortfall, gap, coverage + 2 * chance < _LEVEL)

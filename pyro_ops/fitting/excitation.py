@@ -1,0 +1,75 @@
+"""The input directions that the training set excites too weakly for their response to be learned.
+
+Smooth training inputs have a few strong principal directions, and ever weaker ones after them. Held-out
+functions are alike, so they say nothing about the weak ones; a rougher input excites them all.
+"""
+
+import bisect
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.fitting.noise import errors_of, judged
+from pyro_ops.fitting.state import FitState
+from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.networks.branch import flattened
+from pyro_ops.predictors import Predictor, moments_of
+
+Rows = Float[Tensor, "functions sensors"]
+
+_MAX_FUNCTIONS, _MAX_SENSORS = 1000, 4096
+_UNNOTICED = 1.01  # a rise in the held-out error that is put down to chance
+_WEAK = 0.03  # of the strongest direction. A stronger one that does not matter is known not to
+_SHIFT = 0.03  # of an input's size: small, so that the response is about linear
+
+
+def _rows(model: Architecture, data: Data) -> Rows:
+    return flattened(model.scaling(data.batch()).fields).double()
+
+
+def _with_rows(model: Architecture, data: Data, rows: Rows) -> Data:
+    parts = rows.split([field[0].numel() for field in data.fields], 1)
+    triples = zip(model.scaling.fields, parts, data.fields, strict=True)
+    return data.replace(
+        fields=tuple(units.restore(part.reshape(like.shape)) for units, part, like in triples)
+    )
+
+
+def drop_unlearned_inputs(state: FitState) -> FitState:
+    """Find the weak directions whose removal leaves the held-out error as it was.
+
+    The network's response to them only fits noise in the gradients, so it is set to zero where the
+    architecture can do that. The true response is unknown, and the prior must allow for it. The best guess
+    at its size is the response to the last direction that was learned, which the state's `probe` holds.
+    """
+    model, data, centre = state.model, judged(state), state.guide.centre()
+    assert isinstance(model, Architecture)
+    rows = _rows(model, data)
+    if model.prior_scale is not None or rows.shape[1] > _MAX_SENSORS:
+        return state
+    _, strengths, axes = torch.linalg.svd(
+        _rows(model, state.split.train[:_MAX_FUNCTIONS]), full_matrices=False
+    )
+
+    def error(inputs: Rows, weights: Tensor = centre[WEIGHTS]) -> float:
+        errors = errors_of(model, centre | {WEIGHTS: weights}, _with_rows(model, data, inputs))[0]
+        return float(errors.square().nanmean(1).sqrt().nanmean())
+
+    limit, strong = _UNNOTICED * error(rows), max(1, int((strengths > _WEAK * strengths[0]).sum()))
+    counts = range(strong, len(axes))
+    kept = strong + bisect.bisect(counts, False, key=lambda n: error(rows @ axes[:n].T @ axes[:n]) <= limit)
+    if kept >= len(axes):
+        return state
+    weights = model.projected(centre[WEIGHTS][0], axes[:kept].float())[None]
+    if error(rows, weights) <= limit:
+        state.guide.set_moments(WEIGHTS, weights[0])
+
+    last, following = (
+        _with_rows(model, data, rows + _SHIFT * rows.shape[1] ** 0.5 * axis)
+        for axis in axes[kept - 1 : kept + 1]
+    )
+    response = moments_of(Predictor(model, state.guide.centre()), last).mean.to(model.device)
+    probe = following.replace(values=model.scaling.outputs.restore(response))
+    return state.but(probe=probe).noting(input_directions=kept)
