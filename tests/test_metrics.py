@@ -48,3 +48,15 @@ def test_ridge_recovers_a_linear_map_and_shrinks_pure_noise():
     )
     shrunk, unexplained = ridge(features, torch.randn(60, 30))
     assert shrunk[:-1].abs().max() < 0.1 and unexplained == pytest.approx(1, abs=0.1)
+
+
+def test_rmse_and_r2_are_about_the_mean_field_and_survive_an_offset():
+    truth = 1e6 + torch.arange(5.0) * 100 + torch.randn(40, 5, dtype=torch.float64)
+    mean = truth + 0.5 * torch.randn_like(truth)
+    scores = RegressionScores()
+    for rows in (slice(0, 7), slice(7, None)):
+        scores.add(truth[rows, :, None], mean[rows, :, None], torch.ones(()), torch.ones(1), 1, 1)
+    squares = (truth - mean).square().mean()
+    assert scores.summary(("T",))["rmse"] == pytest.approx(float(squares.sqrt()))
+    assert scores.summary(("T",))["r2"] == pytest.approx(float(1 - squares / truth.var(0, False).mean()))
+    assert scores.summary(("T",), False)["r2"] == pytest.approx(float(1 - squares / truth.var(False)))

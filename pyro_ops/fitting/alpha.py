@@ -13,7 +13,7 @@ import torch
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
-from pyro_ops.fitting.coverage import Trial, trial_of, varying
+from pyro_ops.fitting.coverage import Trial, trial_of
 from pyro_ops.fitting.noise import errors_of, judged, typical_error
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GaussNewton, MeanField
@@ -51,7 +51,10 @@ def choose_alpha(state: FitState) -> FitState:
     model, guide, held_out, schedule = state.model, state.guide, judged(state), state.schedule
     assert isinstance(model, Architecture) and isinstance(guide, GaussNewton)
     errors, noise = errors_of(model, guide.centre(), held_out)
-    noise_share = float(typical_error(errors / noise)[varying(model)].log().mean().mul(-2).exp().clamp(max=1))
+    shares, varies = typical_error(errors / noise).pow(-2).clamp(max=1), model.scaling.varies.cpu() > 0
+    # One α serves all channels. A clean channel's would make a noisy one's intervals far too wide.
+    channels = next(some for some in (varies & (shares > _NOISY), varies, ~varies) if some.any())
+    noise_share = float(shares[channels].log().mean().exp())
     if model.prior_scale is None:
         # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
         model.prior_scales = guide.evident_prior(noise_share / max(schedule.prior_weight, 1e-12))
@@ -61,7 +64,7 @@ def choose_alpha(state: FitState) -> FitState:
         def attempt(alpha: float, data: Data = held_out) -> Trial:
             guide.solve(model, alpha, schedule.prior_weight)
             bar.update()
-            return trial_of(model, guide, data, alpha, schedule.draws)
+            return trial_of(model, guide, data, alpha, schedule.draws, channels)
 
         if given := state.request.alpha:
             best, curve = _at_given_alpha(model, attempt, given, noise_share, state.probe), None
@@ -73,8 +76,9 @@ def choose_alpha(state: FitState) -> FitState:
             curve = sorted([own.alpha, own.coverage, own.nll] for own in (*trials, *map(attempt, around)))
     guide.solve(model, best.alpha, schedule.prior_weight)
     state = state.noting(alpha=best.alpha, alpha_trials=curve)
-    if best.falls_short and LEVEL in model.priors() and (given or best.gap > 5 * _TOLERANCE):
-        ratio = (best.shortfall.float() - 1).clamp(min=0)
+    unmet = (best.falls_short and bool(given or best.gap > 5 * _TOLERANCE)) | (varies & ~channels)
+    ratio = (best.shortfall.float() - 1).clamp(min=0) * unmet
+    if ratio.any() and LEVEL in model.priors():
         state = state.but(misfit=Misfit(ratio, 0 * ratio))
         state = state.noting(misfit_share=float((ratio / (1 + ratio)).max()))
     return state

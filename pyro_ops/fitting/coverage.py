@@ -24,24 +24,20 @@ class Trial(NamedTuple):
     coverage: float
     nll: float
     shortfall: Float[Tensor, " channels"]  # the factor on the epistemic variance that would cover enough
-    gap: float  # its mean logarithm
+    gap: float  # its mean logarithm over the channels that are judged
     falls_short: bool  # by more than chance
 
 
-def varying(model: Surrogate) -> Bool[Tensor, " channels"]:
-    """The channels that are not constant, or all if there are none."""
-    varies = model.scaling.varies.cpu() > 0
-    return varies if varies.any() else ~varies
-
-
-def trial_of(model: Surrogate, guide: Guide, data: Data, alpha: float, draws: int) -> Trial:
-    """With a prediction's own `draws` where that is cheap. A large set averages over fewer well enough."""
+def trial_of(
+    model: Surrogate, guide: Guide, data: Data, alpha: float, draws: int, channels: Bool[Tensor, " channels"]
+) -> Trial:
+    """Judged on `channels`, with a prediction's own `draws` where that is cheap."""
     draws = min(draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
     with isolated(0, model.device):
         moments = moments_of(guide.predictor(model, draws), data)
     errors = residuals(model, data, moments.mean).double()
     scores, seen = errors / moments.std, ~errors.isnan()
-    inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)[..., varying(model)]
+    inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)[..., channels]
     # A function's errors move together, so the sample is of functions.
     each = inside.flatten(1).nanmean(1)
     each = each[~each.isnan()]
@@ -52,5 +48,5 @@ def trial_of(model: Surrogate, guide: Guide, data: Data, alpha: float, draws: in
     factors = (needed / moments.epistemic_variance.double().clamp(min=1e-40)).flatten(0, 1)
     factors = factors[:: -(-len(factors) // _MAX_RANKED)]
     shortfall = factors.nanquantile(allowing_for(_LEVEL, len(each)), 0).nan_to_num(1.0).clamp(1e-6, 1e12)
-    gap = float(shortfall[varying(model)].log().mean())
+    gap = float(shortfall[channels].log().mean())
     return Trial(alpha, coverage, float(nll.nanmean()), shortfall, gap, coverage + 2 * chance < _LEVEL)

@@ -5,6 +5,7 @@ functions are alike, so they say nothing about the weak ones; a rougher input ex
 """
 
 import bisect
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -31,7 +32,8 @@ def _rows(model: Architecture, data: Data) -> Rows:
 
 def _with_rows(model: Architecture, data: Data, rows: Rows) -> Data:
     parts = rows.split([field[0].numel() for field in data.fields], 1)
-    triples = zip(model.scaling.fields, parts, data.fields, strict=True)
+    scalings: list[Any] = list(model.scaling.fields)
+    triples = zip(scalings, parts, data.fields, strict=True)
     return data.replace(
         fields=tuple(units.restore(part.reshape(like.shape)) for units, part, like in triples)
     )

@@ -29,7 +29,7 @@ MIN_NOISE = (
 _RESOLUTION = 1e-6  # in standard units; white error below it is single precision's, not the data's
 _FIELD_STEPS = 600
 _MIN_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
-_MAX_JUDGED = 400
+_MAX_JUDGED, _MAX_PAIRED = 400, 5000
 
 
 def judged(state: FitState) -> Data:
@@ -64,7 +64,10 @@ def measure_noise(state: FitState) -> FitState:
     errors = errors_of(state.model, state.guide.centre(), data)[0]
     power = typical_error(errors).square()
     repeats = repeat_variance(state.model, state.split.train)
-    share = white_share(state.model, data, errors).maximum(repeats / power).clamp(max=1)
+    # With one value a function, only the training functions have close neighbours.
+    paired = state.split.train[:_MAX_PAIRED] if data.points == 1 else data
+    share = white_share(state.model, paired, errors_of(state.model, state.guide.centre(), paired)[0])
+    share = share.maximum(repeats / power).clamp(max=1)
     share = torch.where(share * power > _RESOLUTION**2, share, 0)
     state = fit_noise_field(state)
     model, centre = state.model, state.guide.centre()

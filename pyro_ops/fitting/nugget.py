@@ -61,23 +61,24 @@ def _nugget(distances: Float[Tensor, "functions asked neighbours"], here: Tensor
         * nearest.kthvalue(min(len(nearest), max(_MIN_PAIRS, int(_CLOSEST_SHARE * len(nearest))))).values
     )
 
-    def variogram(chosen: Tensor) -> tuple[float, float]:
-        """The pairs' mean distance, and one less their correlation ρ.
+    def variogram(chosen: Tensor) -> tuple[float, float, float]:
+        """The pairs' mean distance, one less their correlation ρ, and its standard error under pure noise.
 
         Each pair is scaled to unit size, so that a few hard points cannot decide. For Gaussian pairs, the
         mean of 2ab/(a² + b²) is ρ/(1 + √(1 − ρ²)).
         """
         one, other = here[chosen], there[chosen]
         mean = float((2 * one * other / (one.square() + other.square())).nanmean().nan_to_num(1.0))
-        return float(distances[chosen].mean()), 1 - 2 * mean / (1 + mean**2)
+        return float(distances[chosen].mean()), 1 - 2 * mean / (1 + mean**2), 2 / len(one) ** 0.5
 
     close, further = usable & (distances <= reach), usable & (distances > reach) & (distances <= 2 * reach)
-    near, share = variogram(close)
-    if 1 - share < 3 / float(close.sum() / 2) ** 0.5:
+    near, share, standard_error = variogram(close)
+    if 1 - share < min(3 * standard_error, 0.5):
         return 1.0  # no correlation beyond chance
     if further.any():
-        far, far_share = variogram(further)
-        share -= max(far_share - share, 0) * min(near / (far - near), 3)
+        far, far_share, _ = variogram(further)
+        rise = far_share - share - 2 * standard_error * share
+        share -= max(rise, 0) * min(near / (far - near), 3)
     return share if share > _SMOOTH else 0.0
 
 

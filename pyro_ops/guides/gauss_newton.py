@@ -31,13 +31,21 @@ class RotatedNormal(TorchDistribution):
     has_rsample = True
 
     def __init__(
-        self, loc: Float[Tensor, " weights"], scale: Float[Tensor, " weights"], basis: Eigenbasis
+        self,
+        loc: Float[Tensor, " weights"],
+        scale: Float[Tensor, " weights"],
+        basis: Eigenbasis,
+        batch_shape: tuple[int, ...] = (),
     ) -> None:
         self.loc, self.scale, self.basis = loc, scale, basis
-        super().__init__(event_shape=loc.shape, validate_args=False)
+        super().__init__(torch.Size(batch_shape), loc.shape, validate_args=False)
+
+    def expand(self, batch_shape: tuple[int, ...], _instance: Any = None) -> "RotatedNormal":
+        # Pyro's generic wrapper would hide the closed form of the divergence.
+        return RotatedNormal(self.loc, self.scale, self.basis, batch_shape)
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Float[Tensor, "*draws weights"]:
-        noise = torch.randn(*sample_shape, len(self.loc), dtype=self.loc.dtype, device=self.loc.device)
+        noise = torch.randn(self.shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + self.basis(self.scale * noise, back=True)
 
     def log_prob(self, value: Float[Tensor, "*draws weights"]) -> Float[Tensor, "*draws"]:

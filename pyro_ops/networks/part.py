@@ -59,6 +59,9 @@ class Part(nn.Module, ABC):
         """Roughly the multiply-adds for one row of input."""
         return self.size
 
+    def unpacked(self, weights: Weights) -> list[Float[Tensor, "draws rows columns"]]:
+        return unpack(weights, self.matrices)
+
     def given(self, sites: Sites, weights: Weights, *inputs: Tensor) -> Tensor:
         """Run with the model's other sample sites at hand, for a part that has one of its own."""
         return self(weights, *inputs)

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 import pyro_ops
 from pyro_ops.cli import main
+from pyro_ops.training.loop import Trainer
 
 TINY = ["--width", "8", "--depth", "2", "--steps", "20"]
 
@@ -88,3 +90,20 @@ def test_bad_input_is_status_two_with_its_cause(folder, monkeypatch, command, ca
 def test_help_does_not_import_torch():
     script = "import sys, pyro_ops.cli; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_interrupted_fit_leaves_a_finished_model_alone(folder, tmp_path, monkeypatch):
+    out = tmp_path / "model.safetensors"
+    out.write_bytes(finished := (folder / "model").read_bytes())
+    monkeypatch.setattr(Trainer, "_take_step", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert run("fit", folder / "train.npz", "--out", out, *TINY).exit_code == 130
+    assert out.read_bytes() == finished
+    assert pyro_ops.load(tmp_path / "model.interrupted.safetensors").summary["interrupted"]
+
+
+def test_fit_says_which_alpha_it_chose_and_the_report_draws_it(folder, tmp_path):
+    done = run("fit", folder / "train.npz", "--out", tmp_path / "model", "--alpha", "auto", *TINY)
+    assert f"Chose α = {pyro_ops.load(tmp_path / 'model').summary['alpha']:g}" in done.output
+    assert "Calibration multiplies" in done.output
+    run("report", tmp_path / "model", folder / "test.npz", "--out", tmp_path / "page.html")
+    assert "held-out coverage against α" in (tmp_path / "page.html").read_text("utf-8")

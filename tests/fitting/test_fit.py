@@ -204,3 +204,10 @@ def test_a_fit_on_the_gpu_loads_and_agrees_on_the_cpu(small_operator, tmp_path):
     there, here = posterior.predict(data), pyro_ops.load(tmp_path / "model").predict(data)
     np.testing.assert_allclose(here.mean, there.mean, atol=1e-3)
     np.testing.assert_allclose(here.std, there.std, rtol=0.02)
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(small_operator, tmp_path):
+    (tmp_path / "state").mkdir()
+    with pytest.warns(ReliabilityWarning, match="state cannot be written") as caught:
+        assert fit(small_operator(), checkpoint=tmp_path / "state").summary["steps"] == 60
+    assert len(caught) == 1
