@@ -153,7 +153,7 @@ class Surrogate(nn.Module, ABC):
 
     def with_noise(self, noise: NoiseOption) -> Self:
         """A copy with another kind of noise."""
-        model = copy.deepcopy(self)
+        model = copy.deepcopy(self, {id(self.default_coords): self.default_coords})  # known by identity
         model.likelihood = self._regression(noise)
         return model
 
