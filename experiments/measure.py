@@ -1,13 +1,10 @@
-"""What the DeepONet experiments share: a timed `pyro-ops fit`, and the scores of error bars."""
+"""A timed `pyro-ops fit`."""
 
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
-
-import numpy as np
 
 import pyro_ops
 from pyro_ops.data import write
@@ -23,7 +20,8 @@ TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)"""
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
 
 
@@ -35,10 +33,11 @@ def held_out(name: str, seed: int = 0) -> pyro_ops.Data:
 def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:
     """Run the whole command in a process of its own. Returns its model, and its time and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
-        model, began = Path(folder) / "model.safetensors", time.monotonic()
+        model = Path(folder) / "model.safetensors"
         command = [sys.executable, "-m", "pyro_ops", "fit", *map(str, arguments), "--out", str(model)]
-        peak = subprocess.run([sys.executable, "-c", _LAUNCHER, *command], check=True, stdout=subprocess.PIPE)
-        cost = {"seconds": round(time.monotonic() - began), "peak GB": round(int(peak.stdout) / 2**20, 2)}
+        used = subprocess.run([sys.executable, "-c", _LAUNCHER, *command], check=True, stdout=subprocess.PIPE)
+        seconds, peak = map(float, used.stdout.split())
+        cost = {"CPU seconds": round(seconds), "peak GB": round(peak / 2**20, 2)}
         return pyro_ops.load(model), cost
 
 
@@ -48,9 +47,3 @@ def fit_problem(name: str, *options: object, seed: int = 0) -> tuple[pyro_ops.Po
     with tempfile.TemporaryDirectory() as folder:
         write(train := Path(folder) / "train.npz", problem.sample("train", seed=seed))
         return timed_fit(train, *periodic, *options)
-
-
-def width(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> float:
-    """Median predicted std over median absolute error. A calibrated Gaussian has 1.48."""
-    prediction = posterior.predict(data)
-    return float(np.median(prediction.std) / np.median(np.abs(prediction.mean - data.outputs.numpy())))

@@ -22,7 +22,13 @@ FIELDS += [*SCORES, "error"]
 DRAWS = 8
 
 
-class FreeScales(pyro_ops.DeepONet):
+class SlowScales(pyro_ops.DeepONet):
+    """Without the Gauss–Newton guide among its own, `fit` leaves the mean-field scales as SVI does."""
+
+    guides = ("mean-field", "point")
+
+
+class FreeScales(SlowScales):
     """The guide's scales learn fast enough to reach their balance between the prior and the likelihood."""
 
     def schedule(self, data):
@@ -41,7 +47,7 @@ def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budg
     row = {"problem": name, "scales": scales, "method": method, "seed": seed}
     sizes = {"width": problem.paper_width, "depth": problem.paper_depth, "latent": problem.paper_width}
     noise = "learned" if method == POINT else "field"
-    build = FreeScales if scales == FREE else pyro_ops.DeepONet
+    build = FreeScales if scales == FREE else SlowScales
     model = build(train, **sizes, periodic=problem.periodic, prior_scale=1.0, noise=noise)
     how = {"guide": "point"} if method == POINT else {"guide": "mean-field", "alpha": float(method)}
     how |= {"seed": seed, "split_seed": 0, "validation": 0.08, "calibrate": False, "progress": False}

@@ -9,8 +9,8 @@ from record import record
 import pyro_ops
 from pyro_ops.fitting.baseline import ridge_nmse
 
-METHOD = """`pyro-ops fit` with defaults on each file as it was saved; one run, on one thread while another
-run used the second core. The antiderivative set is DeepXDE's (Lu et al.; 150 training functions), Darcy
+METHOD = """`pyro-ops fit` with defaults on each file as it was saved; one run, on one thread of a busy
+machine. The antiderivative set is DeepXDE's (Lu et al.; 150 training functions), Darcy
 flow on 16 × 16 is neuraloperator's, and elasticity is by Goswami et al. (the first 80 functions to train,
 the last 20 to test, one model for both outputs). The DeepXDE column is a width-64 DeepONet trained by Adam
 for 25 to 50 s on the same split; it was measured separately, and this script does not run it. Ridge

@@ -52,7 +52,7 @@ class Stepper:
         self.guide, self.data = pyro_ops.guides.mean_field(self.model), self.model.conform(data)
         self.schedule = self.model.schedule(self.data)
         self.groups = parameter_groups(self.model, [self.model, self.guide], self.schedule)
-        self.pyro_loss = step_loss(self.model, self.model, self.guide, objective_for(self.schedule, 1.0))
+        self.pyro_loss = step_loss(self.model, self.guide, objective_for(self.schedule, 1.0))
         raw = dict(self.guide.named_parameters())
         self.sites = {
             site: (raw[f"locs.{site}_unconstrained"], raw[f"scales.{site}_unconstrained"], p.mean, p.stddev)

@@ -8,7 +8,7 @@ from pyro.infer import SVI
 from pyro.infer.autoguide import AutoNormal, init_to_value
 
 import pyro_ops
-from pyro_ops.predictors import moments_of
+from pyro_ops.predictors import Predictor, moments_of
 
 
 def curve(problem, train, test, alpha: float, seconds: float) -> tuple[list[tuple[float, float]], int]:
@@ -31,6 +31,6 @@ def curve(problem, train, test, alpha: float, seconds: float) -> tuple[list[tupl
 
     points, truth = [], test.values
     for when, latents in states:
-        errors = model.scaling.outputs.restore(moments_of(model, latents, test).mean) - truth
+        errors = model.scaling.outputs.restore(moments_of(Predictor(model, latents), test).mean) - truth
         points.append((when, float(torch.mean(errors.square().sum(1) / truth.square().sum(1)))))
     return points, steps
