@@ -7,9 +7,9 @@ from scipy.stats import spearmanr
 import pyro_ops
 
 SAMPLES = 200
-FAMILIAR = f"""Default fits, tested on the full grid. The first five are the fits above; the others are described
-below. Coverage is of the calibrated 95% interval, and "epistemic alone" that of
-± 1.96 `epistemic_std`, with no noise and no calibration. The band must hold a function at every point.
+FAMILIAR = f"""Default fits, tested on the full grid: the five above, and those described below. Coverage
+is of the calibrated 95% interval, and "epistemic alone" that of ± 1.96 `epistemic_std`, with no noise and
+no calibration. The band must hold a function at every point.
 "Peak" is the share of functions whose largest absolute value lies in the central 95% of {SAMPLES} samples'
 ones, and "maximum" the same without the absolute value. The rank correlation is Spearman's, over functions,
 between mean squared error and mean predicted variance."""

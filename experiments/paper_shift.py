@@ -12,8 +12,8 @@ from pyro_ops.problems import PROBLEMS
 
 METHOD = """The paper's network for advection-diffusion, as in the table above at α = 1, for 600 steps; means
 of 3 seeds. NMSE divides each function's error by its own norm and averages. A solution decays to its spatial
-mean, so one whose mean is near zero has a tiny norm: "smallest tenth" is the share of the NMSE that comes from
-the ten functions of least norm. "Pooled" divides all the error by all the norm."""
+mean, so one whose mean is near zero has a tiny norm: "smallest tenth" is the share of the NMSE that comes
+from the ten functions of least norm. "Pooled" divides all the error by all the norm."""
 PAPER = {"ood-rough": 2.207e-3, "ood-rational-quadratic": 0.212e-3}
 
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
