@@ -58,7 +58,7 @@ def fno_schedule(functions: int, network: SpectralOperator) -> Schedule:
         checks=10,
         most_held_out=held_out,
         max_probed=max(_MIN_PROBED, _PROBED_POINTS // points),
-        draws=32,
+        draws=32 if points <= _POINTS_A_STEP else 16,  # a draw costs twice a pass of the network
     )
 
 
