@@ -13,7 +13,7 @@ _MODES = {1: 24, 2: 12, 3: 8}  # by the number of axes
 _POINTS_A_STEP, _MAX_BATCH = 4096, 32
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass. The optimiser's
 # work on one weight takes about as long as 300 of them.
-_WORK, _COST_OF_A_WEIGHT = 7e11, 300
+_WORK, _COST_OF_A_WEIGHT = 6.4e11, 300
 _MIN_STEPS = 1000
 _EPOCHS_AT_16 = 32  # and more as the square of the longest axis, since a finer grid has more detail to learn
 _HELD_OUT_POINTS, _HELD_OUT = 2**15, (10, 50)
