@@ -43,7 +43,10 @@ class Source:
 
     def suiting(self, posterior: "Posterior") -> "Source":
         """A model that steps through time is judged on whole runs."""
-        return replace(self, trajectories=self.trajectories or "climate" in posterior.summary)
+        if "climate" not in posterior.summary:
+            return self
+        first = self.channels_first or (posterior.model.signature.channels_first and not self.channels_last)
+        return replace(self, trajectories=True, channels_first=first)
 
     def read_other(self, path: str, need_outputs: bool = True) -> "Data":
         """All of another file, under the same array names.

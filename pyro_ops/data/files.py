@@ -81,6 +81,10 @@ def read(
             if errors[1:] or any(header or 0 < table.likeness < 3 for table in files.tables.values()):
                 continue
             raise
+        if need_outputs and data.values is None and trajectories:
+            raise InputError(
+                f"{files.names}: each run has one frame; give (runs, times, points…) with several"
+            )
         for doubt in (*files.doubts(), *doubtful_axes(data)):
             warnings.warn(doubt, ReliabilityWarning, stacklevel=2)
         with blaming(files.names):
@@ -164,6 +168,10 @@ class Files:
             with blaming(main):
                 whole = None if shared else contents.whole()
             if whole is None or (need_outputs and not roles.outputs and len(contents) > 1):
+                if roles.outputs and len(contents) == 1:
+                    raise InputError(
+                        f"{main} has outputs but no inputs; pass --inputs, or --trajectories for runs in time"
+                    )
                 raise InputError(f"{main}: cannot tell which array is which; {_how_to_name(contents)}")
             found["inputs"] = [Found(main, "inputs", whole, "")]
         if need_outputs and not roles.outputs:

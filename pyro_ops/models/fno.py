@@ -98,7 +98,7 @@ class FNO(Architecture):
         signature = self.signature
         self.periodic = {int(column): period for column, period in (periodic or {}).items()}
         if isinstance(data, Data):
-            sample = super().conform(data[:: -(-len(data) * data.points // _POINTS_MEASURED)])
+            sample = super().placed(data[:: -(-len(data) * data.points // _POINTS_MEASURED)])
             sample = findings(sample)[0].to("cpu")
             self.domain = self._found_grid(sample, periodic is None)
         elif grid is None:
@@ -154,10 +154,10 @@ class FNO(Architecture):
             return Laplace(noise, self.signature, self.scaling.outputs.scale).to(self.device)
         return super()._regression(noise)
 
-    def conform(self, data: Data) -> Data:
+    def placed(self, data: Data) -> Data:
         if isinstance(data, Data):
             data = regridded(data, self.signature, self.domain, self.default_coords)
-        return super().conform(data)
+        return super().placed(data)
 
     def _cells(self, batch: Batch) -> Float[Tensor, "distinct axes"]:
         """Empty at the grid's own points, where there is nothing to interpolate."""

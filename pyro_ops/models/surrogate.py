@@ -161,6 +161,10 @@ class Surrogate(nn.Module, ABC):
         return self.noise_model(noise, self.signature, self.scaling.outputs.scale).to(self.device)
 
     def conform(self, data: Data) -> Data:
+        return self.placed(data)
+
+    def placed(self, data: Data) -> Data:
+        """Conformed, with the points where the user put them, even if the model reads them elsewhere."""
         if not isinstance(data, Data):
             raise InputError(f"a model is called with pyro_ops.Data, not with {type(data).__name__}")
         return self.signature.conform(data, self.default_coords)

@@ -39,10 +39,7 @@ class _Saveable:
             if getattr(model, "moving", False) and data.coords is None and np.ndim(arrays["mean"]) > 1:
                 claim = "the mesh moves with the parameters, but these nodes are at their mean positions"
                 Caution("mean-mesh", claim, "give each run's own with --coords").warn()
-            data = model.signature.conform(
-                data, model.default_coords
-            )  # which leaves a moving mesh in its place
-            return write(Path(path), arrays, model.signature, data.to("cpu"))
+            return write(Path(path), arrays, model.signature, model.placed(data).to("cpu"))
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 

@@ -128,17 +128,16 @@ def _ensemble(predictor: Predictor, starts: Data, bound: float) -> Iterator[tupl
     model, (start, *fixed), signature = predictor.model, starts.fields, predictor.model.signature
     coords = model.default_coords if starts.input_grid else starts.coords
     assert coords is not None
-    block, count = model.block(starts, predictor.draws), predictor.draws
-    if isinstance(predictor, Linearised):
-        predictor = replace(predictor, deviations=functional.pad(predictor.deviations, (0, 0, 0, 1)))
-        count += 1
+    linearised = isinstance(predictor, Linearised)
+    block, count = model.block(starts, predictor.draws), predictor.draws + linearised
+    step: Any = _linearised_step if linearised else _sampled_step
     states, *each = (own.expand(count, *own.shape) for own in starts.fields)
     while True:
         batches = (
             Batch(tuple(own[:, rows] for own in (states, *each)), coords, None)
             for rows in slices(len(starts), block.functions)
         )
-        frames = torch.cat([predictor.paired(batch, block.draws) for batch in batches], 1)
+        frames = torch.cat([step(predictor, batch, block.draws) for batch in batches], 1)
         frames = frames.nan_to_num(bound).clamp(-bound, bound)
         noise = predictor.noise_variance(Batch((states[0], *fixed), coords, None), block.draws)
         noise = noise + predictor.misfit.constant.to(noise) if predictor.misfit else noise
@@ -148,6 +147,35 @@ def _ensemble(predictor: Predictor, starts: Data, bound: float) -> Iterator[tupl
         noisy = model.scaling.outputs.restore(frames + kicks)
         user = decode(noisy, signature.output_columns).reshape(count, *start.shape)
         states = encode(user, signature.input_columns[0])
+
+
+def _of_members(batch: Batch, members: slice) -> Batch:
+    """From fields `(members, runs, …)`, some members' runs as one batch of functions."""
+    return batch._replace(fields=tuple(own[members].flatten(0, 1) for own in batch.fields))
+
+
+def _sampled_step(predictor: Predictor, batch: Batch, at_once: int) -> Members:
+    frames: list[Members] = []
+    for one in slices(predictor.draws, 1):
+        member = replace(predictor, latents={name: value[one] for name, value in predictor.latents.items()})
+        frames += member.outputs(_of_members(batch, one), 1)
+    return torch.cat(frames)
+
+
+def _linearised_step(predictor: Linearised, batch: Batch, at_once: int) -> Members:
+    """The fitted network at each member's frame, plus its draw's change at the central run's, which is last.
+
+    To first order that is the change at its own frame. But there, a draw would act on the small errors that
+    it has just made, in directions where no data constrain it, and amplify them until the member blew up.
+    """
+    model, count = predictor.model, predictor.draws + 1
+    assert model.anchor is not None
+    with_centre = replace(predictor, deviations=functional.pad(predictor.deviations, (0, 0, 0, 1)))
+    central = torch.cat(list(with_centre.outputs(_of_members(batch, slice(-1, None)), at_once)))
+    encoded = (model.encode(_of_members(batch, some)) for some in slices(count, at_once))
+    own = torch.cat([model.apply_network(model.anchor[None], part, {})[0] for part in encoded])
+    own = own.unflatten(0, (count, -1))
+    return central + (own - own[-1]) * model.scaling.varies
 
 
 def _band(members: Members, moments: Moments, level: float) -> float:

@@ -1,7 +1,7 @@
 """The network's first-order expansion in its weights: f(w̄) + J · (w − w̄)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float
@@ -22,14 +22,6 @@ class Linearised(Predictor):
     model: Architecture
     loc: Float[Tensor, " weights"] = field(kw_only=True)
     deviations: Float[Tensor, "draws weights"] = field(kw_only=True)
-
-    def paired(self, batch: Batch, at_once: int) -> Means:
-        def one(deviation: Float[Tensor, " weights"], *fields: Tensor) -> Field:
-            return next(replace(self, deviations=deviation[None]).outputs(batch._replace(fields=fields), 1))[
-                0
-            ]
-
-        return torch.vmap(one, chunk_size=at_once)(self.deviations, *batch.fields)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         # Misfit is shaped as the weights' error is, so a whole function can carry it.

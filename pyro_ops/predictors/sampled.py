@@ -1,7 +1,7 @@
 """The network, run at each draw of the latents."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -57,14 +57,6 @@ class Predictor:
     @property
     def draws(self) -> int:
         return len(next(iter(self.latents.values())))
-
-    def paired(self, batch: Batch, at_once: int) -> Output:
-        """Each draw's outputs for inputs of its own: the batch's fields have a leading draw axis."""
-        outputs: list[Output] = []
-        for draw in range(self.draws):
-            one = replace(self, latents={name: value[draw, None] for name, value in self.latents.items()})
-            outputs += one.outputs(batch._replace(fields=tuple(field[draw] for field in batch.fields)), 1)
-        return torch.cat(outputs)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Output]:
         """Each draw's means or logits, a few draws at a time."""

@@ -57,7 +57,7 @@ def write_report(
     require_writable(path)
     model = posterior.model
     model.observed(data)
-    placed = screened(model.signature.conform(data, model.default_coords))
+    placed = screened(model.placed(data))
     data = model.conform(placed)
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")

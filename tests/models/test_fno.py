@@ -85,6 +85,16 @@ def test_changes_beyond_the_typical_one_grow_as_their_square(fitted):
     torch.testing.assert_close(sizes[1::2] / sizes[::2], torch.tensor([[2.0] * 3, [4.0] * 3]))
 
 
+@pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+def test_a_table_and_a_report_are_written_on_a_finer_grid(fitted, tmp_path):
+    inputs, outputs = waves(3, 64)
+    data = Data(inputs, outputs=outputs)
+    fitted.predict(data).save(tmp_path / "fine.csv", fitted.model, data)
+    assert len((tmp_path / "fine.csv").read_text(encoding="utf-8").splitlines()) == 1 + 3 * 64
+    pyro_ops.write_report(fitted, data, tmp_path / "fine.html")
+    assert "at 64 points" in (tmp_path / "fine.html").read_text(encoding="utf-8")
+
+
 def test_a_coarser_grid_is_warned_of(fitted):
     with pytest.warns(ReliabilityWarning, match="coarser grid"):
         fitted.predict(waves(3, 16)[0])
