@@ -14,11 +14,11 @@ from pyro_ops.problems import PROBLEMS, Problem
 METHOD = """`fit(DeepONet(data), data)`; one run each, tested on 500 fresh functions. Burgers' equation has
 viscosity 0.03, and maps u(x, 0) to u(x, 0.3) on 100 shared points. Poisson's is −u″ = a with zero ends, which
 is exactly linear, on 100 shared points. Logistic growth is s′ = 3 a s (1 − s) from s = 0.3, at 20 points for
-each function. The rod is −(exp(a/2) u′)′ = 1 with zero ends, on 100 shared points. The last two had no part
-in any choice of method or constant. The noisy pendulum is `swinging-pendulum` in other units (inputs
-10⁵ + 10³ u, seconds as milliseconds, angles × 10⁻⁴) with Gaussian noise of 0.05 radians. Its NMSE is against
-the clean solution, its coverage against noisy outputs, and "noise" is the median `aleatoric_std` over the
-true noise."""
+each function. The rod is −(exp(a/2) u′)′ = 1 with zero ends, on 100 shared points. Logistic growth had no
+part in any choice of method or constant. The noisy pendulum is `swinging-pendulum` in other units
+(inputs 10⁵ + 10³ u, seconds as milliseconds, angles × 10⁻⁴) with Gaussian noise of 0.05 radians. Its NMSE is
+against the clean solution, its coverage against noisy outputs, and "noise" is the median `aleatoric_std` over
+the true noise."""
 LINE = np.linspace(0, 1, 100)
 GRID = np.arange(100) / 100
 

@@ -13,7 +13,10 @@ from pyro_ops.problems import PROBLEMS
 METHOD = """The paper's network for advection-diffusion, as in the table above at α = 1, for 600 steps; means
 of 3 seeds. NMSE divides each function's error by its own norm and averages. A solution decays to its spatial
 mean, so one whose mean is near zero has a tiny norm: "smallest tenth" is the share of the NMSE that comes
-from the ten functions of least norm. "Pooled" divides all the error by all the norm."""
+from the ten functions of least norm. "Pooled" divides all the error by all the norm. The gap is in the
+averaging, then, not in the fit: pooled, we are below the paper on both sets. The paper's own figures suggest
+that its Table 4 is pooled or leaves such functions out, since they are no worse than its Table 2's for
+familiar inputs, and 15 times better on the second set. It does not say, so that is an inference."""
 PAPER = {"ood-rough": 2.207e-3, "ood-rational-quadratic": 0.212e-3}
 
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)

@@ -21,6 +21,7 @@ from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.networks.part import unpack
 from pyro_ops.predictors import Misfit
 
 Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
@@ -30,6 +31,7 @@ _TOLERANCE = math.log(1.1)  # in the variance
 _USUAL_SLOPE, _SATURATED = 0.8, 0.3  # −d log variance / d log α, which is 1 where the data decide
 _USUAL_OVERCOUNT, _MAX_OVERCOUNT = 30, 300  # points that share one smooth error
 _MIN_MARGIN, _MAX_MARGIN = 3.0, 30.0
+_INNER_MARGIN = 30.0
 _NOISY = 0.1  # of a typical error's variance
 _MAX_DENSE_WEIGHTS, _MAX_DENSE_ENTRIES = 300, 10**7  # of the Jacobian
 
@@ -69,6 +71,8 @@ def choose_alpha(state: FitState) -> FitState:
         if given := state.request.alpha:
             best, curve = _at_given_alpha(model, attempt, given, noise_share, state.probe), None
         else:
+            if model.prior_scale is None and not guide.dense and noise_share <= _NOISY:
+                _free_inner_layers(model)
             trials = _search(model, attempt, noise_share, state.probe)
             best = trials[-1]
             # A point on either side, so that the report's curves show what α does.
@@ -90,6 +94,14 @@ def _rounded(alpha: float) -> float:
 
 def _stepped(trial: Trial, slope: float = _USUAL_SLOPE) -> float:
     return _rounded(trial.alpha * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
+
+
+def _free_inner_layers(model: Architecture) -> None:
+    """Only the layers that read the inputs meet directions that training never excited, so only they need
+    the prior to bound them. In the others it would keep α from widening the nonlinear part."""
+    scales = unpack(model.prior_scales, model.network.matrices)
+    for matrix, inner in zip(scales, model.inner_matrices(), strict=True):
+        matrix *= _INNER_MARGIN if inner else 1
 
 
 def _margin(probe_gap: float) -> float:

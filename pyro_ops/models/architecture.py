@@ -55,6 +55,10 @@ class Architecture(Surrogate):
         scales = self.scaling.varies.new_full((network.size,), self.prior_scale or 1.0)
         self.register_buffer("prior_scales", scales)
 
+    def inner_matrices(self) -> list[bool]:
+        """For each matrix, whether it is known to read no input directly."""
+        return [False] * len(self.network.matrices)
+
     def projected(
         self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
     ) -> Float[Tensor, " weights"]:

@@ -199,6 +199,11 @@ class DeepONet(Architecture):
         self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
 
+    def inner_matrices(self) -> list[bool]:
+        branch, count = self.network.branch, len(self.network.matrices)
+        reading = branch.reads_inputs() if isinstance(branch, Branch) else [True] * len(branch.matrices)
+        return [not flag for flag in reading] + [True] * (count - len(reading))
+
     def projected(
         self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
     ) -> Float[Tensor, " weights"]:

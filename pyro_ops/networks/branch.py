@@ -73,6 +73,16 @@ class Branch(Part):
     def cost(self) -> int:
         return sum(part.cost for part in self.children_with_weights()) + math.prod(self.linear_shape or (0,))
 
+    def reads_inputs(self) -> list[bool]:
+        """For each matrix, whether it is the first that an input meets."""
+        first_parts = list(self.encoders.values()) or [self.head]
+        flags = [
+            number == 0 and part in first_parts
+            for part in self.children_with_weights()
+            for number in range(len(part.matrices))
+        ]
+        return flags + [True] * bool(self.linear_shape)
+
     def projected(
         self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
     ) -> Float[Tensor, " weights"]:
