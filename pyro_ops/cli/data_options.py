@@ -36,10 +36,10 @@ class Source:
     def __str__(self) -> str:
         return self.path or ", ".join((*self.inputs, *self.coords, *self.outputs))
 
-    def read(self, need_outputs: bool = True) -> "Data":
+    def read(self, need_outputs: bool = True, hints: bool = True) -> "Data":
         from pyro_ops.data import read
 
-        return read(**asdict(self), need_outputs=need_outputs)
+        return read(**asdict(self), need_outputs=need_outputs, hints=hints)
 
     def suiting(self, posterior: "Posterior") -> "Source":
         """A model that steps through time is judged on whole runs."""
@@ -62,7 +62,7 @@ class Source:
         other = replace(
             self, path=str(path), inputs=inputs, coords=coords, outputs=outputs, select=None, log=()
         )
-        return other.read(need_outputs)
+        return other.read(need_outputs, hints=False)
 
 
 def _arrays(name: str, text: str) -> Callable[..., Any]:

@@ -77,7 +77,7 @@ def suggest(
     from pyro_ops.spreadsheet import write_csv
 
     posterior = pyro_ops.load(model)
-    given = source.read(need_outputs=False) if candidates or inputs else None
+    given = source.read(need_outputs=False, hints=False) if candidates or inputs else None
     with naming(model if given is None else source):
         runs = posterior.suggest(count, given, seed=seed, progress=True)
     write_csv(out, {name: column.to_numpy() for name, column in runs.items()})

@@ -33,7 +33,7 @@ def evaluate(
 
     posterior = pyro_ops.load(model, device=device)
     source = source.suiting(posterior)
-    data, others = source.read(), None
+    data, others = source.read(hints=False), None
     if shifted is not None:
         others = source.read_other(shifted, need_outputs=False)
         with naming(shifted):

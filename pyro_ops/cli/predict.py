@@ -42,7 +42,7 @@ def predict(
     require_output(out, source, model)
     import pyro_ops
 
-    posterior, data = pyro_ops.load(model, device=device), source.read(need_outputs=False)
+    posterior, data = pyro_ops.load(model, device=device), source.read(need_outputs=False, hints=False)
     with naming(source):
         posterior.model.conform(data)
     options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}

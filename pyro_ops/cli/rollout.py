@@ -38,7 +38,7 @@ def rollout(
     posterior = pyro_ops.load(model, device=device)
     with naming(model):
         posterior.require_stepping()
-    data = source.suiting(posterior).read(need_outputs=False)
+    data = source.suiting(posterior).read(need_outputs=False, hints=False)
     with naming(source):
         result = posterior.rollout(data, steps, level=level, draws=draws, samples=samples, progress=True)
     result.save(out)

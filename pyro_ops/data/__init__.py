@@ -1,7 +1,8 @@
 """Validated data, and the files that it comes from."""
 
 from pyro_ops.data.dataset import Batch, Data
-from pyro_ops.data.files import read, write
+from pyro_ops.data.files import read
+from pyro_ops.data.native import write
 from pyro_ops.data.signature import Signature
 from pyro_ops.data.trajectories import transitions
 

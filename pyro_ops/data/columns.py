@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+
+from pyro_ops.errors import InputError
 
 _WITH_UNIT = re.compile(r"(.*?\S)(?:\s*\[(?!\d+\])([^\[\]]+)\]|\s+\((?!\d+\))(.+)\))")
 _NUMBER = re.compile(r"(?:(?<![^\W_])-)?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?", re.IGNORECASE)
@@ -27,6 +29,13 @@ class Column(NamedTuple):
     def headed(cls, name: str, unit: str = "") -> "Column":
         found = _WITH_UNIT.fullmatch(name)
         return cls(name, (found[2] or found[3]) if found else unit, in_header=True)
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Column":
+        parts = [tuple(part) if isinstance(part, list) else part for part in stored]
+        if list(map(type, parts)) != list(map(type, cls(""))):
+            raise InputError("the description of a column is malformed")
+        return cls(*parts)
 
     @property
     def bare_name(self) -> str:

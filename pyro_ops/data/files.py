@@ -1,30 +1,29 @@
-"""Reading `Data` from users' files, and writing the native one."""
+"""Reading `Data` from users' files."""
 
 import math
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pyro_ops.atomic import replacing
+from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats import contents_of, files_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
+from pyro_ops.data.formats.runs import Runs
 from pyro_ops.data.formats.table import Table
-from pyro_ops.data.labelled import Labelled
+from pyro_ops.data.labelled import INDEX_NAME, Labelled, as_ids, doubt, labelled
 from pyro_ops.data.limits import MAX_GB, require_size
 from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.screening import doubtful_axes
-from pyro_ops.data.selecting import split_slice
-from pyro_ops.data.signature import Signature
 from pyro_ops.data.trajectories import transitions
-from pyro_ops.errors import InputError, ReliabilityWarning, few, require_positive
+from pyro_ops.errors import InputError, few, require_positive
 
 Name = str | os.PathLike[str]
 Names = Name | Iterable[Name] | None
@@ -52,6 +51,7 @@ def read(
     max_gb: float = MAX_GB,
     need_outputs: bool = True,
     trajectories: bool = False,
+    hints: bool = True,
     **layout: Any,
 ) -> Data:
     """Read a data file. Anything that cannot be used raises `InputError`.
@@ -66,6 +66,7 @@ def read(
         max_gb: the most data to load.
         need_outputs: refuse a file without outputs.
         trajectories: the outputs are whole runs, which `transitions` cuts into time steps.
+        hints: warn if a grid's axis looks like channels or runs. A fitted model knows its own.
         layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
@@ -73,20 +74,18 @@ def read(
     given = Roles(_names(inputs), _names(coords), _names(outputs))
     errors = []
     for likeness in HEADER_LIKENESSES[header]:
-        files = Files(path, Options(allow_pickle, header, max_gb, likeness), trajectories)
+        files = Files(path, Options(allow_pickle, header, max_gb, likeness))
         try:
-            data = files.read(given, need_outputs, layout)
+            data = files.read(given, need_outputs, trajectories, layout)
         except InputError as error:
             errors.append(error)
             if errors[1:] or any(header or 0 < table.likeness < 3 for table in files.tables.values()):
                 continue
             raise
         if need_outputs and data.values is None and trajectories:
-            raise InputError(
-                f"{files.names}: each run has one frame; give (runs, times, points…) with several"
-            )
-        for doubt in (*files.doubts(), *doubtful_axes(data)):
-            warnings.warn(doubt, ReliabilityWarning, stacklevel=2)
+            raise InputError(f"{files.names}: each run has one frame; give several, as (runs, times, points…)")
+        for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
+            doubt(message)
         with blaming(files.names):
             return data if functions is None else _selected(data, functions)
     raise errors[0]
@@ -95,8 +94,7 @@ def read(
 class Files:
     """The files of one reading, each opened once."""
 
-    def __init__(self, path: Name | None, options: Options, trajectories: bool = False) -> None:
-        self.trajectories = trajectories
+    def __init__(self, path: Name | None, options: Options) -> None:
         self.main, self.options = None if path is None else Path(path), options
         self.opened: dict[Path, Contents] = {}
         self.found: dict[str, list[Found]] = {}
@@ -114,40 +112,53 @@ class Files:
             self.opened[path] = contents_of(path, self.options, folder_of_arrays=path == self.main)
         return self.opened[path]
 
-    def read(self, given: Roles, need_outputs: bool, layout: dict[str, Any]) -> Data:
-        self._locate(given, need_outputs)
+    def read(self, given: Roles, need_outputs: bool, trajectories: bool, layout: dict[str, Any]) -> Data:
+        self._locate(given, need_outputs, trajectories)
         with blaming(self.names):
             size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
             require_size(size, self.options.max_gb)
-        arrays: dict[str, Any] = {role: _loaded(chosen) for role, chosen in self.found.items()}
-        gathered = {name: a for name, a in (arrays["coords"] or {}).items() if getattr(a, "per_run", False)}
+        tables = self.tables
+        for one, other in product(self.found["inputs"], self.found["outputs"]) if len(tables) > 1 else ():
+            if one.path != other.path and one.path in tables and other.path in tables:
+                tables[one.path].join_on_shared_column(tables[other.path])
+        arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
+        gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
         if all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
                 shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": None}
                 arrays["coords"][name] = replace(array, per_run=False, **shared)
         try:
-            return (transitions if self.trajectories else Data)(**arrays, **layout)
+            return (transitions if trajectories else Data)(**arrays, **layout)
         except InputError as error:
             raise InputError(f"{self.names}: {error}") from None
 
+    def _loaded(self, chosen: list[Found]) -> dict[str, Labelled] | None:
+        arrays = {}
+        for number, (path, name, entry, inner) in enumerate(chosen):
+            with blaming(path):
+                array = labelled(name, entry.load())
+                if len(self.opened) > 1 and not array.ids and path not in self.tables:
+                    array.ids = _ids_beside(self.opened[path], inner)
+            arrays[f"{name}.{number}" if sum(other.name == name for other in chosen) > 1 else name] = array
+        return arrays or None
+
     def doubts(self) -> Iterable[str]:
-        """What was read in the likeliest way, but could have been meant in another."""
         inputs = {(array.path, array.inner) for array in self.found["inputs"]}
         if both := [array.name for array in self.found["outputs"] if (array.path, array.inner) in inputs]:
             yield f'{few(both)} is both an input and an output; to take a part, write "{both[0]}[:,0]"'
-        numbers = [table.row_numbers for table in self.tables.values() if len(table.row_numbers)]
-        if any(sorted(own) == sorted(numbers[0]) and (own != numbers[0]).any() for own in numbers[1:]):
+        numbers = [table.row_numbers for table in self.tables.values() if table.row_numbers]
+        if any(sorted(own) == sorted(numbers[0]) and own != numbers[0] for own in numbers[1:]):
             yield "the tables' row numbers differ in order, and are ignored; to join on them, head them id"
         for path, table in self.tables.items():
             if table.likeness == 2 and self.options.header is None and len(self.opened) == 1:
                 yield f"{path}: the first row, 0 and 1, is read as a header; if not, pass --no-header"
-            if min(table.range_starts, default=0) == 1:
+            if table.skips_first_column:
                 yield f"{path}: a range does not count the index or id, so 1: skips the first column of data"
 
-    def _locate(self, given: Roles, need_outputs: bool) -> None:
+    def _locate(self, given: Roles, need_outputs: bool, trajectories: bool) -> None:
         """Find each role's arrays, loading none."""
         main = self.main
-        if main is None and not (given.outputs if self.trajectories else given.inputs):
+        if main is None and not (given.outputs if trajectories else given.inputs):
             raise InputError(
                 "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
             )
@@ -157,12 +168,14 @@ class Files:
             role: [array for name in names for array in self._find(role, name)]
             for role, names in roles._asdict().items()
         }
-        for path, _, _, inner in found["outputs"][:1] if not roles.coords else ():
-            places = self.opened[path].positions.get(split_slice(inner)[0], ())
-            found["coords"] = [array for name in places for array in self._find_in("coords", path, name)]
-        if self.trajectories:  # which need no inputs
+        if trajectories:  # which need no inputs
             found["outputs"] = found["outputs"] or (self._find_in("outputs", main, "") if main else [])
             return
+        places = {self.opened[path].coordinates_of(inner): path for path, _, _, inner in found["outputs"]}
+        if not roles.coords and len(places.keys() - {()}) > 1:
+            raise InputError(f"{self.names}: the outputs are at different points; fit a model to each kind")
+        for names, path in places.items() if not roles.coords else ():
+            found["coords"] += [array for name in names for array in self._find_in("coords", path, name)]
         if main is not None and not roles.inputs:
             shared = any(array.path == main for arrays in found.values() for array in arrays)
             with blaming(main):
@@ -178,7 +191,7 @@ class Files:
             if main is None:
                 raise InputError(f"{given.inputs[0]}: there are no outputs; name their file with --outputs")
             if found["inputs"][0].entry.kind == "pickled":  # perhaps a dict that holds them
-                _loaded(found["inputs"])
+                self._loaded(found["inputs"])
             raise InputError(f"{main}: no outputs were found; {_how_to_name(contents)}")
 
     def _find(self, role: str, name: str) -> list[Found]:
@@ -215,6 +228,18 @@ class Files:
         return [Found(file, inner.rpartition("*/")[2] if named else stem, entry, inner)]
 
 
+def _ids_beside(contents: Contents, name: str) -> list[str] | None:
+    """From an array called `id`, `run` or the like, that has an item for each row of the one named."""
+    folder, rows = name[: name.rfind("/") + 1], contents[name].shape[:1] if name in contents else ()
+    for key, entry in contents.items() if rows and not isinstance(contents, Runs) else ():
+        if key != name and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
+            if squeezed(entry.shape) == rows and entry.kind != "pickled":
+                array = labelled(key, entry.load())
+                words = array.columns[0].categories if array.columns else ()
+                return as_ids(np.array(words)[array.values.astype(int)] if words else array.values)
+    return None
+
+
 def _is_shared(array: Labelled) -> bool:
     """Whether every run brought the same values."""
     return np.ndim(array.values[0]) > 0 and all(np.array_equal(run, array.values[0]) for run in array.values)
@@ -235,15 +260,6 @@ def own_file(name: str) -> tuple[Path | None, str]:
         if end and (os.path.exists(name[:end]) or ("*" in name[:end] and files_of(Path(name[:end])))):  # noqa: PTH110
             return Path(name[:end]), name[end:].removeprefix(":")
     return None, ""
-
-
-def _loaded(chosen: list[Found]) -> dict[str, Any] | None:
-    arrays = {}
-    for number, (path, name, entry, _) in enumerate(chosen):
-        repeated = sum(other.name == name for other in chosen) > 1
-        with blaming(path):
-            arrays[f"{name}.{number}" if repeated else name] = entry.load()
-    return arrays or None
 
 
 def _names(given: Names) -> tuple[str, ...]:
@@ -275,29 +291,3 @@ def _selected(data: Data, functions: slice) -> Data:
         name = data.channel_names[int(unseen.int().argmax())]
         raise InputError(f"{name} is NaN in all the selected functions; choose others with --select")
     return data
-
-
-def write(path: Name, data: Data) -> None:
-    """Write the native `.npz`, whole or not at all. Several inputs are stored as `inputs/NAME`."""
-    if Path(path).suffix.lower() != ".npz":
-        raise InputError(f"{path} would not be read back as NumPy's format; end its name in .npz")
-    data = Signature.restore(data.to("cpu"))
-    if words := [column.name for columns in data.input_columns for column in columns if column.categories]:
-        raise InputError(f"the native file cannot hold the text in {few(words)}; keep it in a table")
-    names = [f"inputs/{name}" for name in data.input_names] if len(data.fields) > 1 else ["inputs"]
-    arrays = dict(zip(names, data.fields, strict=True))
-    plain_grid = (
-        data.implied_grid and not (data.grid_endpoint or data.channel_axis) and data.values is not None
-    )
-    if data.labels is not None:
-        arrays["outputs"] = data.labels
-    elif plain_grid and data.outputs is not None:
-        arrays["outputs"] = data.outputs
-    elif data.coords is not None:
-        padding = torch.tensor(False) if data.padding is None else data.padding[..., None]
-        arrays["coords"] = data.coords.masked_fill(padding, torch.nan)
-        if data.values is not None:
-            arrays["outputs"] = data.values if data.channel_axis else data.values[..., 0]
-    stored: dict[str, Any] = {name: array.numpy() for name, array in arrays.items()}
-    with replacing(Path(path)) as draft, draft.open("wb") as file:
-        np.savez(file, **stored)

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 import warnings
-from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PurePath
@@ -14,7 +13,12 @@ import numpy as np
 from pyro_ops.data.columns import Column, Columns
 from pyro_ops.errors import InputError, ReliabilityWarning, few
 
-ID_NAME = re.compile(r"((run|case|sample|sim|simulation|design|job)[\s_.-]*(id|no\.?|number|#)|id)", re.I)
+_RUN = "run|case|sample|sim|simulation|job"
+ID_NAME = re.compile(rf"({_RUN}|design|experiment|specimen)[\s_.-]*(id|no\.?|number|#)|id|uuid", re.I)
+# These label the rows only from the first column, where a parameter is unlikely to go by such a name.
+INDEX_NAME = re.compile(
+    rf"|unnamed: 0|#|index|row|function|name|({_RUN}|file)([\s_.-]*(name|idx|index))?|{ID_NAME.pattern}", re.I
+)
 
 
 @dataclass
@@ -31,6 +35,26 @@ class Labelled:
         values = [self.values[row] for row in rows] if isinstance(self.values, list) else self.values[rows]
         return replace(self, values=values, ids=self.ids and [self.ids[row] for row in rows])
 
+    def like(self, other: "Labelled") -> "Labelled":
+        """With its named axes in the order of the other's."""
+        if self.axes == other.axes or sorted(self.axes) != sorted({*other.axes}):
+            return self
+        order = [self.axes.index(axis) for axis in other.axes]
+        return replace(self, values=np.asarray(self.values).transpose(order), axes=other.axes)
+
+
+def as_ids(values: Any) -> list[str] | None:
+    """Words or whole numbers, as text."""
+    values = np.ravel(values)
+    if values.dtype.kind == "f" and (np.mod(np.nan_to_num(values, nan=0.5), 1) == 0).all():
+        values = values.astype(np.int64)
+    ids = (item.decode() if isinstance(item, bytes) else str(item) for item in values)
+    return list(ids) if values.dtype.kind in "iuOSU" else None
+
+
+def counts(values: Any) -> bool:
+    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
 
 def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
     """Words become their positions in the column's categories, and an empty one NaN."""
@@ -39,22 +63,24 @@ def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
         return values, column._replace(part="complex" if values.dtype.kind == "c" else "")
     words = [item.decode() if isinstance(item, bytes) else item for item in values.tolist()]
     categories = sorted({word for word in words if isinstance(word, str) and word})
-    plain = [unicodedata.normalize("NFKC", word).casefold().strip(" .") for word in categories]
-    repeated = {key for key, count in Counter(plain).items() if count > 1}
-    if alike := [
-        word for word, key in zip(categories, plain, strict=True) if len(key) > 1 and key in repeated
-    ]:
-        raise InputError(f"{column.name} holds {few(alike)}, which look like one category; spell them alike")
+    spellings: dict[str, str] = {}
+    for word in categories:
+        plain = unicodedata.normalize("NFKC", word).casefold().strip(" .")
+        if (other := spellings.setdefault(plain, word)) != word and len(plain) > 1:
+            raise InputError(
+                f"{column.name} holds {few((other, word))}, likely one category; spell them alike"
+            )
     positions = {word: float(position) for position, word in enumerate(categories)}
-    return np.array([positions.get(word, np.nan) for word in words]), column._replace(
-        categories=tuple(categories)
-    )
+    codes = np.array([positions.get(word, np.nan) for word in words])
+    return codes, column._replace(categories=tuple(categories))
 
 
 def labelled(name: str, given: Any) -> Labelled:
     """pandas and xarray are known by their attributes, since importing them takes a second."""
     if hasattr(given, "dims") and hasattr(given, "attrs"):
-        given = Labelled(given.values, (), tuple(map(str, given.dims)), str(given.attrs.get("units", "")))
+        runs = [given[axis] for axis in given.dims[:1] if axis in given.coords and INDEX_NAME.fullmatch(axis)]
+        axes, unit = tuple(map(str, given.dims)), str(given.attrs.get("units", ""))
+        given = Labelled(given.values, (), axes, unit, as_ids(runs[0]) if runs else None)
     elif hasattr(given, "iloc") and given.size:
         frame = given.to_frame() if given.ndim == 1 else given
         if keys := [key for key in frame if ID_NAME.fullmatch(str(key))][: frame.shape[1] > 1]:
@@ -75,7 +101,7 @@ def labelled(name: str, given: Any) -> Labelled:
 
 def _spellings(ids: list[str]) -> list[list[str]]:
     """Ids as written, without what they all begin and end with, and as numbers: runs/run_007.csv is 7."""
-    words = [re.findall(r"\d+|[^\W\d_]+|.", key) for key in ids]
+    words = [re.findall(r"\d+|[^\W\d_]+|.", key.casefold()) for key in ids]
     places = (zip(*(key[::step] for key in words), strict=False) for step in (1, -1))
     start, end = (next((n for n, own in enumerate(place) if len(set(own)) > 1), 0) for place in places)
     short = ["".join(key[start : len(key) - end]) for key in words]
@@ -84,19 +110,21 @@ def _spellings(ids: list[str]) -> list[list[str]]:
     return [keys for keys in (ids, stems, *numbers, short) if len(set(keys)) == len(set(ids))]
 
 
+def _are_numbered(ids: list[str]) -> bool:
+    return any(all(map(str.isdecimal, keys)) and counts([*map(int, keys)]) for keys in _spellings(ids))
+
+
 def _rows(name: str, ids: list[str], other_name: str, others: list[str]) -> list[tuple[int, int]]:
     """Pairs of rows with the same id. One of the two may repeat ids, having a row for each point."""
+    in_order = [(row, row) for row in range(len(ids))]
     if ids == others:
-        return [(row, row) for row in range(len(ids))]
+        return in_order
     own, other = max(product(_spellings(ids), _spellings(others)), key=lambda two: len({*two[0]} & {*two[1]}))
-    numbers = [[int(key) for key in keys] for keys in (own, other) if all(map(str.isdecimal, keys))]
-    counted = [keys for keys in numbers if keys[0] < 2 and (np.diff(keys) == 1).all()]
-    if own == other or (len(own) == len(other) and len(counted) == 2):  # one from 0, the other from 1
-        return [(row, row) for row in range(len(own))]
+    if own == other or (len(own) == len(other) and _are_numbered(own) and _are_numbered(other)):
+        return in_order  # one may count from 0, and the other from 1
     if len(own) == len(other) and not set(own) & set(other):
-        message = f"{name} and {other_name} have no id in common, so they are paired in order"
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
-        return [(row, row) for row in range(len(own))]
+        doubt(f"{name} and {other_name} have no id in common, so they are paired in order")
+        return in_order
     rows = {key: row for row, key in enumerate(own)}
     if len(rows) < len(own):
         twice = (ids[row] for row, key in enumerate(own) if rows[key] != row)
@@ -105,9 +133,13 @@ def _rows(name: str, ids: list[str], other_name: str, others: list[str]) -> list
         raise InputError(f"{other_name} has the id {few(unknown)}, which {name} lacks; make the ids agree")
     pairs = [(rows[key], row) for row, key in enumerate(other)]
     if lost := sorted(set(range(len(own))) - {row for row, _ in pairs}):
-        message = f"{other_name} has nothing for the id {few(ids[row] for row in lost)}, which is left out"
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        doubt(f"{other_name} has nothing for the id {few(ids[row] for row in lost)}, which is left out")
     return sorted(pairs) if len(set(other)) == len(other) else pairs
+
+
+def doubt(message: str) -> None:
+    """Something was read in the likeliest way, but could have been meant in another."""
+    warnings.warn(message, ReliabilityWarning, stacklevel=2)
 
 
 def join(inputs: dict[str, Labelled], coords: dict[str, Labelled], outputs: dict[str, Labelled]) -> None:
@@ -120,6 +152,9 @@ def join(inputs: dict[str, Labelled], coords: dict[str, Labelled], outputs: dict
             arrays.append((coords, name))
     with_ids = [(role, name) for role, name in arrays if role[name].ids]
     done = with_ids[:1] + [(role, name) for role, name in arrays if not role[name].ids]
+    for role, name in with_ids[:1] if done[1:] and not any(array.ids for array in inputs.values()) else ():
+        if role[name].per_run and not _are_numbered(ids := role[name].ids or []):
+            doubt(f"the inputs have no id column, so their rows are paired in order with {few(ids, 3)}")
     for role, name in with_ids[1:]:
         ids = done[0][0][done[0][1]].ids or []
         kept, own = map(list, zip(*_rows(done[0][1], ids, name, role[name].ids or []), strict=True))

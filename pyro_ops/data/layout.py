@@ -1,8 +1,7 @@
 """From the arrays as users hold them to one layout: functions, points, channels."""
 
-import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from torch import Tensor
 from pyro_ops.data import points, rows
 from pyro_ops.data.arrays import as_tensor, by_name, floating, padded, require_finite, squeezed
 from pyro_ops.data.columns import Column, Columns, curves, split_complex
-from pyro_ops.data.labelled import Labelled, join, labelled
-from pyro_ops.errors import InputError, ReliabilityWarning
+from pyro_ops.data.labelled import Labelled, doubt, join, labelled
+from pyro_ops.errors import InputError
 
 Named = dict[str, Labelled]
+_MOST_SAMPLES_AS_CHANNELS = 64
 
 
 @dataclass(eq=False, repr=False)
@@ -30,7 +30,6 @@ class Layout:
     rows: Int[Tensor, "functions points"] | None = None  # each point's row in the user's table, or −1
     point_shape: tuple[int, ...] = ()  # how the user's arrays lay out the points; may hold ones
     channel_axis: bool = False  # whether the user's outputs have one
-    channel_names: tuple[str, ...] = ()
     implied_grid: bool = True  # whether the user gave no coordinates
     grid_endpoint: bool = False
     channels_first: bool = False
@@ -43,6 +42,10 @@ class Layout:
     mesh: dict[str, np.ndarray] | None = None
     runs: Int[Tensor, " functions"] | None = None  # where functions are time steps, the run of each
     input_grid: tuple[int, ...] = ()  # that the inputs were given on, if a model has moved them to its own
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.output_columns)
 
 
 def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_per_point: bool) -> None:
@@ -74,9 +77,10 @@ def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_p
     if row_per_point or (axes and not gathered and rows.is_table(layout.fields, coords, outputs)):
         parts = _regroup(layout, dict(zip(axes, coords, strict=True)), given)
     elif not axes:
-        given = {key: part for name, array in given.items() for key, part in _curves(name, array).items()}
         parts = {
-            name: points.on_grid(a.values, layout.grid_endpoint, layout.channel_axis or _has_channels(a))
+            name: points.on_grid(
+                a.values, layout.grid_endpoint, layout.channel_axis or _has_channels(name, a)
+            )
             for name, a in given.items()
         }
     else:
@@ -107,6 +111,7 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
 
     fields = named("inputs", inputs, count(named("outputs", outputs)))
     axes, given = named("coords", coords), named("outputs", outputs, count(fields))
+    given = {name: array.like(next(iter(given.values()))) for name, array in given.items()}
     if not runs_last:
         join(fields, axes, given)
     for name, array in fields.items():
@@ -118,7 +123,8 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
             array.values, ragged = padded(name, array.values)
             if any(c.categories for c in array.columns) or (arrays is axes and array.values.is_complex()):
                 column = next((c.name for c in array.columns if c.categories), name)
-                raise InputError(f"{column} holds text or is complex; give real numbers, or make it an input")
+                fix = "give real numbers, make it an input, or if it labels the runs, head it id"
+                raise InputError(f"{column} holds text or is complex; {fix}")
             lengths[arrays is given] |= {name: ragged} if ragged else {}
     _require_same_lengths(lengths[False], lengths[True], ids)
     return fields, axes, given
@@ -129,9 +135,12 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
     named = [*inputs.items(), *given.items()]
     arrays = [array for _, array in named]
 
+    headed = [array for array in arrays if array.columns]
+
     def move(array: Labelled, axis: int) -> None:
         if array.values.ndim > 1 and not array.per_run:
-            array.values, array.columns, array.ids = array.values.movedim(axis, 0).contiguous(), (), None
+            array.ids = [column.name for column in array.columns] or None  # a column for each run
+            array.values, array.columns = array.values.movedim(axis, 0).contiguous(), ()
             array.axes = (*array.axes[axis:][:1], *(a for a in array.axes if a != array.axes[axis]))
 
     for array in arrays[1:]:
@@ -144,8 +153,8 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
     for name, array in named if last or (len(lengths) > 1 and counts == {functions}) else ():
         if array.values.shape[-1] == functions and (last or len(array.values) != functions):
             if not last and array.values.numel() > functions:  # MATLAB saves any vector as a row
-                message = f"{name} {tuple(array.values.shape)} is read with its {functions} runs last"
-                warnings.warn(f"{message}; --runs-last confirms this", ReliabilityWarning, stacklevel=2)
+                shape = (*array.values.shape,)
+                doubt(f"{name} {shape} is read with its {functions} runs last; --runs-last confirms this")
             move(array, -1)
             array.values = array.values[:, 0] if array.values.shape[1:] == (1,) else array.values
     pointwise = row_per_point or (functions > 4 and given and all(a.values.ndim == 1 for a in given.values()))
@@ -155,6 +164,10 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
             array.values = array.values[0]
         elif last and shape[-1] == functions and (len(shape) > 2 or min(functions, shape[0]) > 4):
             move(array, -1)
+    if not all(array.columns for array in headed):  # their names have become ids
+        join(inputs, axes, given)
+        named = [*inputs.items(), *given.items()]
+        arrays = [array for _, array in named]
     for name, array in named:
         if len(array.values) != len(arrays[0].values):
             raise InputError(
@@ -175,20 +188,13 @@ def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
     return torch.view_as_real(values) if values.is_complex() else values, (Column(name, array.unit),)
 
 
-def _has_channels(array: Labelled) -> bool:
-    return len(curves(array.columns)) > 1
-
-
-def _curves(name: str, array: Labelled) -> Named:
-    """A table of several curves, u0, u1, …, v0, v1, …, has a channel for each."""
+def _has_channels(name: str, array: Labelled) -> bool:
+    """Named results are a channel each, unless they are the samples of a curve, or of a few long ones."""
     groups = curves(array.columns)
-    lengths = {len(group) for group in groups.values()}
-    if len(groups) < 2 or len(lengths) > 1 or min(lengths) <= 4 or array.values.ndim > 2:
-        return {name: array}
-    return {
-        key.replace("#", "").strip("_ "): replace(array, values=array.values[:, group], columns=())
-        for key, group in groups.items()
-    }
+    if len(groups) > 1 and max(map(len, groups.values())) > _MOST_SAMPLES_AS_CHANNELS:
+        doubt(f"{name} is read as one curve; to scale each on its own, repeat --outputs FILE:STEM for each")
+        return False
+    return len(groups) > 1
 
 
 def _coord_columns(axes: Named, dim: int) -> Columns:
@@ -253,13 +259,11 @@ def _join_channels(layout: Layout, parts: dict[str, points.Arranged], given: Nam
         columns += own if len(own) == channels else whole.numbered(channels)
     several = len(parts) > 1
     values = torch.cat([part.values for part in parts.values()], -1) if several else first.values
-    layout.values, layout.output_columns = split_complex(values, tuple(columns))
-    names = [column.name for column in layout.output_columns]
-    names = [f"{name}.{n}" if names.count(name) > 1 else name for n, name in enumerate(names)]
-    layout.output_columns = tuple(
-        c._replace(name=n) for c, n in zip(layout.output_columns, names, strict=True)
-    )
-    layout.coords, layout.channel_names = first.coords, tuple(names)
+    layout.values, split = split_complex(values, tuple(columns))
+    repeats = Counter(column.name for column in split)
+    names = [f"{c.name}.{n}" if repeats[c.name] > 1 else c.name for n, c in enumerate(split)]
+    layout.output_columns = tuple(column._replace(name=n) for column, n in zip(split, names, strict=True))
+    layout.coords = first.coords
     layout.point_shape = squeezed(first.point_shape) if several else first.point_shape
     layout.channel_axis = len(names) > 1 or first.channel_axis
     if layout.values[0, 0].isnan().any():

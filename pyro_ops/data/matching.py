@@ -9,6 +9,7 @@ from torch import Tensor
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.columns import Column, Columns, curves
 from pyro_ops.data.dataset import Data
+from pyro_ops.data.labelled import doubt
 from pyro_ops.data.points import unit_grid
 from pyro_ops.errors import InputError, few
 
@@ -38,14 +39,19 @@ def _by_name(role: str, given: Columns, wanted: Columns) -> list[int] | None:
             if column.unit and found.unit and column.unit != found.unit:
                 raise InputError(f"{found.name} is in {found.unit}, but the model's is in {column.unit}")
         return [position for position in order if position is not None]
-    positional = role == "coordinates" or len(curves(given)) == len(curves(wanted)) == 1 < len(wanted)
-    if all(column.in_header for column in (*given, *wanted)) and not (positional and taken == {None}):
-        missing = few(c.name for c, position in zip(wanted, order, strict=True) if position is None)
-        raise InputError(
-            f"the {role} lack {missing}: they are {few(c.name for c in given)}, but the model was fitted "
-            f"on {few((c.name for c in wanted), 30)}; give the columns those names, in any order"
-        )
-    return None
+    if not all(column.in_header for column in (*given, *wanted)):
+        return None
+    found_names, names_wanted = few(c.name for c in given), few((c.name for c in wanted), 30)
+    if not bare.keys() & {column.bare_name for column in wanted}:
+        if role != "coordinates" and len(given) == len(wanted):
+            doubt(f"the {role} {found_names} are taken, in this order, for the model's {names_wanted}")
+        if role == "coordinates" or len(given) == len(wanted) or len(curves(given)) == 1 < len(given):
+            return None
+    missing = few(c.name for c, position in zip(wanted, order, strict=True) if position is None)
+    raise InputError(
+        f"the {role} lack {missing}: they are {found_names}, but the model was fitted on {names_wanted}; "
+        "give the columns those names, in any order"
+    )
 
 
 def _by_position(role: str, given: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
@@ -171,14 +177,16 @@ def _regridded(model: Any, data: Data) -> Data:
     else:
         return data
     values = None if values is None else values.reshape(len(data), math.prod(shape), model.channels)
-    names = {"channel_names": model.channel_names, "output_columns": model.output_columns}
-    return data.replace(values=values, point_shape=shape, channel_axis=model.channels > 1, **names)
+    columns = model.output_columns
+    return data.replace(
+        values=values, point_shape=shape, channel_axis=len(columns) > 1, output_columns=columns
+    )
 
 
 def channels(model: Any, data: Data) -> Data:
-    if (data.channel_names, data.output_columns) == (model.channel_names, model.output_columns):
+    if data.output_columns == model.output_columns:
         return data
-    result = data.replace(channel_names=model.channel_names, output_columns=model.output_columns)
+    result = data.replace(output_columns=model.output_columns)
     if not data.channel_names:
         result.channel_axis = model.channel_axis
     elif data.channel_names != model.channel_names:

@@ -2,14 +2,14 @@
 
 import math
 import re
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.formats.entry import Contents
 from pyro_ops.data.formats.table import Table
-from pyro_ops.errors import ReliabilityWarning, few
+from pyro_ops.data.labelled import doubt
+from pyro_ops.errors import few
 
 _MOST_LISTED = 30
 _PACKED = ((2,), (3,))  # DeepXDE keeps one or two input functions and the coordinates in one array
@@ -47,10 +47,24 @@ def _native(contents: Contents) -> Roles:
     return Roles(*((role,) if role in names else group for role, group in groups))
 
 
-def _is_beside(extra: tuple[int, ...], inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:
-    """An array left over may be the coordinates, or show that x and y mean something else."""
+def _unread(roles: Roles, given: Roles, contents: Contents) -> list[str] | None:
+    """The other arrays that have a value for each run; or None if the convention may not hold.
+
+    An array left over may be the coordinates, or show that x and y mean something else.
+    """
+    if given.inputs:
+        return [] if roles.inputs == given.inputs else None
+    used = {name.partition("[")[0] for names in (*roles, *given) for name in names} | _DERIVED
+    arrays = {
+        name: entry.shape for name, entry in contents.items() if entry.kind not in ("text", "attribute")
+    }
+    others = {name: squeezed(shape) for name, shape in arrays.items() if name not in used}
+    inputs, outputs = (contents[own[0].partition("[")[0]].shape for own in (roles[0], roles[2] or roles[0]))
     points = {*outputs[1:], math.prod(outputs[1:])}
-    return not squeezed(extra) or (len(squeezed(inputs)) > 1 and not points & {*squeezed(extra)})
+    doubtful = any(shape and (len(squeezed(inputs)) < 2 or points & {*shape}) for shape in others.values())
+    if doubtful or (others and isinstance(contents, Table)):  # a table is also read whole
+        return None
+    return [name for name, shape in others.items() if inputs[0] in shape]
 
 
 def completed(given: Roles, contents: Contents) -> Roles:
@@ -58,27 +72,12 @@ def completed(given: Roles, contents: Contents) -> Roles:
     usual = _native(contents)
     if contents.usual_inputs and not usual.inputs:
         usual = Roles(contents.usual_inputs, (), tuple(contents.positions))
-    fitting = []
-    for roles in () if usual.inputs else _conventions(contents):
-        used = {name.partition("[")[0] for names in (*roles, *given) for name in names} | _DERIVED
-        others = [
-            n for n, entry in contents.items() if entry.kind not in ("text", "attribute") and n not in used
-        ]
-        shapes = [
-            contents[names[0].partition("[")[0]].shape
-            for names in (roles.inputs, roles.outputs or roles.inputs)
-        ]
-        beside = all(_is_beside(contents[name].shape, *shapes) for name in others)
-        beside = not others or (beside and not isinstance(contents, Table))  # a table is also read whole
-        if roles.inputs == given.inputs or (beside and not given.inputs):
-            fitting.append(
-                (roles, [name for name in others if shapes[0][0] in squeezed(contents[name].shape)])
-            )
+    unread = {roles: _unread(roles, given, contents) for roles in _conventions(contents) if not usual.inputs}
+    fitting = [roles for roles in unread if unread[roles] is not None]
     if len(fitting) == 1:  # a training and a test set in one file leave a doubt
-        usual = Roles(*(found or native for found, native in zip(fitting[0][0], usual, strict=True)))
-        if fitting[0][1] and not given.inputs:
-            message = f"{few(fitting[0][1])} is not read; if it is an input, name each input with --inputs"
-            warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        usual = Roles(*(found or native for found, native in zip(fitting[0], usual, strict=True)))
+        if names := unread[fitting[0]]:
+            doubt(f"{few(names)} is not read; if it is an input, name each input with --inputs")
     taken = {name for names in given for name in names}
     free = (tuple(name for name in names if name not in taken) for names in usual)
     return Roles(*(chosen or names for chosen, names in zip(given, free, strict=True)))

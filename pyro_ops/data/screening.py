@@ -1,12 +1,13 @@
 """Finding runs that failed, before they set the scale for the rest."""
 
-import math
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from pyro_ops.data.columns import decode
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.signature import Signature
 from pyro_ops.errors import Caution, InputError, few
@@ -28,19 +29,34 @@ _MARKERS = (
     9.96921e36,
 )
 _DIVERGED, _SUSPECT = 3.0, 1.5  # decades above all the other runs
+_ABSURD = 1e6  # times any other value
 _SAMPLE = 100_000
 
 
-def _markers(values: Float[Tensor, "functions points"]) -> Bool[Tensor, "functions points"] | None:
-    """A marker is one of the usual numbers, at one extreme, where the other values do not lead up to it."""
-    known = values.nan_to_num(float(values.flatten()[:: 1 + values.numel() // _SAMPLE].nanmedian()))
-    for extreme in map(float, known.aminmax()):
-        if any(math.isclose(extreme, marker, rel_tol=1e-7) for marker in _MARKERS):
-            rest = values[(values != extreme) & ~values.isnan()]
-            low, high = map(float, rest.aminmax()) if len(rest) else (0, 0)
-            if low < high and (max(low - extreme, extreme - high) > high - low or extreme < 0 <= low):
-                return values == extreme
-    return None
+def _markers(
+    values: Float[Tensor, "functions points"], repeats: int
+) -> Bool[Tensor, "functions points"] | None:
+    """One of the usual numbers that the other values do not lead up to, or a huge one that `repeats`."""
+    values = values.float()
+    low, high = map(float, torch.where(values.isnan(), _centre(values), values).aminmax())
+    usual = [marker for marker in torch.tensor(_MARKERS).tolist() if low <= marker <= high]
+    huge = [end for end in (low, high) if abs(end) >= 1e9 and (values == end).sum() >= repeats]
+    found = {value: where for value in usual + huge if (where := values == value).any()}
+    rest = values[~torch.stack([values.isnan(), *found.values()]).any(0)] if found else values[:0]
+    low, high = map(float, rest.aminmax()) if len(rest) else (0, 0)
+
+    def stands_apart(value: float) -> bool:
+        if value not in usual:
+            return abs(value) > _ABSURD * max(-low, high)
+        spike = found[value].sum() > 2 + 3 * ((rest - value).abs() < 2).sum() and rest.frac().any()
+        return bool(max(low - value, value - high) > high - low or value < 0 <= low or spike)
+
+    marked = [where for value, where in found.items() if low < high and stands_apart(value)]
+    return torch.stack(marked).any(0) if marked else None
+
+
+def _centre(values: Tensor) -> Tensor:
+    return values.flatten()[:: 1 + values.numel() // _SAMPLE].nanmedian().nan_to_num()
 
 
 def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
@@ -48,8 +64,7 @@ def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
 
     The range is measured against the decades that the other runs span, so that a heavy tail is kept.
     """
-    centre = values.flatten()[:: 1 + values.numel() // _SAMPLE].nanmedian()
-    sizes, order = (values - centre).abs_().nan_to_num_(0).amax(1).double().sort()
+    sizes, order = (values - _centre(values)).abs_().nan_to_num_(0).amax(1).double().sort()
     decades, order = sizes[sizes > 0].log10(), order[sizes > 0]
     count = len(decades)
     first = torch.arange(max(count // 2 + 1, 3), max(count, 3))  # of the runs above each gap
@@ -63,8 +78,12 @@ def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
     return order[:0], False
 
 
-def findings(data: Data) -> tuple[Data, list[Caution]]:
-    """The data without its failed runs and markers, and what was found. It is not screened twice."""
+def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
+    """The data without its failed runs and markers, and what was found. It is not screened twice.
+
+    Data that judges a model comes with the `scale` of that model's outputs. A run is then left out only if it
+    is also absurd beside the training set, since dropping one that is merely hard would flatter the scores.
+    """
     if data.values is None or data.keep_outliers or not len(data):
         return data, []
     given, notes = Signature.restore(data), []
@@ -81,24 +100,33 @@ def findings(data: Data) -> tuple[Data, list[Caution]]:
     keep = "; --keep-outliers keeps such values"
     for columns, field in zip(given.input_columns, given.fields, strict=True):
         for column, part in zip(columns, field.flatten(1).chunk(len(columns), 1), strict=True):
-            if part.is_floating_point() and (marked := _markers(part)) is not None:
+            if part.is_floating_point() and (marked := _markers(part, 1)) is not None:
                 failed |= (rows := marked.any(1).cpu())
                 claim = f"{column.name} has the marker {part[marked][0]:g} in {runs(rows)}"
                 notes.append(Caution("failed-runs", claim, f"left out{keep}"))
+    limits = torch.full((len(data.channel_names),), -1.0)
+    if scale is not None:
+        ends = torch.stack([scale.shift - 3 * scale.scale, scale.shift + 3 * scale.scale])
+        limits = _ABSURD * decode(ends.cpu().double(), data.output_columns).abs().amax(0)
     for channel, name in enumerate(data.channel_names):
         own = given.values[..., channel]
-        if (marked := _markers(own)) is not None:
+        if (marked := _markers(own, 2)) is not None:
             claim = f"{name} has the marker {own[marked][0]:g} in {runs(marked.any(1))}"
             notes.append(Caution("failed-runs", claim, f"it is taken as not observed{keep}"))
             own, values = own.masked_fill(marked, torch.nan), values.clone()
             values[..., channel][marked] = torch.nan
         rows, diverged = _outliers(own.cpu())
         if len(rows) and not failed[rows].all():
-            size = own[rows].nan_to_num().abs().max()
-            verdict = f"left out as diverged{keep}" if diverged else "check it, or try --log"
-            claim = f"{name} reaches {size:.3g} in {runs(rows)}, far beyond the others"
-            notes.append(Caution("failed-runs", claim, verdict))
-            failed[rows] |= diverged
+            sizes = own[rows].nan_to_num().abs().amax(1).cpu()
+            left_out = (sizes > limits[channel]) & diverged
+            for chosen, verdict in (
+                (left_out, f"left out as diverged{keep}"),
+                (~left_out, "kept; check it, or try --log"),
+            ):
+                if chosen.any():
+                    claim = f"{name} reaches {sizes[chosen].max():.3g} in {runs(rows[chosen])}, far beyond the others"
+                    notes.append(Caution("failed-runs", claim, verdict))
+            failed[rows] |= left_out
     if values is not data.values:
         data, failed = data.replace(values=values), failed | values.isnan().flatten(1).all(1).cpu()
     if failed.all():
@@ -109,9 +137,9 @@ def findings(data: Data) -> tuple[Data, list[Caution]]:
     return (data[(~failed).nonzero().flatten()] if failed.any() else data), notes
 
 
-def screened(data: Data) -> Data:
+def screened(data: Data, scale: Any = None) -> Data:
     """The data without its failed runs, each of which is named in a warning."""
-    data, notes = findings(data)
+    data, notes = findings(data, scale)
     for note in notes:
         note.warn()
     return data
@@ -126,21 +154,13 @@ def doubtful_axes(data: Data) -> list[str]:
         if shape and 1 < shape[axis - 1] <= 8:
             spreads = grid.std(0).movedim(axis - 1, 0).reshape(shape[axis - 1], -1).mean(1)
             spreads = spreads[spreads > 1e-12 * spreads.max()].sort().values
-            if (spreads[1:] > 100 * spreads[:-1]).any() or (
-                axis < len(shape) > 2 and 4 * shape[0] <= min(shape[1:])
-            ):
+            thin = axis < len(shape) > 2 and 4 * shape[0] <= min(shape[1:])
+            if thin or (spreads[1:] > 100 * spreads[:-1]).any():
                 return [
                     f"axis {axis} of the outputs is read as a grid axis; if it is channels, pass {option}"
                 ]
-    if (
-        data.runs is None
-        and shape
-        and shape[-1] > 4
-        and all(field.shape[-1] == shape[-1] for field in data.fields)
-    ):
+    if data.runs is None and shape and all(field.shape[-1] == shape[-1] > 4 for field in data.fields):
         down, across = (grid.diff(n=2, dim=axis).abs().mean() for axis in (0, -1))
         if down < across / 4:
-            return [
-                "the outputs are smooth along axis 0, not the last; if each column is a run, pass --runs-last"
-            ]
+            return ["the outputs are smooth along axis 0; if each column is a run, pass --runs-last"]
     return []

@@ -76,10 +76,12 @@ def stacked(items: list[Any], ids: list[str] | None) -> Labelled:
     first, names = runs[0], ids or [f"run {number}" for number in range(len(runs))]
     arrays = []
     for name, run in zip(names, runs, strict=True):
-        array = as_array(name, run.values)
-        if sorted(run.columns) != sorted(first.columns):
-            own, others = (few(c.label + few(c.categories) for c in r.columns) for r in (run, first))
-            raise InputError(f"{name} has the columns {own}, but {names[0]} has {others}; make them agree")
+        array = as_array(name, run.like(first).values)
+        if (run.unit, sorted(run.columns)) != (first.unit, sorted(first.columns)):
+            own, others = (
+                few(c.label + few(c.categories) for c in r.columns) or r.unit for r in (run, first)
+            )
+            raise InputError(f"{name} has {own or 'no unit'}, but {names[0]} has {others}; make them agree")
         same = run.columns == first.columns
         arrays.append(array if same else array[..., [run.columns.index(c) for c in first.columns]])
     usual = Counter(array.shape for array in arrays).most_common(1)[0][0]

@@ -126,17 +126,13 @@ class Signature:
             nested = depth and isinstance(value, list | tuple)
             return tuple(frozen(item, depth - 1) for item in value) if nested else value
 
-        def columns(listed: Any) -> Columns:
-            if any(list(map(type, item)) != list(map(type, Column(""))) for item in listed):
-                raise InputError("the model's signature is malformed: a column is not described in full")
-            return tuple(Column(*item) for item in listed)
-
         needed = [field.name for field in fields(cls) if field.default is MISSING]
         if not isinstance(stored, dict) or not {*needed} <= {*stored} <= {f.name for f in fields(cls)}:
             raise InputError(f"the model's signature is malformed: it must hold {', '.join(needed)}")
         values = {name: frozen(value) for name, value in stored.items()}
-        values["input_columns"] = tuple(map(columns, values.get("input_columns", ())))
-        values |= {key: columns(values.get(key, ())) for key in ("coord_columns", "output_columns")}
+        values["input_columns"] = tuple((*map(Column.from_json, c),) for c in values.get("input_columns", ()))
+        for key in ("coord_columns", "output_columns"):
+            values[key] = tuple(map(Column.from_json, values.get(key, ())))
         return cls(**values)
 
     def conform(self, data: Data, default_coords: Tensor | None) -> Data:

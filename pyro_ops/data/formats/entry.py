@@ -42,6 +42,9 @@ class Contents(dict[str, Entry]):
         self.usual_inputs: tuple[str, ...] = ()
         self.positions: dict[str, tuple[str, ...]] = {}  # the coordinates of each result that has its own
 
+    def coordinates_of(self, name: str) -> tuple[str, ...]:
+        return self.positions.get(selecting.split_slice(name)[0], ())
+
     def exact(self, name: str) -> Entry | None:
         return self.get(name)
 

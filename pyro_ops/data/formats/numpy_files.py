@@ -1,5 +1,6 @@
 """`.npy` and `.npz`."""
 
+import json
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,10 +10,13 @@ from typing import IO, Any
 
 from numpy.lib import format as npy
 
+from pyro_ops.data.columns import Column
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, in_memory
+from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
 from pyro_ops.errors import InputError
 
+NAMES = "__names__"  # in the native file: the columns and ids of each array, as JSON
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
@@ -59,4 +63,13 @@ def npz_contents(path: Path, options: Options) -> Contents:
     for member in members:
         opener = partial(_member, path, member.filename)
         contents.update(_entries(member.filename.removesuffix(".npy"), opener, member.file_size, options))
+    if NAMES in contents:
+        require_size(contents[NAMES].size, options.max_gb)
+        for name, labels in json.loads(contents.pop(NAMES).load().item()).items():
+            if entry := contents.get(name):
+                contents[name] = entry._replace(load=partial(_labelled, entry, **labels))
     return contents
+
+
+def _labelled(entry: Entry, columns: list[Any], ids: list[str] | None) -> Labelled:
+    return Labelled(entry.load(), tuple(map(Column.from_json, columns)), ids=ids)

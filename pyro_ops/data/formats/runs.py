@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
+from pyro_ops.data.formats.table import Table
 from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import stacked
@@ -30,6 +31,11 @@ class Runs(Contents):
             return None
         self.wanted[name] = []
         return self._entry(name, entry)
+
+    def coordinates_of(self, name: str) -> tuple[str, ...]:
+        """A table's results share theirs, however they are named."""
+        shared = next(iter(self.positions.values()), ()) if isinstance(self.first, Table) else ()
+        return super().coordinates_of(name) or (shared if name not in self else ())
 
     def whole(self) -> Entry | None:
         return self.find("")
@@ -55,17 +61,14 @@ class Runs(Contents):
                     run = entry.load()
                 run = run if isinstance(run, Labelled) else Labelled(run)
                 # What the runs share, such as their mesh, is kept once.
-                mesh = runs[0].mesh if runs else None
-                if (
-                    mesh
-                    and run.mesh
-                    and all(np.array_equal(mesh[k], run.mesh.get(k, ())) for k in mesh if " " in k)
-                ):
-                    run.mesh = mesh
-                elif runs:
-                    run.mesh = None
+                if runs:
+                    run.mesh = runs[0].mesh if _same_cells(runs[0].mesh, run.mesh) else None
                 if runs and isinstance(run.values, np.ndarray) and np.array_equal(run.values, runs[0].values):
                     run.values = runs[0].values
                 else:
                     require_size(size := size + entry.size, self.max_gb)
                 runs.append(run)
+
+
+def _same_cells(mesh: dict[str, np.ndarray] | None, other: dict[str, np.ndarray] | None) -> bool:
+    return bool(mesh and other and all(np.array_equal(mesh[k], other.get(k, ())) for k in mesh if " " in k))
