@@ -232,11 +232,11 @@ def _ids_beside(contents: Contents, name: str) -> list[str] | None:
     """From an array called `id`, `run` or the like, that has an item for each row of the one named."""
     folder, rows = name[: name.rfind("/") + 1], contents[name].shape[:1] if name in contents else ()
     for key, entry in contents.items() if rows and not isinstance(contents, Runs) else ():
-        if key != name and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
-            if squeezed(entry.shape) == rows and entry.kind != "pickled":
-                array = labelled(key, entry.load())
-                words = array.columns[0].categories if array.columns else ()
-                return as_ids(np.array(words)[array.values.astype(int)] if words else array.values)
+        fits = key != name and squeezed(entry.shape) == rows and entry.kind != "pickled"
+        if fits and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
+            array = labelled(key, entry.load())
+            words = array.columns[0].categories if array.columns else ()
+            return as_ids(np.array(words)[array.values.astype(int)] if words else array.values)
     return None
 
 

@@ -13,21 +13,8 @@ from pyro_ops.data.signature import Signature
 from pyro_ops.errors import Caution, InputError, few
 
 # What solvers and loggers write for "no value". The last is NetCDF's default.
-_MARKERS = (
-    -999,
-    -999.25,
-    -999.9,
-    -9999,
-    -9999.9,
-    -99999,
-    -999999,
-    9999,
-    99999,
-    999999,
-    -32767,
-    -32768,
-    9.96921e36,
-)
+_MARKERS: tuple[float, ...] = (-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, 9999, 99999, 999999)
+_MARKERS += (-32767, -32768, 9.96921e36)
 _DIVERGED, _SUSPECT = 3.0, 1.5  # decades above all the other runs
 _ABSURD = 1e6  # times any other value
 _SAMPLE = 100_000
@@ -119,13 +106,10 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
         if len(rows) and not failed[rows].all():
             sizes = own[rows].nan_to_num().abs().amax(1).cpu()
             left_out = (sizes > limits[channel]) & diverged
-            for chosen, verdict in (
-                (left_out, f"left out as diverged{keep}"),
-                (~left_out, "kept; check it, or try --log"),
-            ):
-                if chosen.any():
-                    claim = f"{name} reaches {sizes[chosen].max():.3g} in {runs(rows[chosen])}, far beyond the others"
-                    notes.append(Caution("failed-runs", claim, verdict))
+            verdicts = {f"left out as diverged{keep}": left_out, "kept; check it, or try --log": ~left_out}
+            for verdict, chosen in ((v, chosen) for v, chosen in verdicts.items() if chosen.any()):
+                claim = f"{name} reaches {sizes[chosen].max():.3g} in {runs(rows[chosen])}"
+                notes.append(Caution("failed-runs", f"{claim}, far beyond the others", verdict))
             failed[rows] |= left_out
     if values is not data.values:
         data, failed = data.replace(values=values), failed | values.isnan().flatten(1).all(1).cpu()

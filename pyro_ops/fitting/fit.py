@@ -103,7 +103,9 @@ def fit(
         alpha=given_alpha and float(given_alpha),
         schedule={k: v for k, v in (given | {"prior_weight": prior_weight}).items() if v is not None},
         max_seconds=max_seconds,
-        validation=screened(model.observed(validation)) if isinstance(validation, Data) else validation,
+        validation=screened(model.observed(validation), model.scaling.outputs)
+        if isinstance(validation, Data)
+        else validation,
         calibrate=calibrate,
         split_seed=run.seed if split_seed is None else int(split_seed),
         start=start,

@@ -101,10 +101,12 @@ def time_series(data: Data) -> Iterator[Caution]:
     """Each row's outputs are much like the last one's, and no sorted column says that this is a sweep."""
     if data.values is None or data.labels is not None or data.runs is not None or len(data) < _MIN_ROWS:
         return
+    # A record with a column of times was regrouped into functions, nearly all of one point.
+    values = data.values if data.rows is None else data.values[:, :1]
     firsts = copies(*data.fields).diff(prepend=torch.tensor([-1])) != 0  # repeated runs are alike too
     inputs, outputs = (
         rows[firsts, :: -(-rows.shape[1] // _MAX_COLUMNS)].double()
-        for rows in (torch.cat([f.flatten(1) for f in data.fields], 1).cpu(), data.values.flatten(1).cpu())
+        for rows in (torch.cat([f.flatten(1) for f in data.fields], 1).cpu(), values.flatten(1).cpu())
     )
     steps = torch.cat([inputs, outputs], 1).diff(dim=0)
     if len(outputs) < _MIN_ROWS or ((steps > 0).any(0) != (steps < 0).any(0)).any():

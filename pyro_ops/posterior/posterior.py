@@ -90,7 +90,7 @@ class Posterior(Inference):
         """Set the intervals and bands from functions that have served nothing else."""
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
-        data = screened(self.model.observed(data))
+        data = screened(self.model.observed(data), self.model.scaling.outputs)
         moments = moments_of(self.predictor(), data)
         predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]))
         reductions = ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS])
@@ -204,7 +204,8 @@ class Posterior(Inference):
         progress: bool = False,
     ) -> dict[str, Any]:
         """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
-        model, data, predictor = self.model, screened(self.model.observed(data)), self.predictor(draws)
+        model, given, predictor = self.model, self.model.observed(data), self.predictor(draws)
+        data = screened(given, model.scaling.outputs)
         assert data.values is not None
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
@@ -221,6 +222,8 @@ class Posterior(Inference):
             result["functions"] = len(data)
         else:
             result = self._regression_scores(data, moment_blocks(predictor, data, progress), level)
+        if len(data) < len(given):
+            result["left_out"] = len(given) - len(data)
         result["novel_fraction"] = float((own["novelty"] > 1).mean())
         if shifted is not None:
             other = alarms(model.conform(shifted))

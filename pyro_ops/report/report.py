@@ -10,7 +10,7 @@ from pyro_ops import plots
 from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
 from pyro_ops.data.columns import curves
-from pyro_ops.data.screening import screened
+from pyro_ops.data.screening import findings as without_failures
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.report import bodies, verdict
@@ -57,7 +57,9 @@ def write_report(
     require_writable(path)
     model = posterior.model
     model.observed(data)
-    placed = screened(model.placed(data))
+    placed, failures = without_failures(model.placed(data), model.scaling.outputs)
+    for caution in failures:
+        caution.warn()
     data = model.conform(placed)
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")
@@ -72,6 +74,7 @@ def write_report(
     in_time = stepping(posterior, data, level, draws, progress)
     findings = [
         *of_chains,
+        *verdict.failed_runs(failures),
         *in_time.findings,
         *([design.finding] if design and design.finding else []),
         *body.findings,

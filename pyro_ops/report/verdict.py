@@ -165,6 +165,11 @@ def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[Caution]
         )
 
 
+def failed_runs(failures: Iterable[Caution]) -> Iterator[Finding]:
+    for failure in failures:
+        yield Finding("caution", "Some of these functions may be failed runs.", f"In this data, {failure}.")
+
+
 def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
     yield from (_doubt(Caution(*caution)) for caution in summary.get("cautions", ()))
     ridge, network = summary.get("ridge_nmse"), summary.get("validation", {}).get("nmse")

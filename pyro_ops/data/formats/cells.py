@@ -66,7 +66,7 @@ def typed(column: Iterable[object]) -> np.ndarray:
 
 
 def by_column(lines: Lines, delimiter: str, width: int) -> list[np.ndarray]:
-    """Integers where no cell has a decimal mark. `lines` is emptied, to hold a large table only once."""
+    """Integers where no cell has a decimal mark."""
     import pandas as pd
 
     text = io.BytesIO()
@@ -81,7 +81,6 @@ def by_column(lines: Lines, delimiter: str, width: int) -> list[np.ndarray]:
             skipinitialspace=True,
             na_values=["", "NaN", "nan"],
             keep_default_na=False,
-            float_precision="round_trip",
         )
     return [c.to_numpy() if c.dtype.kind in "if" else typed(c.fillna("")) for _, c in frame.items()]
 

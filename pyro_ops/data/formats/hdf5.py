@@ -76,7 +76,7 @@ def hdf5_contents(path: Path, options: Options, matlab: bool = False) -> Content
             return
         if isinstance(item, h5py.Group) and not matlab:  # a run's parameters are often its attributes
             for key in item.attrs:
-                if not key.startswith("_") and item.attrs.get_id(key).dtype.kind in "iuf":
+                if not key.startswith("_") and item.attrs.get_id(key).dtype.kind in "iuf" + "SO" * bool(name):
                     value = np.asarray(item.attrs[key])
                     contents[f"{name}/{key}".lstrip("/")] = Entry(value.shape, "attribute", 0, value.copy)
         if not isinstance(item, h5py.Dataset) or item.shape is None:

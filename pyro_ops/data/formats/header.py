@@ -26,8 +26,8 @@ class Parsed(NamedTuple):
     likeness: float  # of the first row of numbers to a header
 
 
-def parse(text: str, options: Options) -> Parsed:
-    lines, delimiter = cells.lines_of(text)
+def parse(lines: cells.Lines, delimiter: str, options: Options) -> Parsed:
+    """`lines` is used up, so that a large table is not held twice."""
     plain = [n for n, line in lines.items() if not COMMENT.match(line)]
     rows = pairwise(cells_of(lines[n], delimiter) for n in plain + plain[-1:])
     first = next((position for position, pair in enumerate(rows) if _is_data(*pair)), None)
@@ -37,7 +37,9 @@ def parse(text: str, options: Options) -> Parsed:
             "and separate the cells with commas, semicolons or tabs"
         )
     top = [line for n, line in lines.items() if n < plain[first]]
-    lines, above = {n: lines[n] for n in plain[first:]}, [cells_of(line, delimiter) for line in top]
+    above = [cells_of(line, delimiter) for line in top]
+    for n in lines.keys() - plain[first:]:
+        del lines[n]
     # pandas fills a short row out with empty cells, which would hide a file that was cut off.
     lengths, widths = np.array([(len(row), _filled(row)) for row in cells.split(lines.values(), delimiter)]).T
     names = _solver_names(top, widths.max())

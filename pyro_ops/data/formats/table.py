@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyro_ops.data.columns import Column, curves
-from pyro_ops.data.formats.cells import NUMBER, number
+from pyro_ops.data.formats.cells import NUMBER, Lines, lines_of, number
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, unpacked_size
 from pyro_ops.data.formats.header import parse
 from pyro_ops.data.labelled import ID_NAME, INDEX_NAME, Labelled, as_ids, coded, counts, doubt
@@ -25,9 +25,9 @@ _RANGE = re.compile(r"(-?\d{1,9})?:(-?\d{1,9})?")
 class Table(Contents):
     """Columns u0, u1, … make one array, `u`. Any one column, or a range `START:STOP`, is an array too."""
 
-    def __init__(self, text: str, options: Options) -> None:
+    def __init__(self, lines: Lines, delimiter: str, options: Options) -> None:
         super().__init__()
-        self.by_column, self.lines, self.columns, corner, self.likeness = parse(text, options)
+        self.by_column, self.lines, self.columns, corner, self.likeness = parse(lines, delimiter, options)
         self.options = options
         self.sheets: dict[str, str] = {}
         self.ranges: list[slice] = []  # that were asked for
@@ -116,7 +116,7 @@ class Table(Contents):
         if name in self:
             return self[name]
         if sheet in self.sheets:
-            table = Table(self.sheets[sheet], self.options)
+            table = Table(*lines_of(self.sheets[sheet]), self.options)
             return table.find(inner) if inner else table.whole()
         for key in ("name", "bare_name"):
             if chosen := [c for c, column in enumerate(self.columns) if getattr(column, key) == name]:
@@ -204,7 +204,7 @@ def _fits(span: slice, columns: list[int]) -> bool:
 
 def csv_contents(path: Path, options: Options) -> Contents:
     require_size(4 * path.stat().st_size, options.max_gb)  # "0," becomes eight bytes
-    return Table(path.read_text(encoding="utf-8-sig", errors="replace"), options)
+    return Table(*lines_of(path.read_text(encoding="utf-8-sig", errors="replace")), options)
 
 
 def workbook_contents(path: Path, options: Options) -> Contents:
@@ -216,6 +216,6 @@ def workbook_contents(path: Path, options: Options) -> Contents:
     as_text = {"sep": "\t", "header": False, "index": False, "na_rep": "#N/A", "lineterminator": "\n"}
     sheets = {name: frame.to_csv(**as_text) for name, frame in frames.items()}
     numeric = (text for text in sheets.values() if any(map(NUMBER.fullmatch, re.split("[\t\n]", text))))
-    table = Table(next(numeric, ""), options)
+    table = Table(*lines_of(next(numeric, "")), options)
     table.sheets = sheets
     return table
