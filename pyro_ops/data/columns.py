@@ -32,7 +32,7 @@ class Column(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: Any) -> "Column":
-        parts = [tuple(part) if isinstance(part, list) else part for part in stored]
+        parts: list[Any] = [tuple(part) if isinstance(part, list) else part for part in stored]
         if list(map(type, parts)) != list(map(type, cls(""))):
             raise InputError("the description of a column is malformed")
         return cls(*parts)

@@ -1,6 +1,7 @@
 """`Data`: functions, the points at which they were observed, and what was seen there."""
 
 import copy
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -74,12 +75,9 @@ class Data(Layout):
         found: list[Column] = []
 
         def marked(columns: Columns, *owners: str) -> Columns:
+            chosen = [column for column in columns if name in (*owners, column.name)]
             # A numbered column, such as u0, also answers to the name of its array.
-            names = [(*owners, c.name, c.bare_name, c.name.rstrip("0123456789").rstrip("_")) for c in columns]
-            exact = any(name == c.name for c in columns) and name not in owners
-            chosen = [
-                c for c, own in zip(columns, names, strict=True) if name in ((c.name,) if exact else own)
-            ]
+            chosen = chosen or [c for c in columns if name in (c.bare_name, re.sub(r"_*\d*$", "", c.name))]
             found.extend(chosen := [c for c in chosen if not (c.categories or c.part)])
             return tuple(c._replace(log=True) if c in chosen else c for c in columns)
 
@@ -136,9 +134,7 @@ class Data(Layout):
             functions = torch.atleast_1d(torch.as_tensor(functions))
         result = self._mapped(lambda array: array[functions], shared=lambda array: array)
         if self.ids is not None:
-            result.ids = self.ids[
-                functions if isinstance(functions, slice) else torch.as_tensor(functions).cpu().numpy()
-            ]
+            result.ids = self.ids[functions.cpu().numpy() if isinstance(functions, Tensor) else functions]
         return result
 
     def to(self, device: torch.device | str) -> "Data":
@@ -151,7 +147,7 @@ class Data(Layout):
     def at(self, coords: Any) -> "Data":
         """The same inputs at other points, with no outputs."""
         inputs = zip(self.input_names, self.fields, self.input_columns, strict=True)
-        ids = None if self.ids is None else self.ids.tolist()
+        ids = [] if self.ids is None else self.ids.tolist()
         named = {name: Labelled(field, columns, ids=ids) for name, field, columns in inputs}
         return Data(named, coords).to(self.fields[0].device)
 

@@ -22,6 +22,7 @@ from pyro_ops.data.labelled import INDEX_NAME, Labelled, as_ids, doubt, labelled
 from pyro_ops.data.limits import MAX_GB, require_size
 from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.screening import doubtful_axes
+from pyro_ops.data.selecting import fits, span
 from pyro_ops.data.trajectories import transitions
 from pyro_ops.errors import InputError, few, require_positive
 
@@ -29,7 +30,6 @@ Name = str | os.PathLike[str]
 Names = Name | Iterable[Name] | None
 # For each value of `header`, the thresholds to try in turn: in a doubtful case the arrays' lengths decide.
 HEADER_LIKENESSES = {None: (2, 1, 3), True: (0, 0.5), False: (math.inf,)}
-_SELECTION = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
 
 class Found(NamedTuple):
@@ -70,7 +70,9 @@ def read(
         layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
-    functions = _selection(select)
+    functions = span(select) if isinstance(select, str) else select
+    if select is not None and not (isinstance(functions, slice) and (functions.step or 1) > 0):
+        raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
     given = Roles(_names(inputs), _names(coords), _names(outputs))
     errors = []
     for likeness in HEADER_LIKENESSES[header]:
@@ -117,15 +119,14 @@ class Files:
         with blaming(self.names):
             size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
             require_size(size, self.options.max_gb)
-        tables = self.tables
-        for one, other in product(self.found["inputs"], self.found["outputs"]) if len(tables) > 1 else ():
-            if one.path != other.path and one.path in tables and other.path in tables:
-                tables[one.path].join_on_shared_column(tables[other.path])
+        tables = [{a.path for a in self.found[role]} & self.tables.keys() for role in ("inputs", "outputs")]
+        for design, results in product(tables[0] - tables[1], tables[1]):
+            self.tables[design].join_on_shared_column(self.tables[results])
         arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
         gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
         if all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
-                shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": None}
+                shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": ()}
                 arrays["coords"][name] = replace(array, per_run=False, **shared)
         try:
             return (transitions if trajectories else Data)(**arrays, **layout)
@@ -179,7 +180,7 @@ class Files:
         if main is not None and not roles.inputs:
             shared = any(array.path == main for arrays in found.values() for array in arrays)
             with blaming(main):
-                whole = None if shared else contents.whole()
+                whole = None if shared else contents.find("")
             if whole is None or (need_outputs and not roles.outputs and len(contents) > 1):
                 if roles.outputs and len(contents) == 1:
                     raise InputError(
@@ -217,9 +218,8 @@ class Files:
             results = [name for name, own in contents.positions.items() if own == places]
             return [self._find_in(role, file, name)[0] for name in (places if role == "coords" else results)]
         with blaming(file):
-            usual = [name for name in (role, "points" * (role == "coords")) if name in contents]
-            entry = contents.find(inner or usual[0]) if inner or usual else contents.whole()
-            if entry is None:
+            usual = (name for name in (role, "points" * (role == "coords")) if name in contents)
+            if not (entry := contents.find(inner or next(usual, ""))):
                 raise InputError(
                     f"name one of its arrays, as --{role} {file}:NAME. It holds:\n{listing(contents)}"
                 )
@@ -228,16 +228,16 @@ class Files:
         return [Found(file, inner.rpartition("*/")[2] if named else stem, entry, inner)]
 
 
-def _ids_beside(contents: Contents, name: str) -> list[str] | None:
+def _ids_beside(contents: Contents, name: str) -> list[str]:
     """From an array called `id`, `run` or the like, that has an item for each row of the one named."""
     folder, rows = name[: name.rfind("/") + 1], contents[name].shape[:1] if name in contents else ()
     for key, entry in contents.items() if rows and not isinstance(contents, Runs) else ():
-        fits = key != name and squeezed(entry.shape) == rows and entry.kind != "pickled"
-        if fits and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
+        alike = key != name and squeezed(entry.shape) == rows and entry.kind != "pickled"
+        if alike and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
             array = labelled(key, entry.load())
             words = array.columns[0].categories if array.columns else ()
             return as_ids(np.array(words)[array.values.astype(int)] if words else array.values)
-    return None
+    return []
 
 
 def _is_shared(array: Labelled) -> bool:
@@ -269,19 +269,10 @@ def _names(given: Names) -> tuple[str, ...]:
     return tuple(os.fspath(name) for name in listed)
 
 
-def _selection(select: str | slice | None) -> slice | None:
-    if select is None or (isinstance(select, slice) and (select.step is None or select.step > 0)):
-        return select
-    if not isinstance(select, str) or not (bounds := _SELECTION.fullmatch(select)):
-        raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
-    return slice(*(int(bound) if bound else None for bound in bounds.groups()))
-
-
 def _selected(data: Data, functions: slice) -> Data:
     count = len(data) if data.runs is None else int(data.runs.max()) + 1
-    bounds = (functions.start, functions.stop)
-    if not range(count)[functions] or any(abs(bound or 0) > count for bound in bounds):
-        shown = ":".join("" if bound is None else str(bound) for bound in bounds)
+    if not fits(functions, count):
+        shown = f"{functions.start}:{functions.stop}".replace("None", "")
         raise InputError(f"--select {shown} is not a range of its {count} functions; choose within 0:{count}")
     if data.ids is None:  # so that a message gives a function's index in the file
         data = data.replace(ids=np.arange(count).astype(str))

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PurePath
@@ -27,13 +28,15 @@ class Labelled:
     columns: Columns = ()  # of the last axis
     axes: tuple[str, ...] = ()
     unit: str = ""
-    ids: list[str] | None = None  # of the first axis
+    ids: Sequence[str] = ()  # of the first axis
     per_run: bool = False  # the first axis is known to count the functions
     mesh: dict[str, np.ndarray] | None = None  # "points", and each block of cells as "NUMBER TYPE"
 
-    def take(self, rows: list[int]) -> "Labelled":
-        values = [self.values[row] for row in rows] if isinstance(self.values, list) else self.values[rows]
-        return replace(self, values=values, ids=self.ids and [self.ids[row] for row in rows])
+    def keep(self, rows: list[int]) -> None:
+        if rows != list(range(len(self.values))):
+            listed = isinstance(self.values, list)
+            self.values = [self.values[row] for row in rows] if listed else self.values[rows]
+            self.ids = self.ids and [self.ids[row] for row in rows]
 
     def like(self, other: "Labelled") -> "Labelled":
         """With its named axes in the order of the other's."""
@@ -43,13 +46,13 @@ class Labelled:
         return replace(self, values=np.asarray(self.values).transpose(order), axes=other.axes)
 
 
-def as_ids(values: Any) -> list[str] | None:
+def as_ids(values: Any) -> list[str]:
     """Words or whole numbers, as text."""
     values = np.ravel(values)
     if values.dtype.kind == "f" and (np.mod(np.nan_to_num(values, nan=0.5), 1) == 0).all():
         values = values.astype(np.int64)
     ids = (item.decode() if isinstance(item, bytes) else str(item) for item in values)
-    return list(ids) if values.dtype.kind in "iuOSU" else None
+    return list(ids) if values.dtype.kind in "iuOSU" else []
 
 
 def counts(values: Any) -> bool:
@@ -78,9 +81,7 @@ def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
 def labelled(name: str, given: Any) -> Labelled:
     """pandas and xarray are known by their attributes, since importing them takes a second."""
     if hasattr(given, "dims") and hasattr(given, "attrs"):
-        runs = [given[axis] for axis in given.dims[:1] if axis in given.coords and INDEX_NAME.fullmatch(axis)]
-        axes, unit = tuple(map(str, given.dims)), str(given.attrs.get("units", ""))
-        given = Labelled(given.values, (), axes, unit, as_ids(runs[0]) if runs else None)
+        given = Labelled(given.values, (), tuple(map(str, given.dims)), str(given.attrs.get("units", "")))
     elif hasattr(given, "iloc") and given.size:
         frame = given.to_frame() if given.ndim == 1 else given
         if keys := [key for key in frame if ID_NAME.fullmatch(str(key))][: frame.shape[1] > 1]:
@@ -89,7 +90,7 @@ def labelled(name: str, given: Any) -> Labelled:
             *(coded(Column.headed(str(key)), one) for key, one in frame.items()), strict=True
         )
         named = all(isinstance(key, str) for key in frame) or any(c.categories for c in columns)
-        ids = [str(key) for key in frame.index] if frame.index.name else None
+        ids = [str(key) for key in frame.index] if frame.index.name else []
         return Labelled(np.stack(values, -1) if given.ndim > 1 else values[0], columns * named, ids=ids)
     array = replace(given) if isinstance(given, Labelled) else Labelled(given)
     listed = isinstance(array.values, list | tuple) or getattr(array.values, "ndim", 0) == 1
@@ -99,7 +100,7 @@ def labelled(name: str, given: Any) -> Labelled:
     return array
 
 
-def _spellings(ids: list[str]) -> list[list[str]]:
+def _spellings(ids: Sequence[str]) -> list[Sequence[str]]:
     """Ids as written, without what they all begin and end with, and as numbers: runs/run_007.csv is 7."""
     words = [re.findall(r"\d+|[^\W\d_]+|.", key.casefold()) for key in ids]
     places = (zip(*(key[::step] for key in words), strict=False) for step in (1, -1))
@@ -110,11 +111,11 @@ def _spellings(ids: list[str]) -> list[list[str]]:
     return [keys for keys in (ids, stems, *numbers, short) if len(set(keys)) == len(set(ids))]
 
 
-def _are_numbered(ids: list[str]) -> bool:
+def _are_numbered(ids: Sequence[str]) -> bool:
     return any(all(map(str.isdecimal, keys)) and counts([*map(int, keys)]) for keys in _spellings(ids))
 
 
-def _rows(name: str, ids: list[str], other_name: str, others: list[str]) -> list[tuple[int, int]]:
+def _rows(name: str, ids: Sequence[str], other_name: str, others: Sequence[str]) -> list[tuple[int, int]]:
     """Pairs of rows with the same id. One of the two may repeat ids, having a row for each point."""
     in_order = [(row, row) for row in range(len(ids))]
     if ids == others:
@@ -144,22 +145,21 @@ def doubt(message: str) -> None:
 
 def join(inputs: dict[str, Labelled], coords: dict[str, Labelled], outputs: dict[str, Labelled]) -> None:
     """Put the arrays that have ids into the first one's order, in place."""
-    arrays = [(role, name) for role in (inputs, outputs) for name in role]
-    known = [set(role[name].ids or ()) for role, name in arrays]
+    arrays = [*inputs.items(), *outputs.items()]
+    known = [set(array.ids) for _, array in arrays]
     widths = {size for array in outputs.values() for size in getattr(array.values, "shape", ())[1:]}
     for name, array in coords.items():  # their ids may as well number the nodes
         if array.ids and (array.per_run or (set(array.ids) in known and len(array.ids) not in widths)):
-            arrays.append((coords, name))
-    with_ids = [(role, name) for role, name in arrays if role[name].ids]
-    done = with_ids[:1] + [(role, name) for role, name in arrays if not role[name].ids]
-    for role, name in with_ids[:1] if done[1:] and not any(array.ids for array in inputs.values()) else ():
-        if role[name].per_run and not _are_numbered(ids := role[name].ids or []):
-            doubt(f"the inputs have no id column, so their rows are paired in order with {few(ids, 3)}")
-    for role, name in with_ids[1:]:
-        ids = done[0][0][done[0][1]].ids or []
-        kept, own = map(list, zip(*_rows(done[0][1], ids, name, role[name].ids or []), strict=True))
-        if own != list(range(len(own))):
-            role[name] = role[name].take(own)
-        for group, key in done if kept != list(range(len(ids))) else ():
-            group[key] = group[key].take(kept) if len(group[key].values) == len(ids) else group[key]
-        done.append((role, name))
+            arrays.append((name, array))
+    if not (with_ids := [(name, array) for name, array in arrays if array.ids]):
+        return
+    (first_name, first), *others = with_ids
+    if inputs and first.per_run and not (any(known[: len(inputs)]) or _are_numbered(first.ids)):
+        doubt(f"the inputs have no id column, so their rows are paired in order with {few(first.ids, 3)}")
+    done = [first, *(a for _, a in arrays if others and not a.ids and len(a.values) == len(first.ids))]
+    for name, array in others:
+        kept, own = map(list, zip(*_rows(first_name, first.ids, name, array.ids), strict=True))
+        array.keep(own)
+        for earlier in done:
+            earlier.keep(kept)
+        done.append(array)

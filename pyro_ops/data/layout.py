@@ -139,7 +139,7 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
 
     def move(array: Labelled, axis: int) -> None:
         if array.values.ndim > 1 and not array.per_run:
-            array.ids = [column.name for column in array.columns] or None  # a column for each run
+            array.ids = [column.name for column in array.columns]  # a column for each run
             array.values, array.columns = array.values.movedim(axis, 0).contiguous(), ()
             array.axes = (*array.axes[axis:][:1], *(a for a in array.axes if a != array.axes[axis]))
 
@@ -166,8 +166,6 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
             move(array, -1)
     if not all(array.columns for array in headed):  # their names have become ids
         join(inputs, axes, given)
-        named = [*inputs.items(), *given.items()]
-        arrays = [array for _, array in named]
     for name, array in named:
         if len(array.values) != len(arrays[0].values):
             raise InputError(

@@ -32,10 +32,10 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
         arrays["coords"] = data.coords.masked_fill(padding, torch.nan)
         if data.values is not None:
             arrays["outputs"] = data.values if data.channel_axis else data.values[..., 0]
-    labels, ids = {}, None if data.ids is None else data.ids.tolist()
+    labels, ids = {}, [] if data.ids is None else data.ids.tolist()
     for name, columns in zip([*names, "coords", "outputs"], data.columns, strict=True):
         plain = [column._replace(log=False, linear_below=0.0) for column in columns]
-        labels[name] = {"columns": plain, "ids": None if name == "coords" else ids}
+        labels[name] = {"columns": plain, "ids": [] if name == "coords" else ids}
     if ids or any(column.in_header or column.unit or column.categories for column in sum(data.columns, ())):
         arrays[NAMES] = json.dumps(labels)
     with replacing(Path(path)) as draft, draft.open("wb") as file:

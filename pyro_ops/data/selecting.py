@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,16 @@ _SLICE = re.compile(r"(.*?)(\[(?:[-\d\s:,.]|\[[-\d\s,]+\])+\])", re.DOTALL)
 def natural(name: str) -> list[Any]:
     """A sort key that puts run_2 before run_10."""
     return [float(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", name))]
+
+
+def span(text: str) -> slice | None:
+    """A range written START:STOP."""
+    bounds = re.fullmatch(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*", text)
+    return slice(*(int(bound) if bound else None for bound in bounds.groups())) if bounds else None
+
+
+def fits(part: slice, count: int) -> bool:
+    return bool(range(count)[part]) and max(abs(part.start or 0), abs(part.stop or 0)) <= count
 
 
 def split_slice(name: str) -> tuple[str, Index | None]:
@@ -65,12 +76,12 @@ def take(given: Any, index: Index, whole: Any = None) -> Labelled:
         values=values,
         columns=tuple(array.columns[n] for n in chosen),
         axes=tuple(axis for axis, part in zip(array.axes, full, strict=False) if not isinstance(part, int)),
-        ids=np.array(array.ids)[full[0]].tolist() if array.ids and keeps_rows else None,
+        ids=np.array(array.ids)[full[0]].tolist() if array.ids and keeps_rows else (),
         per_run=array.per_run and keeps_rows,
     )
 
 
-def stacked(items: list[Any], ids: list[str] | None) -> Labelled:
+def stacked(items: list[Any], ids: Sequence[str]) -> Labelled:
     """One function from each item. Axes that have length one in every item are dropped."""
     runs = [item if isinstance(item, Labelled) else Labelled(item) for item in items]
     first, names = runs[0], ids or [f"run {number}" for number in range(len(runs))]

@@ -58,13 +58,13 @@ def transitions(outputs: Any, inputs: Any = None, coords: Any = None, **layout: 
             raise InputError(
                 f"{name} has {len(values)} rows, but there are {runs} runs; give one row of inputs for each"
             )
-        return replace(array, values=values[run_of], axes=(), ids=None, per_run=True)
+        return replace(array, values=values[run_of], axes=(), ids=(), per_run=True)
 
     frames = Data(
         {name: each_frame(name, array) for name, array in fixed.items()} or torch.arange(runs * times),
         coords,
         {
-            name: replace(array, values=array.values.flatten(0, 1), axes=(), ids=None, per_run=True)
+            name: replace(array, values=array.values.flatten(0, 1), axes=(), ids=(), per_run=True)
             for name, array in given.items()
         },
         **layout,

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from pyro_ops import Data, InputError
+from pyro_ops import Data, InputError, ReliabilityWarning
 from pyro_ops.data import Signature
 from pyro_ops.data.columns import Column
 from pyro_ops.spreadsheet import write_csv
@@ -94,3 +94,9 @@ def test_rounding_error_about_zero_is_not_a_range_of_decades():
 def test_text_written_to_a_spreadsheet_stays_text(tmp_path):
     write_csv(tmp_path / "a.csv", {"=1+1": np.array([-1.5]), "a;@b": np.array(["-x"])})
     assert (tmp_path / "a.csv").read_text() == "'=1+1,a;'@b\n-1.5,'-x\n"
+
+
+def test_a_table_with_none_of_the_models_names_is_taken_in_order():
+    with pytest.warns(ReliabilityWarning, match="a, b, c are taken, in this order"):
+        data = conform(Data(DESIGN.set_axis(list("abc"), axis=1)))
+    assert torch.equal(data.inputs, conform(TRAINING).inputs)

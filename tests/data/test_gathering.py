@@ -180,3 +180,50 @@ def test_known_names_beside_an_extra_array():
         same(read_data("burgers.npz").outputs, -T)
     Path("one.csv").write_text("x,y,angle\n0.5,1.5,2.5\n".replace("y", "w"))
     same(read_data("one.csv", need_outputs=False).inputs, [[0.5, 1.5, 2.5]])
+
+
+def test_ids_under_other_names_and_in_other_formats():
+    order, words = random.permutation(12), np.array(list("lkjihgfedcba"))
+    design(np.arange(1, 13))
+    np.savez("a.npz", run=order + 1, T=T[order])
+    torch.save([{"id": int(n) + 1, "T": torch.tensor(T[n])} for n in order], "a.pt")
+    xarray.Dataset({"T": (("run", "x"), T[order])}, {"run": order + 1}).to_netcdf("a.nc", engine="scipy")
+    for name in ("a.npz", "a.pt", "a.nc"):
+        same(read_data(inputs="design.csv", outputs=f"{name}:T").outputs, T)
+    pd.DataFrame({f"run {n + 1}": T[n] for n in order}).to_csv("columns.csv", index=False)
+    same(read_data(inputs="design.csv", outputs="columns.csv", runs_last=True).outputs, T)
+    pd.DataFrame({"blade": words, "a": MU[:, 0], "b": MU[:, 1]}).to_csv("design.csv", index=False)
+    pd.DataFrame({"lift": T[order, 0], "blade": words[order]}).to_csv("lift.csv", index=False)
+    data = read_data(inputs="design.csv", outputs="lift.csv")
+    same(data.inputs, MU)
+    same(data.outputs.flatten(), T[:, 0])
+
+
+def test_files_that_are_not_numbered_in_turn_are_paired_with_a_warning():
+    np.save("mu.npy", MU)
+    for angle, values in enumerate(T, -5):
+        np.save(f"angle_{angle}.npy", values)
+    with pytest.warns(ReliabilityWarning, match="no id column"):
+        read_data(inputs="mu.npy", outputs="angle_*.npy")
+
+
+def test_a_runs_coordinates_are_found_as_paraview_writes_them():
+    np.save("mu.npy", MU)
+    for run, values in enumerate(T):
+        columns = {"T (K)": values, "U:0": values, "U:1": -values, "Points:0": X, "Points:1": X**2}
+        pd.DataFrame(columns).to_csv(f"run.{run}.csv", index=False)
+    assert_runs(read_data(inputs="mu.npy", outputs="run.*.csv:T"))
+    data = read_data(inputs="mu.npy", outputs="run.*.csv:U")
+    same(data.coords, np.c_[X, X**2])
+    same(data.outputs, np.stack([T, -T], -1))
+
+
+def test_runs_agree_in_the_order_of_their_axes_and_in_units():
+    np.save("mu.npy", MU)
+    grids = [xarray.DataArray(np.outer(row, X), dims=("x", "y"), attrs={"units": "K"}) for row in T]
+    for run, grid in enumerate(grids):
+        (grid.T if run == 3 else grid).to_dataset(name="T").to_netcdf(f"{run}.nc", engine="scipy")
+    same(read_data(inputs="mu.npy", outputs="*.nc:T").outputs, grids)
+    grids[5].assign_attrs(units="degC").to_dataset(name="T").to_netcdf("5.nc", engine="scipy")
+    with pytest.raises(InputError, match=r"5\.nc has degC"):
+        read_data(inputs="mu.npy", outputs="*.nc:T")

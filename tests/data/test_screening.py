@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_ops import Data
+from pyro_ops import Data, DeepONet, ReliabilityWarning, fit
 from pyro_ops.data.screening import doubtful_axes, findings
 
 random = np.random.default_rng(0)
@@ -60,3 +60,30 @@ def test_axes_that_look_like_channels_or_runs():
     assert "--channels-first" in doubtful_axes(Data(INPUTS, outputs=random.random((60, 2, 16, 16))))[0]
     waves = np.sin(np.linspace(0, 3, 30)[:, None] * (1 + random.random(12)))
     assert "--runs-last" in doubtful_axes(Data(waves, outputs=waves))[0]
+
+
+@pytest.mark.parametrize("markers", [[1e30], [-1e300], [-9999, -999, 9999]])
+def test_markers_in_every_run(markers):
+    outputs = CURVES.copy()
+    outputs[:, : len(markers)] = markers
+    data, _ = findings(Data(INPUTS, outputs=outputs))
+    np.testing.assert_array_equal(data.outputs, np.where(outputs == CURVES, CURVES, np.nan))
+
+
+def test_a_marker_among_larger_values_and_a_huge_input():
+    inputs, outputs = INPUTS.copy(), 1e5 * random.standard_normal((60, 8))
+    inputs[9, 1], outputs[3, 2:] = 1e30, -9999
+    data, _ = findings(Data(inputs, outputs=outputs))
+    np.testing.assert_array_equal(data.outputs.isnan(), np.delete(outputs, 9, 0) == -9999)
+
+
+@pytest.mark.parametrize(("size", "left_out"), [(1e5, None), (1e30, 1)])
+def test_a_test_function_that_is_merely_hard_is_scored(size, left_out):
+    training = Data(INPUTS, outputs=CURVES)
+    posterior = fit(DeepONet(training, width=4), training, steps=2, guide="point", progress=False)
+    outputs = CURVES.copy()
+    outputs[7] += size * np.arange(8)
+    with pytest.warns(ReliabilityWarning, match="index 7"):
+        scores = posterior.evaluate(Data(INPUTS, outputs=outputs))
+    assert scores.get("left_out") == left_out
+    assert (scores["channels"]["outputs0"]["rmse"] > 1e4) == (left_out is None)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pyro_ops import InputError, ReliabilityWarning, read_data
+from pyro_ops.data import write
 
 pytestmark = pytest.mark.usefixtures("scratch")
 same = np.testing.assert_allclose
@@ -95,3 +96,40 @@ def test_a_workbook_reads_as_a_csv_file_does():
     assert names(data) == list(frame)
     same(data.inputs, VALUES)
     same(data.outputs, -VALUES[:, 1])
+
+
+def test_ranges_that_fit_only_with_the_index_counted():
+    text = pd.DataFrame(VALUES, columns=["a", "b", "c", "area"]).to_csv()
+    for outputs in ("4:", "4:5"):
+        data = read(text, inputs="1:4", outputs=outputs)
+        same(data.inputs, VALUES[:, :3])
+        same(data.outputs, VALUES[:, 3])
+    with pytest.raises(InputError, match="within 0:4"):
+        read(text, inputs="0:4", outputs="4:5")
+
+
+def test_an_inner_diameter_is_not_an_id():
+    assert names(read("a,ID,b\n0.5,20,1\n0.7,25,2\n0.9,20,3\n")) == ["a", "ID", "b"]
+
+
+@pytest.mark.filterwarnings("ignore:.*read as one curve")
+@pytest.mark.parametrize(("samples", "channels"), [(6, 12), (70, 1)])
+def test_a_table_of_several_curves_keeps_its_shape(samples, channels):
+    curves = np.random.default_rng(0).random((6, 2 * samples))
+    pd.DataFrame(curves, columns=[f"{c}{n}" for c in "uv" for n in range(samples)]).to_csv("curves.csv")
+    np.save("mu.npy", VALUES)
+    data = read_data(inputs="mu.npy", outputs="curves.csv")
+    same(data.outputs, curves)
+    assert len(data.channel_names) == channels
+    named = read_data(inputs="mu.npy", outputs=["curves.csv:u", "curves.csv:v"])
+    same(named.outputs, np.stack(np.split(curves, 2, 1), -1))
+
+
+def test_the_native_file_keeps_names_words_and_ids():
+    text = "id,L (mm),metal,sag [m],H\nb7,1.5,tin,0.1,1+2j\na2,2.5,zinc,0.3,3-1j\n"
+    data = read(text, inputs="0:2", outputs="2:")
+    write("a.npz", data)
+    again = read_data("a.npz")
+    assert (again.columns, again.ids.tolist()) == (data.columns, ["b7", "a2"])
+    same(again.inputs, [[1.5, 0], [2.5, 1]])
+    same(again.outputs, [[0.1, 1, 2], [0.3, 3, -1]])

@@ -46,6 +46,7 @@ def test_a_record_is_told_from_a_sweep():
     force = generator.normal(size=300)
     response = np.convolve(force, 0.9 ** np.arange(50))[:300]
     assert [caution.kind for caution in time_series(Data(force, outputs=response))] == ["time-series"]
+    assert list(time_series(Data(force.round(2), np.arange(300.0), response)))
     grid = np.stack(np.meshgrid(np.arange(20.0), np.arange(15.0)), -1).reshape(-1, 2)
     for inputs in (np.sort(force)[:, None], grid, force[:, None], np.repeat(force[:60], 5)[:, None]):
         assert not list(time_series(Data(inputs, outputs=np.sin(inputs.sum(1) / 5))))

@@ -3,7 +3,7 @@
 import math
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -49,8 +49,8 @@ class Contents(dict[str, Entry]):
         return self.get(name)
 
     def find(self, name: str) -> Entry | None:
-        """The name may end in a slice, and a `*` in it gathers a function from each match."""
-        if entry := self.exact(name):
+        """A name may end in a slice, and a `*` gathers a function from each match; "" is `whole`."""
+        if entry := self.exact(name) if name else self.whole():
             return entry
         stem, index = selecting.split_slice(name)
         if "*" in stem:
@@ -63,7 +63,7 @@ class Contents(dict[str, Entry]):
             entries = [sliced(self[found[0]], index) for found in matches]
             return gathered(entries, ["/".join(found.groups()) for found in matches])
         if index is not None:
-            whole = self.find(stem) if stem else self.whole()
+            whole = self.find(stem)
             return whole and sliced(whole, index)
         outer = self.get(name.partition("/")[0])
         if outer and outer.kind in ("pickled", "list"):  # perhaps of dicts
@@ -87,7 +87,7 @@ def sliced(entry: Entry, index: selecting.Index | None) -> Entry:
     return Entry(shape, entry.kind, size, partial(entry.load_part, index))
 
 
-def gathered(entries: list[Entry], ids: list[str] | None = None) -> Entry:
+def gathered(entries: list[Entry], ids: Sequence[str] = ()) -> Entry:
     shape, size = (len(entries), *entries[0].shape), sum(entry.size for entry in entries)
     return Entry(shape, entries[0].kind, size, lambda: selecting.stacked([e.load() for e in entries], ids))
 

@@ -2,11 +2,9 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from numpy.lib import format as npy
 
@@ -17,15 +15,12 @@ from pyro_ops.data.limits import require_size
 from pyro_ops.errors import InputError
 
 NAMES = "__names__"  # in the native file: the columns and ids of each array, as JSON
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-def _entries(name: str, opener: Opener, stored_size: int, options: Options) -> dict[str, Entry]:
-    with opener() as file:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(file)
+def _entries(name: str, path: Path | zipfile.Path, stored_size: int, options: Options) -> dict[str, Entry]:
+    with path.open("rb") as file:
+        first_version = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
 
     @cache
     def load() -> Any:
@@ -34,7 +29,7 @@ def _entries(name: str, opener: Opener, stored_size: int, options: Options) -> d
                 f"{name} is a pickled array, and loading a pickle can run any code; "
                 "if you trust the file, pass --allow-pickle"
             )
-        with opener() as file:
+        with path.open("rb") as file:
             return npy.read_array(file, allow_pickle=options.allow_pickle)
 
     entry = declared(shape, dtype, load)
@@ -47,22 +42,14 @@ def _entries(name: str, opener: Opener, stored_size: int, options: Options) -> d
 
 
 def npy_contents(path: Path, options: Options, name: str = "array") -> Contents:
-    return Contents(_entries(name, lambda: path.open("rb"), path.stat().st_size, options))
-
-
-@contextmanager
-def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as file:
-        yield file
+    return Contents(_entries(name, path, path.stat().st_size, options))
 
 
 def npz_contents(path: Path, options: Options) -> Contents:
-    contents = Contents()
-    with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    for member in members:
-        opener = partial(_member, path, member.filename)
-        contents.update(_entries(member.filename.removesuffix(".npy"), opener, member.file_size, options))
+    contents, archive = Contents(), zipfile.ZipFile(path)
+    for member in archive.infolist():
+        if (name := member.filename.removesuffix(".npy")) != member.filename:
+            contents.update(_entries(name, zipfile.Path(archive, member.filename), member.file_size, options))
     if NAMES in contents:
         require_size(contents[NAMES].size, options.max_gb)
         for name, labels in json.loads(contents.pop(NAMES).load().item()).items():
@@ -71,5 +58,5 @@ def npz_contents(path: Path, options: Options) -> Contents:
     return contents
 
 
-def _labelled(entry: Entry, columns: list[Any], ids: list[str] | None) -> Labelled:
+def _labelled(entry: Entry, columns: list[Any], ids: list[str]) -> Labelled:
     return Labelled(entry.load(), tuple(map(Column.from_json, columns)), ids=ids)

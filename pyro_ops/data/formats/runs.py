@@ -27,7 +27,7 @@ class Runs(Contents):
         self.positions = self.first.positions
 
     def find(self, name: str) -> Entry | None:
-        if not (entry := self.first.find(name) if name else self.first.whole()):
+        if not (entry := self.first.find(name)):
             return None
         self.wanted[name] = []
         return self._entry(name, entry)
@@ -36,9 +36,6 @@ class Runs(Contents):
         """A table's results share theirs, however they are named."""
         shared = next(iter(self.positions.values()), ()) if isinstance(self.first, Table) else ()
         return super().coordinates_of(name) or (shared if name not in self else ())
-
-    def whole(self) -> Entry | None:
-        return self.find("")
 
     def _entry(self, name: str, entry: Entry) -> Entry:
         count = len(self.paths)
@@ -56,7 +53,7 @@ class Runs(Contents):
             contents = self.open(path)
             for name, runs in self.wanted.items():
                 with blaming(path):
-                    if not (entry := contents.find(name) if name else contents.whole()):
+                    if not (entry := contents.find(name)):
                         raise InputError(f"it has no {name or 'single array'}, unlike {self.paths[0]}")
                     run = entry.load()
                 run = run if isinstance(run, Labelled) else Labelled(run)

@@ -13,13 +13,13 @@ from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, unpa
 from pyro_ops.data.formats.header import parse
 from pyro_ops.data.labelled import ID_NAME, INDEX_NAME, Labelled, as_ids, coded, counts, doubt
 from pyro_ops.data.limits import require_size
+from pyro_ops.data.selecting import fits, span
 from pyro_ops.errors import InputError
 from pyro_ops.spreadsheet import unescaped
 
 _NUMBERED = re.compile(r"(.*?[^\d\s_.\[(=-])[\s_.\[(=-]*(\d+(\.\d+)?)[\])]?")
 _POSITION = re.compile(r"[xyz]|points[:_]\d|[xyz]-coordinate", re.I)
 _TIME = re.compile(r"t|(?i:time|freq|frequency)")
-_RANGE = re.compile(r"(-?\d{1,9})?:(-?\d{1,9})?")
 
 
 class Table(Contents):
@@ -31,7 +31,7 @@ class Table(Contents):
         self.options = options
         self.sheets: dict[str, str] = {}
         self.ranges: list[slice] = []  # that were asked for
-        self.ids: list[str] | None = None
+        self.ids: list[str] = []
         self.id_column: int | None = None  # a listed column that proved to hold the ids
         self.row_numbers: list[str] = []  # an index that has no name
         self.listed = self._without_index([column.name for column in self.columns] or [corner])
@@ -59,8 +59,9 @@ class Table(Contents):
             alone = not listed and position == len(self.by_column) - 1
             first = not (listed or self.ids) and values.dtype.kind != "f"
             labels = name is not None and (INDEX_NAME if first else ID_NAME).fullmatch(name)
-            if labels and not alone and (ids := as_ids(values)):
-                if values.dtype.kind == "i" and name.lower() in ("", "unnamed: 0"):
+            diameter = name == "ID" and not first and len(set(values)) < len(values)
+            if labels and not (alone or diameter) and (ids := as_ids(values)):
+                if values.dtype.kind == "i" and str(name).lower() in ("", "unnamed: 0"):
                     self.row_numbers = ids
                 else:
                     self.ids = list(map(unescaped, ids))
@@ -116,23 +117,22 @@ class Table(Contents):
         if name in self:
             return self[name]
         if sheet in self.sheets:
-            table = Table(*lines_of(self.sheets[sheet]), self.options)
-            return table.find(inner) if inner else table.whole()
+            return Table(*lines_of(self.sheets[sheet]), self.options).find(inner)
         for key in ("name", "bare_name"):
             if chosen := [c for c, column in enumerate(self.columns) if getattr(column, key) == name]:
                 return self._entry(chosen)
-        if not (bounds := _RANGE.fullmatch(name)):
+        if not (part := span(name)):
             return next((self[key] for key in self if Column(key).bare_name.rstrip(":") == name), None)
-        self.ranges.append(span := slice(*(int(bound) if bound else None for bound in bounds.groups())))
-        return self._entry(self.listed[span] or [0])._replace(load=lambda: self._load(self._within(span)))
+        self.ranges.append(part)
+        return self._entry(self.listed[part] or [0])._replace(load=lambda: self._load(self._within(part)))
 
-    def _within(self, span: slice) -> list[int]:
+    def _within(self, part: slice) -> list[int]:
         """Ranges count the listed columns, unless they fit only a count that starts at the index."""
         everything, width = list(range(len(self.by_column))), len(self.listed)
-        if all(_fits(asked, self.listed) for asked in self.ranges):
-            return self.listed[span]
-        if all(_fits(asked, everything) and {*everything[asked]} <= {*self.listed} for asked in self.ranges):
-            return everything[span]
+        if all(fits(asked, width) for asked in self.ranges):
+            return self.listed[part]
+        if all(fits(own, len(everything)) and {*everything[own]} <= {*self.listed} for own in self.ranges):
+            return everything[part]
         raise InputError(
             f"a range does not fit its {width} columns (an index or id is not counted); "
             f"give one within 0:{width}"
@@ -141,7 +141,7 @@ class Table(Contents):
     @property
     def skips_first_column(self) -> bool:
         """Whether the ranges look as if they were meant to step over an index that they do not count."""
-        firsts = {self._within(span)[0] for span in self.ranges}
+        firsts = {self._within(part)[0] for part in self.ranges}
         return bool(firsts) and self.listed[0] > 0 and [min(firsts)] == self.listed[1:2]
 
     def whole(self) -> Entry:
@@ -196,10 +196,6 @@ class Table(Contents):
         dtype = np.result_type(*{self.by_column[column].dtype for column in positions})
         entry = declared((len(self.lines), len(positions)), dtype, partial(self._load, positions))
         return entry._replace(kind="words") if dtype.kind == "O" else entry
-
-
-def _fits(span: slice, columns: list[int]) -> bool:
-    return bool(columns[span]) and max(abs(span.start or 0), abs(span.stop or 0)) <= len(columns)
 
 
 def csv_contents(path: Path, options: Options) -> Contents:
