@@ -85,7 +85,9 @@ def read(
                 continue
             raise
         if need_outputs and data.values is None and trajectories:
-            raise InputError(f"{files.names}: each run has one frame; give several, as (runs, times, points…)")
+            raise InputError(
+                f"{files.names}: each run has one frame; give several, as (runs, times, points…)"
+            )
         for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
             doubt(message)
         with blaming(files.names):
