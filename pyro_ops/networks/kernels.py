@@ -19,6 +19,7 @@ Runs = Float[Tensor, "runs parameters"]  # the training ranges are [−1, 1]
 Hyperparameters = Float[Tensor, "kernels hyperparameters"]
 _SCALARS = 4
 _OWN_SHARE = 0.25  # how far one kernel's hyperparameters may stray from those that all share
+_REACH = 3.0  # the amplitude stops growing a whole range outside the training one, or it would overflow
 _JITTER = 1e-13  # of the trace, which bounds the condition number
 
 
@@ -44,7 +45,7 @@ def _warped(hyper: Hyperparameters, runs: Runs) -> tuple[Tensor, Tensor, Tensor]
     low, high, warped = (((bend - 2).exp() * (at - centre)).asinh() for at in (-1, 1, runs))
     warped = (2 * warped - low - high) / (high - low)
     lengths = (1.5 * length + 2 * hyper[:, None, :1] + 0.7).exp()
-    return warped, warped / lengths, (warped * growth / 2).sum(-1).exp()
+    return warped, warped / lengths, (warped.clamp(-_REACH, _REACH) * growth / 2).sum(-1).exp()
 
 
 def _slope_variances(hyper: Hyperparameters) -> Float[Tensor, "kernels 1 parameters"]:

@@ -57,6 +57,11 @@ def test_every_run_is_trained_on_and_the_intervals_cover(study):
     assert np.square(prediction.aleatoric_std).mean() < 0.05 * np.square(prediction.std).mean()
 
 
+def test_inputs_in_the_wrong_units_give_wide_intervals_and_no_nan(study):
+    prediction = study.predict(1e6 * design(2, 1))
+    assert np.isfinite(prediction.mean).all() and (prediction.std[:, 1:] > 1).all()
+
+
 def test_a_given_alpha_divides_the_variance():
     data = Data(design(12), X, smooth(design(12)))
     one, four = (fitted(data, alpha=alpha) for alpha in (1, 4))
