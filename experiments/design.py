@@ -13,20 +13,20 @@ from scipy import stats
 
 import pyro_ops
 
-ACCURACY = """`fit(model_for(data), data)` with defaults, on one thread; seconds are `time.process_time()`, while
-other jobs shared the cores. The peer is scikit-learn: for each channel, PCA to 25 modes and a Matérn-5/2 process
-for each mode, with a length scale for each input. The first sets are finite-element problems
-(`experiments/design_problems.py`), with uniform random designs and 400 test runs. The public ones are split at
-random: airfoil pressure is from mathLab's Smithers (40 test runs), and reaction–diffusion (15) and cardiac (350)
-are from the Alan Turing Institute's AutoEmulate. Error is the RMSE over the test runs' variation about the
-training mean. All figures are means over three seeds, and "seeds" is the worst error over the best. Coverage is of
-the 95% interval: of the field, of its maximum by `reduce="max"`, and of its maximum by the range of 400
-`samples`."""
-DECISIONS = """The same fits (seed 0) and first channel. The limit is the 85th percentile of the solver's maximum
-over 2,000 random inputs, so the true probability on them is 0.15. The solver's total Sobol indices of the maximum
-are SciPy's, from 512 × (inputs + 2) runs over the whole ranges, and the largest difference is shown. Then 15
-runs are added and the model is fitted again: the error after suggested runs, over its mean after two sets of
-random ones."""
+ACCURACY = """`fit(model_for(data), data)` with defaults, on one thread; seconds are `time.process_time()`,
+while other jobs shared the cores. The peer is scikit-learn: for each channel, PCA to 25 modes and a
+Matérn-5/2 process for each mode, with a length scale for each input. The first sets are finite-element
+problems (`experiments/design_problems.py`), with uniform random designs and 400 test runs. The public ones
+are split at random: airfoil pressure is from mathLab's Smithers (40 test runs), and reaction–diffusion (15)
+and cardiac (350) are from the Alan Turing Institute's AutoEmulate. Error is the RMSE over the test runs'
+variation about the training mean. All figures are means over three seeds, and "seeds" is the worst error
+over the best. Coverage is of the 95% interval: of the field, of its maximum by `reduce="max"`, and of its
+maximum by the range of 400 `samples`."""
+DECISIONS = """The same fits (seed 0) and first channel. The limit is the 85th percentile of the solver's
+maximum over 2,000 random inputs, so the true probability on them is 0.15. The solver's total Sobol indices
+of the maximum are SciPy's, from 512 × (inputs + 2) runs over the whole ranges, and the largest difference
+is shown. Then 15 runs are added and the model is fitted again: the error after suggested runs, over its
+mean after two sets of random ones."""
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
 
 

@@ -16,18 +16,18 @@ from pyro_ops.data.arrays import as_tensor
 from pyro_ops.data.columns import logged
 from pyro_ops.data.screening import screened
 from pyro_ops.data.trajectories import steps_of_runs, transitions
-from pyro_ops.decisions import sensitivity, suggestion
-from pyro_ops.decisions.reductions import REDUCTIONS, ReductionErrors
+from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.decisions.space import DesignSpace
-from pyro_ops.errors import Caution, InputError, require_choice, require_count
+from pyro_ops.errors import Caution, InputError, require_count
 from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import usable_device
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import Calibration, gaussian_width
+from pyro_ops.posterior.decisions import Decisions, require_level
 from pyro_ops.posterior.embedding import Embedding
-from pyro_ops.posterior.inference import MAX_DRAWS, Inference
+from pyro_ops.posterior.inference import MAX_DRAWS
 from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import Widths, class_prediction, regression_prediction
@@ -40,7 +40,7 @@ _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 _OPTIONAL = {"reductions": ReductionErrors, "space": DesignSpace, "left_out": LeftOut}  # in a model file
 
 
-class Posterior(Inference):
+class Posterior(Decisions):
     """What `fit`, `nuts` and `load` return. `Inference` lists its attributes."""
 
     def __init__(
@@ -55,7 +55,6 @@ class Posterior(Inference):
         self._novelty = novelty
         self._calibration: Calibration | None = None
         self._reductions: ReductionErrors | None = None
-        self._space: DesignSpace | None = None
         self._left_out: LeftOut | None = None
 
     @classmethod
@@ -256,58 +255,6 @@ class Posterior(Inference):
                 scored["band_coverage"] = None
         return result
 
-    def sensitivity(
-        self,
-        reduce: str = "max",
-        *,
-        level: float = 0.95,
-        runs: int = 1024,
-        seed: int = 0,
-        progress: bool = False,
-    ) -> dict[str, Any]:
-        """Sobol indices of the field's "max", "min" or "mean", for inputs uniform over the training ranges.
-
-        "total" and "first" hold an index for each input, and "total_interval" and "first_interval" its
-        limits at `level`, which include the surrogate's uncertainty. Those are of the first channel, and
-        "channels" holds them for each. The model is evaluated `runs` × (inputs + 2) times.
-        """
-        self._require_regression("sensitivity", reduce)
-        self._widths(level, False)
-        require_count(2**16, runs=runs)
-        predictor, runs = (
-            self.predictor(min(40, self.summary["draws"]), seed),
-            max(2 ** (runs - 1).bit_length(), 8),
-        )
-        return sensitivity.sensitivity(predictor, self._design_space(), reduce, runs, level, seed, progress)
-
-    def suggest(self, count: int, candidates: Any = None, *, seed: int = 0, progress: bool = False) -> Any:
-        """A pandas frame of the `count` runs that together would most reduce the uncertainty, the best first.
-
-        They lie within the training ranges, or are rows of `candidates`, and none has been run already.
-        """
-        import pandas  # slow to import, and needed nowhere else here
-
-        self._require_regression("suggest")
-        require_count(suggestion.MAX_COUNT, count=count)
-        space = self._design_space()
-        if candidates is not None:
-            candidates = self._asked(candidates, None).without_outputs()
-            if candidates.coords is None and self.model.default_coords is None:
-                candidates = candidates.replace(
-                    coords=space.points, point_shape=(len(space.points),), implied_grid=False
-                )
-            candidates = self.model.conform(candidates)
-        fields = suggestion.suggest(self.predictor(None, seed), space, count, candidates, seed, progress)
-        return pandas.DataFrame(self.model.signature.input_table(fields))
-
-    def _design_space(self) -> DesignSpace:
-        return self._space or DesignSpace.guessed(self.model)
-
-    def _require_regression(self, what: str, reduce: str = "max") -> None:
-        if self.model.classes:
-            raise InputError(f"{what} is for a regression, and this model is a classifier")
-        require_choice(REDUCTIONS, reduce=reduce)
-
     def embed(self, coords: Any = None, *, draws: int | None = None, seed: int = 0) -> Embedding:
         """The prediction at `coords` as a differentiable function from inputs to a Pyro distribution.
 
@@ -339,14 +286,8 @@ class Posterior(Inference):
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
 
-    def _asked(self, inputs: Any, coords: Any) -> Data:
-        if not isinstance(inputs, Data):
-            return Data(inputs, coords)
-        return inputs if coords is None else self.model.signature.restore(inputs).at(coords)
-
     def _widths(self, level: float, calibrated: bool, points: int = 1) -> Widths:
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
+        require_level(level)
         if calibrated and self._calibration:
             pointwise = self._calibration.pointwise_width(level)
             band = self._calibration.band_width(level, points)

@@ -50,7 +50,7 @@ def test_every_run_is_trained_on_and_the_intervals_cover(study):
     new = design(300, 1)
     prediction, truth = study.predict(new, samples=200), smooth(new)
     assert ((prediction.lower <= truth) & (truth <= prediction.upper))[:, 1:].mean() > 0.88
-    assert np.median(prediction.std) < 10 * np.median(np.abs(prediction.mean - truth))
+    assert prediction.std.mean() < 0.02 * truth.std(0).mean()
     low, high = np.quantile(prediction.samples.max(2), [0.025, 0.975], 0)
     assert ((low <= truth.max(1)) & (truth.max(1) <= high)).mean() > 0.88
     assert np.median(prediction.samples.std(0) / prediction.epistemic_std) == pytest.approx(1, abs=0.1)
