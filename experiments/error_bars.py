@@ -77,4 +77,4 @@ def record_error_bars(name: str, posterior: pyro_ops.Posterior, problem, test: p
     row = {"problem": name}
     for label, data in sets.items():
         row |= shifted(posterior, data, label)
-    record("11-error-bars-shifted", "DeepONet: unfamiliar inputs", SHIFTED, [row], key=("problem",))
+    record("11-unfamiliar", "DeepONet: unfamiliar inputs", SHIFTED, [row], key=("problem",))

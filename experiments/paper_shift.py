@@ -36,4 +36,4 @@ for split, data in sets.items():
     rows.append(
         row | {"pooled": errors.sum() / norms.sum(), "smallest tenth": ratios[:10].sum() / ratios.sum()}
     )
-record("62-paper-shifted-why", "Why Table 4 differs", METHOD, rows)
+record("62-why", "Why Table 4 differs", METHOD, rows)

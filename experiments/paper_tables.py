@@ -113,10 +113,9 @@ def claim(rows: list[dict]) -> str:
 def shifted_note(scores: dict) -> str:
     errors = [column for column in paper.SHIFTED if column[2] == "nmse"]
     ratios = " and ".join(f"{np.mean(scores[c, SLOW, '1']) / PAPER[c, '1'][0]:.1f}" for c in errors)
-    return f"""The same runs. At α = 1 with slow scales, our errors are {ratios} times the paper's. The sets
-    may differ: the paper's errors here are below its own in Table 2, and we use the standard
-    rational-quadratic kernel. The default guide's error bars on these inputs are
-    [above](#deeponet-error-bars)."""
+    return f"""The same runs. At α = 1 with slow scales, our errors are {ratios} times the paper's:
+    [the next table](#why-table-4-differs) says why. We use the standard rational-quadratic kernel. The
+    default guide's error bars on these inputs are [above](#deeponet-unfamiliar-inputs)."""
 
 
 def main() -> None:

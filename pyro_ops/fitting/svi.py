@@ -42,7 +42,10 @@ def train(state: FitState) -> FitState:
     if state.request.start:
         take_weights(guide, model, state.request.start)
     objective = objective_for(schedule, state.alpha)
-    losses = train_latents(model, guide, state.split, schedule, objective, state.run, state.seconds(0.85))
+    seconds = state.seconds(
+        1.0 if model.classes or schedule.plain_svi else 0.85
+    )  # the rest is the noise field's
+    losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds)
     return state.but(model=model, guide=guide, losses=losses)
 
 
@@ -119,11 +122,11 @@ def scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable[
     return constrain
 
 
-def step_loss(model: Any, guide: Any, objective: Any, **options: Any) -> Callable[..., Float[Tensor, ""]]:
-    """The loss of a training batch. `options` are passed on to the model."""
+def step_loss(model: Any, guide: Any, objective: Any) -> Callable[..., Float[Tensor, ""]]:
+    """The loss of a training batch."""
     # Calling a `PyroModule` goes through the parameter store, which only Pyro's own objectives read.
     direct = isinstance(guide, MeanField) and isinstance(objective, RenyiPriorELBO)
-    return partial(objective.differentiable_loss, model, guide.forward if direct else guide, **options)
+    return partial(objective.differentiable_loss, model, guide.forward if direct else guide)
 
 
 def train_latents(
@@ -135,7 +138,7 @@ def train_latents(
     run: Run,
     seconds: float | None,
 ) -> Float[np.ndarray, " steps"]:
-    loss = step_loss(model, guide, objective, **({"augment": True} if schedule.augment else {}))
+    loss = step_loss(model, guide, objective)
 
     def score() -> float:
         assert split.validation is not None
@@ -149,4 +152,8 @@ def train_latents(
     trainer = Trainer(
         "fitting", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
     )
-    return trainer.train(seconds)
+    model.training = True  # its own flag alone: a user's module stays in evaluation mode
+    try:
+        return trainer.train(seconds)
+    finally:
+        model.training = False

@@ -61,7 +61,7 @@ def nuts(
     require_settings(model, chains, draws, warmup, max_seconds, workers, seed)
     if not (isinstance(target_accept, float) and 0 < target_accept < 1):
         raise InputError(f"target_accept must lie between 0 and 1, as in 0.95, not {target_accept!r}")
-    model = copy.deepcopy(model).to("cpu")
+    model = copy.deepcopy(model).to("cpu").eval()
     data = observed(model, data)
     judged = [data] if check is None else [data, model.conform(check).to("cpu")]
     require_small(model, data)

@@ -124,7 +124,7 @@ class DeepONet(Architecture):
             trunk_part, self.latent = self._trunk(trunk, latent)
         branch_part = own_branch or self._branch(data, values)
         self.set_network(OperatorNetwork(branch_part, trunk_part, signature.channels))
-        if linearised:
+        if self.arguments.pop("linearised", linearised):  # a state, which a rebuilt model must not inherit
             self.anchor = torch.zeros_like(self.prior_scales)
 
     def _dense(self, role: str, inputs: int, outputs: int, first_gain: float, last_gain: float) -> Part:

@@ -18,7 +18,6 @@ class Schedule:
     scale_rate: float | None = None  # for a mean-field guide's scales; `rate` if None
     monte_carlo: bool = False  # estimate the divergence even where it has a closed form
     plain_svi: bool = False  # train σ(a, y) with the mean, and leave it and the scales as training does
-    augment: bool = False  # perturb each training batch
     checks: int = 40  # how often validation is scored, and a checkpoint can be written
     most_held_out: int = 200  # the cap on validation functions; calibration gets twice as many
     max_probed: int | None = None  # the most training functions that the curvature is measured on

@@ -189,7 +189,7 @@ class SDENet(Surrogate):
         shared: dict[str, Any] = {"most_held_out": 2000, "checks": 5}
         if not self.grid:
             return Schedule(int(min(max(1500, 30 * epoch), 10_000)), batch, 1e-2, scale_rate=2e-2, **shared)
-        shared |= {"prior_weight": _IMAGE_PRIOR_WEIGHT, "draws": 16, "augment": self.augmentation != "none"}
+        shared |= {"prior_weight": _IMAGE_PRIOR_WEIGHT, "draws": 16}
         if self.preset:
             return Schedule(round(100 * epoch), batch, 7e-4, precondition=False, anneal=False, **shared)
         return Schedule(int(min(max(500, 12 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)

@@ -75,6 +75,7 @@ class Surrogate(nn.Module, ABC):
         if not isinstance(data, Data | Signature):
             raise InputError(f"a model is built from pyro_ops.Data, not from {type(data).__name__}")
         self.options, self.noise_left_open = options, options.get("noise") is None
+        self.training = False  # `fit` sets it for its steps
         self.store_name = unique_name(self.kind)
         self.signature = signature = Signature.of(data) if isinstance(data, Data) else data
         self.classes = signature.classes if classifies else None
@@ -122,7 +123,7 @@ class Surrogate(nn.Module, ABC):
         return self.scaling(batch)
 
     def augment(self, batch: Batch) -> Batch:
-        """Perturb an encoded batch, where `forward` is asked to."""
+        """Perturb an encoded batch, when the model is called in training mode. A prediction never is."""
         return batch
 
     def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions #points channels"] | None:
@@ -187,14 +188,14 @@ class Surrogate(nn.Module, ABC):
         varying = getattr(self.likelihood, "field", None)  # only a field reads the batch
         return self.likelihood.noise(latents, self.scaling(batch) if varying else batch)
 
-    def respond(self, latents: Latents, batch: Batch, augment: bool = False) -> tuple[Output, Noise | None]:
+    def respond(self, latents: Latents, batch: Batch) -> tuple[Output, Noise | None]:
         """For a batch in the user's units: the standard mean and noise, or logits and None."""
         encoded = self.encode(batch)
-        return self.output(latents, self.augment(encoded) if augment else encoded), self.noise(latents, batch)
+        return self.output(latents, self.augment(encoded) if self.training else encoded), self.noise(
+            latents, batch
+        )
 
-    def forward(
-        self, data: Data, batch: Subsample = None, point_batch: Subsample = None, augment: bool = False
-    ) -> Tensor:
+    def forward(self, data: Data, batch: Subsample = None, point_batch: Subsample = None) -> Tensor:
         """Returns the mean in the user's units, or the logits.
 
         `batch` and `point_batch` subsample the functions and the points: a number, or indices.
@@ -210,7 +211,7 @@ class Surrogate(nn.Module, ABC):
 
         function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
         if self.classes:
-            logits = shaped(self.respond(latents, data.batch(functions), augment)[0], 2)
+            logits = shaped(self.respond(latents, data.batch(functions))[0], 2)
             with function_plate:
                 if data.labels is None:
                     pyro.deterministic("probs", logits.softmax(-1), event_dim=1)
@@ -219,7 +220,7 @@ class Surrogate(nn.Module, ABC):
             return logits
 
         point_plate, points = self._plate("points", data.points, point_batch, -1)
-        mean, noise = self.respond(latents, data.batch(functions, points), augment)
+        mean, noise = self.respond(latents, data.batch(functions, points))
         assert noise is not None
         event_dim, channels = (1, EVERYTHING) if self.signature.channel_axis else (0, 0)
         mean = shaped(self.scaling.outputs.restore(mean), 2 + event_dim)

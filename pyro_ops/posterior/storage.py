@@ -47,7 +47,6 @@ def _storable(value: Any) -> Any:
 
 def _described(model: Surrogate) -> dict[str, Any]:
     config = {name: _storable(value) for name, value in (model.arguments | model.config()).items()}
-    config.pop("linearised", None)  # the anchor says so
     described: dict[str, Any] = {"kind": model.kind, "config": config}
     if type(model) not in MODELS.values():
         described["class"] = _class_name(type(model))

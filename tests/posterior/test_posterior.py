@@ -179,3 +179,11 @@ def test_files_of_every_format_version_still_predict_the_same(path):
             rtol=0.1 if name == "std" else 0,
             atol=0 if name == "std" else 0.02,
         )
+
+
+def test_a_loaded_model_can_be_fitted_again():
+    old = pyro_ops.load(FIXTURES / "version-1-deeponet.safetensors")
+    a, y = torch.randn(60, 3), torch.rand(60, 6, 2)
+    data = Data(a, y, a[:, 1:2] * y[..., 1])
+    again = pyro_ops.fit(old.model, data, guide="point", steps=100, progress=False)
+    assert again.model.anchor is None and again.evaluate(data)["r2"] > 0.8
