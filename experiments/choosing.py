@@ -1,11 +1,10 @@
 """The infinitely deep DeepONet beside the same network without noise and the two ordinary DeepONets."""
 
 import argparse
-import itertools
 import time
 
 from measure import fit_problem
-from record import record, recorded
+from record import record
 
 import pyro_ops
 from pyro_ops.problems import PROBLEMS
@@ -24,7 +23,7 @@ MODELS = {
     "mean-field": (pyro_ops.DeepONet, {}, "mean-field"),
     "Gauss–Newton": (pyro_ops.DeepONet, {}, "gauss-newton"),
 }
-KEY = ("problem", "model", "α")
+KEY = ("problem", "model")
 
 
 def with_defaults(name):
@@ -41,13 +40,10 @@ def side_by_side(name, steps):
     problem = PROBLEMS[name]
     train = problem.sample("train")
     tests = {"": problem.sample("test", 300, 100), "rough ": problem.sample("ood-rough", 300, 100)}
-    for label, alpha in itertools.product(MODELS, (0.5, 1.0, 2.0)):
-        row = dict(zip(KEY, (name, label, alpha), strict=True))
-        if any(row.items() <= done.items() for done in recorded("51-choosing")):
-            continue
-        build, options, guide = MODELS[label]
+    for label, (build, options, guide) in MODELS.items():
         model, began = build(train, periodic=problem.periodic, **options), time.process_time()
-        posterior = pyro_ops.fit(model, train, alpha=alpha, guide=guide, steps=steps)
+        posterior = pyro_ops.fit(model, train, guide=guide, steps=steps)
+        row = {"problem": name, "model": label, "α": posterior.summary["alpha"]}
         row["CPU seconds"] = round(time.process_time() - began)
         for prefix, test in tests.items():
             scores = posterior.evaluate(test)
@@ -60,9 +56,7 @@ def side_by_side(name, steps):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("problems", nargs="*", default=list(PROBLEMS))
-parser.add_argument(
-    "--steps", type=int, help="compare all four models at this budget; continues if interrupted"
-)
+parser.add_argument("--steps", type=int, help="compare all four models at this budget")
 arguments = parser.parse_args()
 for name in arguments.problems:
     side_by_side(name, arguments.steps) if arguments.steps else with_defaults(name)

@@ -47,8 +47,9 @@ def split(state: FitState) -> FitState:
     model = unfitted(request.start) if request.start else model.rebuilt(parts.train)
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
-    if model.default_coords is not None:
-        parts.train.coords = model.default_coords  # the same points, which a model can now know at a glance
+    own, given = model.default_coords, parts.train.coords
+    if own is not None and given is not None and torch.equal(own, given.double()):
+        parts.train.coords = own  # which a model can now know at a glance
     state = state.but(model=model, split=parts).doubting(*time_series(data))
     if checkpoint := state.run.checkpoint:
         settings = {"data": fingerprint(parts.train, parts.validation), "seed": state.run.seed}
