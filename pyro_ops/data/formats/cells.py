@@ -11,7 +11,7 @@ import numpy as np
 
 from pyro_ops.errors import InputError
 
-NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|inf|infinity|nan)", re.I | re.ASCII)
+NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|inf|infinity|nan)", re.I)
 COMMENT = re.compile(r'\s*"?(#(?![A-Z/0]+[!?]|N/A)|%)')  # a spreadsheet's #DIV/0! is a cell
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _COMPLEX = re.compile(r"\(?[+-]?[\d.][\d.e+\- ]*[ij]\)?")
