@@ -14,7 +14,8 @@ machine. The antiderivative set is DeepXDE's (Lu et al.; 150 training functions)
 flow on 16 × 16 is neuraloperator's, and elasticity is by Goswami et al. (the first 80 functions to train,
 the last 20 to test, one model for both outputs). The DeepXDE column is a width-64 DeepONet trained by Adam
 for 25 to 50 s on the same split; it was measured separately, and this script does not run it. Ridge
-regression is fitted to all the training functions, and averaged over the outputs."""
+regression is fitted to all the training functions, and averaged over the outputs. `--model auto` chose
+the FNO for Darcy, and a DeepONet for the others."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds antiderivative/, darcy/ and elasticity/")

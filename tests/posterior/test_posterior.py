@@ -2,15 +2,18 @@ import json
 import warnings
 from pathlib import Path
 
+import meshio
 import numpy as np
 import pyro
 import pytest
 import safetensors
 import safetensors.torch
 import torch
+from click.testing import CliRunner
 
 import pyro_ops
 from pyro_ops import Data, DeepONet, InputError, Posterior, ReliabilityWarning
+from pyro_ops.cli import main
 from pyro_ops.models.surrogate import Block
 from pyro_ops.posterior.calibration import Calibration
 
@@ -165,7 +168,7 @@ def test_a_full_disk_leaves_the_previous_model_whole(posterior, tmp_path, monkey
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("version-*.safetensors")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_predict_the_same(path):
     stored = dict(np.load(path.with_suffix(".npz")))
     prediction = pyro_ops.load(path).predict(
@@ -187,3 +190,16 @@ def test_a_loaded_model_can_be_fitted_again():
     data = Data(a, y, a[:, 1:2] * y[..., 1])
     again = pyro_ops.fit(old.model, data, guide="point", steps=100, progress=False)
     assert again.model.anchor is None and again.evaluate(data)["r2"] > 0.8
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("named-*.safetensors")), ids=lambda path: path.stem)
+def test_files_keep_their_names_transforms_and_mesh(path, tmp_path):
+    stored = np.load(path.with_suffix(".npz"))
+    (table := tmp_path / "new.csv").write_text(f"alloy,load (kN)\nsteel,{stored['load'][0]}\n")
+    command = ["predict", path, "--inputs", table, "--draws", 4000, "--out"]
+    for out in ("pred.npz", "pred.vtu"):
+        assert CliRunner().invoke(main, [*map(str, command), str(tmp_path / out)]).exit_code == 0
+    with np.load(tmp_path / "pred.npz") as found:
+        np.testing.assert_allclose(found["mean"][0], stored["mean"][0], rtol=0.02)
+        np.testing.assert_allclose(found["std"][0], stored["std"][0], rtol=0.1)
+    assert len(meshio.read(next(tmp_path.glob("*.vtu"))).cells_dict["quad"]) == 9
