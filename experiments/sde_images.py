@@ -1,4 +1,4 @@
-"""Infinitely deep networks on MNIST and CIFAR-10: the default fit, the poster's table, and speed by cut.
+"""Infinitely deep networks on MNIST and CIFAR-10: the default fit, the SDE paper's table, and speed by cut.
 
     python experiments/sde_images.py default mnist
     python experiments/sde_images.py cuts cifar10 --steps 400
@@ -21,7 +21,7 @@ import pyro_ops
 IMAGES, RUNS = ROOT / "data" / "images", ROOT / "runs"
 TITLES = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 CUTS = ("full", "ode-first", "sde-first", "fixed-w2", "horizontal")
-# Each row's cut and guide, then the poster's accuracy and ECE on MNIST and on CIFAR-10.
+# Each row's cut and guide, then the SDE paper's accuracy and ECE on MNIST and on CIFAR-10.
 TABLE = {
     "full (SDE-BNN)": ("full", None, (0.9855, 0.0063), (0.8604, 0.0913)),
     "ode-first": ("ode-first", None, (0.9930, 0.0062), (0.8784, 0.0473)),
@@ -37,7 +37,7 @@ NOT_RERUN = {
     "cifar10": """ResNet32 0.8735 and 0.0847, mean-field ResNet32 0.8697 and 0.0304, ResNet32 with a
         last-layer Laplace 0.9210 and 0.0298, a deep ensemble 0.8922 and 0.0279, HMC 0.9070 and 0.0594""",
 }
-POSTER_SECONDS = {
+PUBLISHED_SECONDS = {
     "full": (371.9, 43.7),
     "ode-first": (289.4, 31.7),
     "sde-first": (295.1, 31.7),
@@ -74,8 +74,10 @@ def measure(name: str, path: Path, options: dict, **fitting) -> dict:
     return row | {"CPU s an epoch": cpu / epochs, "test CPU s": predicting}
 
 
-def poster(name: str, row: str) -> dict:
-    return dict(zip(("poster accuracy", "poster ece"), TABLE[row][2 + (name == "cifar10")], strict=True))
+def published(name: str, row: str) -> dict:
+    return dict(
+        zip(("published accuracy", "published ece"), TABLE[row][2 + (name == "cifar10")], strict=True)
+    )
 
 
 def default(name: str) -> None:
@@ -83,8 +85,8 @@ def default(name: str) -> None:
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     method = f"""`fit(SDENet(data), data)` with no options, one seed: the cut `ode-first` at r = 0.1. Scored
         on the whole official test set with 16 draws; ECE has 10 bins. The settings were chosen on 5,000
-        training images. The poster's figures come from a far larger network and 100 epochs. {SHARED}"""
-    row |= poster(name, "ode-first")
+        training images. The SDE paper's figures come from a far larger network and 100 epochs. {SHARED}"""
+    row |= published(name, "ode-first")
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 
 
@@ -92,15 +94,15 @@ def cuts(name: str, steps: int) -> None:
     result = {"mnist": "31-sde-cuts-mnist", "cifar10": "32-sde-cuts-cifar10"}[name]
     method = f"""The default network, {steps} steps of 128 images and one seed for every row, with 1% of the
         training set held out, scored on the whole official test set with 16 draws. Every figure of ours is
-        from a smaller network and a shorter run than the poster's. The test set's own sampling error in
+        from a smaller network and a shorter run than the SDE paper's. The test set's own sampling error in
         accuracy is about {0.001 if name == "mnist" else 0.005}, so smaller differences mean nothing.
-        Accuracy and ECE from the poster that were not rerun: {NOT_RERUN[name]}. {SHARED}"""
+        Accuracy and ECE from the SDE paper that were not rerun: {NOT_RERUN[name]}. {SHARED}"""
     done = {row["model"] for row in recorded(result) if row["steps"] == steps}
     for label, (cut, guide, *_) in TABLE.items():
         if label not in done:
             path = model_path(name, f"{cut}-{guide}" if guide else cut)
             row = measure(name, path, {"cut": cut}, steps=steps, guide=guide, validation=0.01)
-            row = {"model": label, "steps": steps} | row | poster(name, label)
+            row = {"model": label, "steps": steps} | row | published(name, label)
             record(result, f"Every cut and baseline on {TITLES[name]}", method, [row], key=("model",))
 
 
@@ -127,16 +129,16 @@ def speed(name: str, rounds: int = 5, steps: int = 20) -> None:
             "its spread": statistics.stdev(training[cut]),
             "ms an image": image[cut],
             "speed-up in prediction": image["full"] / image[cut],
-            "poster speed-up": POSTER_SECONDS["full"][1] / POSTER_SECONDS[cut][1]
-            if cut in POSTER_SECONDS
+            "published speed-up": PUBLISHED_SECONDS["full"][1] / PUBLISHED_SECONDS[cut][1]
+            if cut in PUBLISHED_SECONDS
             else None,
         }
         for cut in CUTS
     ]
     method = f"""CPU time of the default network on one thread: a training step of `fit` on 128 images,
         optimiser included, and `evaluate` with 16 draws on {len(test)} images. Medians of {rounds} rounds in
-        which the cuts take turns; the spread is the standard deviation over rounds. The poster's epochs
-        took {", ".join(f"{seconds[0]} s ({cut})" for cut, seconds in POSTER_SECONDS.items())}."""
+        which the cuts take turns; the spread is the standard deviation over rounds. The SDE paper's epochs
+        took {", ".join(f"{seconds[0]} s ({cut})" for cut, seconds in PUBLISHED_SECONDS.items())}."""
     record("33-sde-speed", "What partial stochasticity saves", method, rows, key=("data", "cut"))
 
 

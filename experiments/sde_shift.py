@@ -20,7 +20,7 @@ from pyro_ops.metrics import auroc, classification_scores
 from pyro_ops.plots.style import BLUE, ORANGE, prepared
 
 EXAMPLES = 1000
-POSTER_ENTROPY = {  # at severities 2 and 5
+PUBLISHED_ENTROPY = {  # at severities 2 and 5
     "full": (0.256, 0.375),
     "ode-first": (0.322, 0.503),
     "sde-first": (0.443, 0.628),
@@ -116,18 +116,18 @@ def corruption() -> None:
                 [score[name] for score in scores], "o-", label=cut, markersize=3
             )
         quoted = dict(
-            zip((2, 5), POSTER_ENTROPY.get("ode-first" if cut == "default" else cut, ()), strict=False)
+            zip((2, 5), PUBLISHED_ENTROPY.get("ode-first" if cut == "default" else cut, ()), strict=False)
         )
         for severity in range(6) if cut == "default" else (0, 2, 5):
             row = {"model": cut, "severity": severity} | {name: scores[severity][name] for name in axes}
-            rows.append(row | {"poster entropy": quoted.get(severity)})
+            rows.append(row | {"published entropy": quoted.get(severity)})
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
     figure.savefig(RESULTS / "38-sde-corruption.png", dpi=80)
     source = (
         "CIFAR-10-C"
         if official
         else """an approximation of CIFAR-10-C (Gaussian noise, and Pillow's
-        blur, contrast, pixelation and JPEG), so only the trend compares with the poster's"""
+        blur, contrast, pixelation and JPEG), so only the trend compares with the SDE paper's"""
     )
     method = f"""The first {EXAMPLES:,} test images and 8 draws; entropy is in nats. The default fit is
         `ode-first`; any other rows are the short runs of the table above. The corruptions are {source}."""

@@ -137,7 +137,7 @@ def branches() -> None:
     figure.savefig(RESULTS / "36-sde-branches.png", dpi=75)
     best = math.log(2 * NOISE * math.sqrt(2 * math.pi * math.e))
     method = f"""y = ±(1 + 0.4x) with noise {NOISE}, either sign equally likely; the true NLL is about
-        {best:.2f}. The poster's theorem says that some network of this kind generates such a distribution.
+        {best:.2f}. The SDE paper's theorem says that some network of this kind generates such a distribution.
         As a *posterior*, by `fit`, one weight draw must explain all 128 examples at once. As a *generator*,
         the same model and guide maximise each example's likelihood averaged over 32 draws, with no prior
         term. They take {STEPS // 4} and {STEPS} steps, at depth 4, and learn the noise.

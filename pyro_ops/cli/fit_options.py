@@ -104,7 +104,10 @@ _MODEL: dict[str, dict[str, Any]] = {
         "help": "Which weights of an SDE model are random.  [default: ode-first]",
     },
     "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
-    "preset": {"type": click.Choice(["paper"]), "help": "The paper's own network and training recipe."},
+    "preset": {
+        "type": click.Choice(["paper"]),
+        "help": "The method's published network and training recipe.",
+    },
 }
 _FIT: dict[str, dict[str, Any]] = {
     "alpha": {

@@ -55,7 +55,7 @@ class DeepONet(Architecture):
         latent: the number of basis functions.
         components: the most principal components of each input that a dense layer reads.
         linear_path: whether the branch has a linear map beside its network. Left out, the data decide.
-        preset: "paper" for the paper's plain network and its training recipe.
+        preset: "paper" for the α-VI paper's plain network and its training recipe.
         linearised: expand the network around the buffer `anchor`, as the Gauss–Newton guide does.
     """
 
@@ -102,7 +102,7 @@ class DeepONet(Architecture):
         if preset:
             self.guides = ("mean-field", "gauss-newton", "point")
         self.periodic = {int(axis): period for axis, period in (periodic or {}).items()}
-        # Table 1 of the paper, by what sets its four problems apart.
+        # Table 1 of the α-VI paper, by what sets its four problems apart.
         self.width = width or ((35 if self.periodic else 25) if preset else 64)
         self.depth = depth or (3 if preset and signature.dim == 1 else 4)
         own_branch = ModulePart(branch) if isinstance(branch, nn.Module) else None

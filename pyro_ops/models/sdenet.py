@@ -17,7 +17,13 @@ from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
-from pyro_ops.networks.dynamics_images import ImageDynamics, ImageStem, PaddingStem, PosterDynamics, quadrants
+from pyro_ops.networks.dynamics_images import (
+    ImageDynamics,
+    ImageStem,
+    PaddingStem,
+    PublishedDynamics,
+    quadrants,
+)
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.flow import Flow
@@ -45,7 +51,7 @@ class SDENet(Surrogate):
         dynamics: a `torch.nn.Module` called as `dynamics(t, h)`, whose parameters follow the path.
         augmentation: of training images: "warp", "mirror" or "none". Left out, labelled images choose.
         checkpoint_depth: trade a second forward pass for memory.
-        preset: "paper" for an image network of the poster's size and its training recipe. It needs a GPU.
+        preset: "paper" for an image network of the SDE paper's size and its training recipe. It needs a GPU.
     """
 
     kind = "sde-net"
@@ -78,7 +84,7 @@ class SDENet(Surrogate):
 
         self.preset = preset
         self.width = width or (64 if self.input_channels > (1 if self.grid else 16) else 32)
-        self.depth = depth or (30 * PosterDynamics.blocks if preset else 10)
+        self.depth = depth or (30 * PublishedDynamics.blocks if preset else 10)
         self.augmentation = augmentation or self._suited_augmentation(data)
         stem, field, features = self._parts()
         if dynamics is not None:
@@ -112,7 +118,7 @@ class SDENet(Surrogate):
             require_choice(("paper",), preset=options["preset"])
             if not self.grid or options["dynamics"] is not None:
                 raise InputError(
-                    "the poster's network is for images, and has its own dynamics; leave out preset"
+                    "the SDE paper's network is for images, and has its own dynamics; leave out preset"
                 )
         if options["augmentation"] is not None:
             require_choice(AUGMENTATIONS if self.grid else ("none",), augmentation=options["augmentation"])
@@ -128,7 +134,7 @@ class SDENet(Surrogate):
         channels, width = self.input_channels, self.width
         if self.preset:
             padded = math.prod(side + -side % 4 for side in self.grid)
-            return PaddingStem(), PosterDynamics(channels, width), channels * padded
+            return PaddingStem(), PublishedDynamics(channels, width), channels * padded
         if self.grid:
             return ImageStem(self.grid, channels, width), ImageDynamics(width), 4 * width
         return MLP([channels, width]), DenseDynamics(width), width

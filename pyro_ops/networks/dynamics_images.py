@@ -90,7 +90,7 @@ class ImageDynamics(Dynamics):
 
 
 class PaddingStem(Part):
-    """The poster's network starts from the pixels. Only their number is changed, to one that halves twice."""
+    """The published network starts from the pixels, padded to a number that halves twice."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class PaddingStem(Part):
         return functional.pad(images, (0, 0, 0, -images.shape[-2] % 4, 0, -images.shape[-3] % 4))[None]
 
 
-class PosterDynamics(Dynamics):
+class PublishedDynamics(Dynamics):
     """Three stages of two blocks of softplus convolutions, with space-to-depth between the stages.
 
     The path holds the weights of all six blocks, and each block acts for a sixth of the depth.

@@ -1,4 +1,4 @@
-"""Rényi's divergence in the paper's scaling: D_α = log E_q[(q/p)^(α−1)] / (α(α−1)), and KL at α = 1."""
+"""Rényi's divergence in the α-VI paper's scaling: D_α = log E_q[(q/p)^(α−1)] / (α(α−1)), and KL at α = 1."""
 
 from functools import singledispatch
 

@@ -37,7 +37,7 @@ class RenyiPriorELBO(RenyiELBO):
         alpha: above 0.
         num_particles: the Monte Carlo estimate needs at least 2 where α ≠ 1.
         prior_weight: multiplies the divergence; 1 is Bayes.
-        monte_carlo: use the Monte Carlo estimate for every site, as the paper does.
+        monte_carlo: use the Monte Carlo estimate for every site, as the α-VI paper does.
 
     The other arguments are those of Pyro's ELBOs.
     """
@@ -159,7 +159,7 @@ class RenyiPriorELBO(RenyiELBO):
         return site_divergence(drawn["fn"], prior["fn"], drawn["value"], self.alpha)
 
     def _estimate(self, log_ratio: Tensor, weights: Tensor, sites: list[Site]) -> Float[Tensor, ""]:
-        """The paper's Eq. 19, over all the sites without a closed form together."""
+        """The α-VI paper's Eq. 19, over all the sites without a closed form together."""
         if self.alpha == 1:
             return log_mean_power(log_ratio, 0, weights)
         names = ", ".join(
@@ -167,7 +167,7 @@ class RenyiPriorELBO(RenyiELBO):
         )
         needs = f"at α = {self.alpha:g} the divergence of {names} is a Monte Carlo estimate, which"
         if self.num_particles < 2:
-            raise InputError(f"{needs} needs several particles; ask for 2 or more (the paper uses 25)")
+            raise InputError(f"{needs} needs several particles; ask for 2 or more (the α-VI paper uses 25)")
         frames = [frame for site in sites for frame in site["cond_indep_stack"]]
         scales = {scale for site in sites for scale in torch.as_tensor(site["scale"]).unique().tolist()}
         if len(scales) > 1 or any(frame.full_size not in (None, frame.size) for frame in frames):

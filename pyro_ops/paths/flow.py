@@ -15,7 +15,7 @@ from pyro_ops.paths.baselines import ConstantWeights, HypernetworkWeights
 from pyro_ops.paths.cuts import BASELINES, Cut
 from pyro_ops.paths.weight_path import WeightPath, WeightsInDepth
 
-_DIFFUSION = 0.1  # the poster's
+_DIFFUSION = 0.1  # the SDE paper's
 
 
 class Flow(nn.Module):

@@ -55,7 +55,7 @@ class Problem:
     ) -> Data:
         """Draw and solve functions. Each split has its own random stream.
 
-        Each function is kept at `points` random points of the grid. By default that is the paper's
+        Each function is kept at `points` random points of the grid. By default that is the α-VI paper's
         number for the training split, and the whole grid for the others.
         """
         require_choice(SPLITS, split=split)
