@@ -48,7 +48,8 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     alphas = (0.5, 2.0, keywords.pop("alpha", 1.0))
     with naming(source):
         with isolated(keywords.get("seed", 0) % 2**32, usable_device("cpu")):
-            model = (replace(settings, kind="deeponet") if settings.kind == "auto" else settings).model(data)
+            network = "fno" if "modes" in settings.model_options else "deeponet"
+            model = (replace(settings, kind=network) if settings.kind == "auto" else settings).model(data)
         comparison = pyro_ops.compare(model, data, alphas=alphas, **keywords, **sampling)
     comparison.save(out)
     for finding in findings(comparison.summary):

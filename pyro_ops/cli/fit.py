@@ -33,9 +33,12 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     if resume and not checkpoint.exists():
         click.echo(f"There is no {checkpoint}, so this fit starts from the beginning.", err=True)
+    earlier = None if start is None else _earlier_fit(start, settings)
+    source = source if earlier is None else source.suiting(earlier)
     data, keywords = source.read(), settings.keywords(source)
-    if start is not None:
-        keywords["start"] = _earlier_fit(start, settings)
+    if earlier is not None:
+        _require_same_logarithms(start, earlier, data)
+        keywords["start"] = earlier
     with naming(source):
         model = settings.model(data) if start is None else keywords["start"].model
         data = data if start is None else model.observed(data)
@@ -79,6 +82,16 @@ def _earlier_fit(path: Path, settings: Settings) -> Any:
     if given := given + ["--model"] * (named and settings.kind not in ("auto", start.model.kind)):
         raise InputError(f"{path} fixes the model that --start continues; leave out {', '.join(given)}")
     return start
+
+
+def _require_same_logarithms(path: Path | None, start: Any, data: Any) -> None:
+    plain = {column.name for columns in start.model.signature.columns for column in columns if not column.log}
+    asked = {column.name for columns in data.columns for column in columns if column.log}
+    if names := ", ".join(sorted(asked & plain)):
+        raise InputError(
+            f"{path} was fitted without the logarithm of {names}, and --start keeps its transforms;"
+            " leave out that --log, or --start"
+        )
 
 
 def _is_unfinished(path: Path) -> bool:

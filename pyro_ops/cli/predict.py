@@ -42,9 +42,19 @@ def predict(
     require_output(out, source, model)
     import pyro_ops
 
-    posterior, data = pyro_ops.load(model, device=device), source.read(need_outputs=False, hints=False)
-    with naming(source):
-        posterior.model.conform(data)
+    posterior = pyro_ops.load(model, device=device)
+    source = source.suiting(posterior) if source.trajectories else source
+    try:
+        data = source.read(need_outputs=False, hints=False)
+        with naming(source):
+            posterior.model.conform(data)
+    except InputError as error:
+        if source.suiting(posterior) == source:
+            raise
+        raise InputError(
+            f"{error}\n{model} steps through time. For whole runs use `pyro-ops rollout`, or add"
+            " --trajectories to predict one step from each frame"
+        ) from error
     options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}
     prediction = posterior.predict(data, reduce=reduce, above=above, progress=True, **options)  # type: ignore[arg-type]
     prediction.save(out, posterior.model, data)

@@ -92,7 +92,8 @@ def suggest(
     new = firsts[~space.holds(prints[firsts])]
     if len(new) < count:
         source = "the training ranges hold" if candidates is None else "the candidates hold"
-        raise InputError(f"{source} only {len(new)} runs that are not in the data already; ask for fewer")
+        remedy = "ask for fewer" if len(new) else "give new runs to choose from with --candidates"
+        raise InputError(f"{source} only {len(new)} runs that are not in the data already; {remedy}")
     weights = weights.new_zeros(len(counts)).index_add_(0, copies, weights)[copies]
     if len(new) > 2 * _CANDIDATES:  # the least certain, and a sample of the rest that stands for them all
         blocks = moment_blocks(predictor, data[new], progress)

@@ -88,7 +88,7 @@ def fit(
     earlier = start and start.summary["guide"]
     guide = guide or (earlier if earlier in model.guides else model.guides[0])
     if isinstance(guide, str):
-        require_choice(model.guides, guide=guide)
+        require_choice(model.guides, **{f"the {model.kind} model's guide": guide})
     elif given_alpha not in (None, 1) and particles is None:
         particles = _ESTIMATING_PARTICLES
     run = Run(int(seed), progress, device=usable_device(device))

@@ -1,7 +1,7 @@
 """The Pyro models, by the names that the command line and model files use."""
 
 from pyro_ops.models.architecture import Architecture
-from pyro_ops.models.choice import model_for
+from pyro_ops.models.choice import MODELS, model_for
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.kernel import KernelDeepONet
@@ -9,10 +9,6 @@ from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.surrogate import Surrogate
-
-MODELS: dict[str, type[Surrogate]] = {
-    model.kind: model for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, SDENet, SDEDeepONet)
-}
 
 __all__ = [
     "FNO",

@@ -15,10 +15,15 @@ from pyro_ops.models.fno_choices import obstacle
 from pyro_ops.models.grid import Grid, on_grid
 from pyro_ops.models.kernel import MAX_PARAMETERS, MAX_RUNS, KernelDeepONet, why_unsuited
 from pyro_ops.models.readout import NonlinearReadout
+from pyro_ops.models.sdedeeponet import SDEDeepONet
+from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.pod import noise_share
 from pyro_ops.ridge import ridge_predictions
 
+MODELS: dict[str, type[Surrogate]] = {
+    model.kind: model for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, SDENet, SDEDeepONet)
+}
 _SHARED_OPTIONS = {"noise", "prior_scale"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
 _CORRELATED = 0.2  # between neighbours; a list of parameters has none
@@ -50,7 +55,9 @@ def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
 
 def build(model: type[Surrogate], data: Data, options: dict[str, Any]) -> Surrogate:
     for name in sorted(options.keys() - inspect.signature(model).parameters.keys()):
-        raise InputError(f"--{name.replace('_', '-')} does not apply to --model {model.kind}; leave it out")
+        kinds = [kind for kind, other in MODELS.items() if name in inspect.signature(other).parameters]
+        remedy = "leave it out" + f", or use --model {' or '.join(kinds)}" * bool(kinds)
+        raise InputError(f"--{name.replace('_', '-')} does not apply to --model {model.kind}; {remedy}")
     return model(data, **options)
 
 

@@ -71,7 +71,9 @@ class Scaling(nn.Module):
         mean = torch.stack([values.mean() for values in seen]).nan_to_num()
         spread = torch.stack([values.std(correction=0) for values in seen]).nan_to_num()
         varies = spread > _ROUNDING * mean.abs()
-        self.outputs.shift = mean
+        # The mean of equal values is off by its rounding, which a constant channel's error bars do not span.
+        first = torch.stack([values[:1].sum() for values in seen])
+        self.outputs.shift = torch.where(varies, mean, first)
         self.outputs.scale = torch.where(varies, spread, 1e-6 * torch.where(mean == 0, 1.0, mean.abs()))
         self.varies = varies.float()
 

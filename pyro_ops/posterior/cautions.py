@@ -21,7 +21,8 @@ def of_inputs(novelty: Float[Tensor, " functions"]) -> Iterator[Caution]:
     novel = int((novelty > 1).sum())
     if novel > 0.01 * len(novelty) or novelty.max() > 3:
         claim = f"{novel} of {len(novelty)} inputs are unlike the training set"
-        detail = f"their novelty is above 1, up to {novelty.max():.3g}, and calibration does not cover them"
+        most = max(float(novelty.max()), 1.01)  # so that it is not rounded to 1
+        detail = f"their novelty is above 1, up to {most:.3g}, and calibration does not cover them"
         yield Caution("novel-inputs", claim, detail)
 
 
