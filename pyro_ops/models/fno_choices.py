@@ -16,7 +16,7 @@ _POINTS_A_STEP, _MAX_BATCH = 4096, 32
 _WORK, _COST_OF_A_WEIGHT = 6.4e11, 300
 _MIN_STEPS = 1000
 _EPOCHS_AT_16 = 32  # and more as the square of the longest axis, since a finer grid has more detail to learn
-_HELD_OUT_POINTS, _HELD_OUT = 2**15, (10, 50)
+_HELD_OUT_POINTS, _MIN_HELD_OUT, _MAX_HELD_OUT = 2**15, 10, {1: 50, 2: 32, 3: 32}
 _PROBED_POINTS, _MIN_PROBED = 2**19, 60
 _BLOCK_CELLS = 2**18  # hidden values of one layer, which then stay in the cache
 
@@ -50,7 +50,7 @@ def fno_schedule(functions: int, network: SpectralOperator) -> Schedule:
     affordable = _WORK / (batch * network.cost + _COST_OF_A_WEIGHT * network.size)
     epochs = _EPOCHS_AT_16 * (max(network.grid) / 16) ** 2
     steps = max(_MIN_STEPS, min(affordable, epochs * functions / batch))
-    held_out = min(max(_HELD_OUT_POINTS // points, _HELD_OUT[0]), _HELD_OUT[1])
+    held_out = min(max(_HELD_OUT_POINTS // points, _MIN_HELD_OUT), _MAX_HELD_OUT[len(network.grid)])
     return replace(
         default_schedule(int(round(steps, -2)), batch),
         rate=3e-2,
