@@ -15,7 +15,7 @@ _POINTS_A_STEP, _MAX_BATCH = 4096, 32
 # work on one weight takes about as long as 300 of them.
 _WORK, _COST_OF_A_WEIGHT = 6.4e11, 300
 _MIN_STEPS = 1000
-_EPOCHS_AT_16 = 32  # and more as the square of the longest axis, since a finer grid has more detail to learn
+_EPOCHS_AT_16 = 20  # and more as the square of the longest axis, since a finer grid has more detail to learn
 _HELD_OUT_POINTS, _MIN_HELD_OUT, _MAX_HELD_OUT = 2**15, 10, {1: 50, 2: 32, 3: 32}
 _PROBED_POINTS, _MIN_PROBED = 2**19, 60
 _BLOCK_CELLS = 2**18  # hidden values of one layer, which then stay in the cache
