@@ -26,7 +26,7 @@ from pyro_ops.problems import PROBLEMS
 from pyro_ops.training.loop import Run, Trainer
 
 PROBLEM = PROBLEMS["diffusion-reaction"]
-MOST_OVERHEAD, MOST_OVERHEAD_MS, MOST_HELP_SECONDS = 0.2, 2.5, 0.5
+MAX_OVERHEAD, MAX_OVERHEAD_MS, MAX_HELP_SECONDS = 0.2, 2.5, 0.5
 _TURNS, _STEPS_A_TURN = 50, 20  # a turn has one refresh of the preconditioner
 
 
@@ -95,12 +95,12 @@ def overhead(options) -> None:
         losses = stepper.pyro_loss, stepper.bare_loss
         torch.testing.assert_close(*(loss(stepper.data).float() for loss in losses), rtol=1e-3, atol=0)
         ours, bare = stepper.in_turns(losses, max(2, round(_TURNS * options.scale)))
-        met = ours - bare <= max(MOST_OVERHEAD * bare, MOST_OVERHEAD_MS)
+        met = ours - bare <= max(MAX_OVERHEAD * bare, MAX_OVERHEAD_MS)
         row = {"problem": name, "batch": stepper.schedule.batch, "Pyro (ms)": ours, "bare torch (ms)": bare}
         rows.append(row | {"added (ms)": ours - bare, "target": "met" if met else "missed"})
     method = f"""A whole step at the default batch, optimiser included: the median of {_TURNS} alternating
     turns of {_STEPS_A_TURN} steps. Both sides share the network, the optimiser and the loop, and their losses
-    agree. The target is at most {MOST_OVERHEAD:.0%} or {MOST_OVERHEAD_MS} ms, whichever is larger."""
+    agree. The target is at most {MAX_OVERHEAD:.0%} or {MAX_OVERHEAD_MS} ms, whichever is larger."""
     record("73-speed-overhead", "What Pyro adds to a step", method, rows, ("problem",))
 
 
@@ -160,6 +160,6 @@ def start(_) -> None:
         lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=9
     )
     seconds = statistics.median(times)
-    row = {"seconds": seconds, "target": "met" if seconds <= MOST_HELP_SECONDS else "missed"}
-    method = f"`pyro-ops --help`, the median of nine runs. The target is {MOST_HELP_SECONDS} s."
+    row = {"seconds": seconds, "target": "met" if seconds <= MAX_HELP_SECONDS else "missed"}
+    method = f"`pyro-ops --help`, the median of nine runs. The target is {MAX_HELP_SECONDS} s."
     record("76-speed-start", "Starting the command", method, [row])

@@ -7,7 +7,7 @@ from pyro_ops.data.columns import Column, curves
 from pyro_ops.data.dataset import Data
 from pyro_ops.errors import few
 
-_MOST_LISTED = 24
+_MAX_LISTED = 24
 
 
 def _span(values: Tensor) -> str:
@@ -18,7 +18,7 @@ def _span(values: Tensor) -> str:
 
 def _values(column: Column, values: Tensor) -> str:
     if column.categories:
-        return f"categories {few(column.categories, _MOST_LISTED)}"
+        return f"categories {few(column.categories, _MAX_LISTED)}"
     return _span(values) + ", fitted as a logarithm" * column.log
 
 
@@ -55,13 +55,13 @@ def describe(data: Data) -> str:
     if data.ids is not None:
         lines.append(("ids", few(data.ids, 4)))
     for name, field, columns in list(zip(data.input_names, data.fields, data.input_columns, strict=True))[
-        :_MOST_LISTED
+        :_MAX_LISTED
     ]:
         sensors = " x ".join(map(str, field.shape[1:]))
         if len(columns) == 1:
             noun = "sensor" if sensors == "1" else "sensors"
             lines.append(("input", f"{columns[0].label}: {sensors} {noun}, {_values(columns[0], field)}"))
-        elif len(curves(columns)) == 1 or len(columns) > _MOST_LISTED:
+        elif len(curves(columns)) == 1 or len(columns) > _MAX_LISTED:
             span = f"{columns[0].name} to {columns[-1].name}"
             lines.append(("input", f"{name}: {sensors} sensors, {_span(field)}, in columns {span}"))
         else:
@@ -69,9 +69,7 @@ def describe(data: Data) -> str:
     if data.coords is not None and not (data.implied_grid and data.points == 1):
         lines.append(("points", _points(data)))
         if not data.implied_grid:
-            for column, values in zip(
-                data.coord_columns[:_MOST_LISTED], data.coords.unbind(-1), strict=False
-            ):
+            for column, values in zip(data.coord_columns[:_MAX_LISTED], data.coords.unbind(-1), strict=False):
                 lines.append(
                     ("coordinate", f"{column.label}: {_values(column, values)}{_along(data, values)}")
                 )
@@ -82,7 +80,7 @@ def describe(data: Data) -> str:
         lines.append(("labels", f"{data.channel_names[0]}: integers {_span(data.labels)}, {classes}"))
     else:
         filler = 0 if data.padding is None else int(data.padding.sum())
-        for column, values in zip(data.output_columns[:_MOST_LISTED], data.values.unbind(-1), strict=False):
+        for column, values in zip(data.output_columns[:_MAX_LISTED], data.values.unbind(-1), strict=False):
             missing = int(values.isnan().sum()) - filler
             lines.append(
                 (

@@ -11,7 +11,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.replicates import Cells, replicates
 
 LEVEL = 0.95
-_GUIDE_DRAWS, _MOST_CHAIN_DRAWS = 1000, 2000
+_GUIDE_DRAWS, _MAX_CHAIN_DRAWS = 1000, 2000
 _QUANTILES = 200
 _TINY = 1e-300
 
@@ -26,7 +26,7 @@ class Predictions(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior, data: Data) -> "Predictions":
-        draws = min(posterior.summary["draws"], _MOST_CHAIN_DRAWS) if posterior.chains else _GUIDE_DRAWS
+        draws = min(posterior.summary["draws"], _MAX_CHAIN_DRAWS) if posterior.chains else _GUIDE_DRAWS
         cells = Cells(torch.arange(len(data)), torch.arange(posterior.model.classes or data.points))
         drawn = replicates(posterior.model, posterior.draw(draws), data.without_outputs(), cells)
         return cls(drawn.mean, drawn.noise)

@@ -28,7 +28,7 @@ from pyro_ops.posterior import Posterior
 
 # Under a wider prior a small network's posterior has separate modes, and chains need many times the draws.
 _PRIOR_SCALE = 0.3
-_MOST_PREDICTIONS = 5000
+_MAX_PREDICTIONS = 5000
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +100,7 @@ def compare(
         model = _shared_model(model, train, afresh=isinstance(validation, Real) and validation > 0)
     require_small(model, train)
     each = model.classes or (held_out or train).points * model.signature.channels
-    judged = (held_out or train)[: math.ceil(_MOST_PREDICTIONS / each)]
+    judged = (held_out or train)[: math.ceil(_MAX_PREDICTIONS / each)]
 
     fitter = Fitter(model, train, steps, particles, learning_rate, max_seconds, seed, progress)
     fitter.settle_point_parameters()

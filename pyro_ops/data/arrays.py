@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from scipy import sparse
 from torch import Tensor
 
-from pyro_ops.data.limits import MOST_AXES, MOST_NUMBERS
+from pyro_ops.data.limits import MAX_AXES, MAX_NUMBERS
 from pyro_ops.errors import InputError
 
 
@@ -87,8 +87,8 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         raise InputError(f"{name} holds {held}; give an array of numbers")
     if array.ndim == 0:
         raise InputError(f"{name} is a single number; give an array with a row for each function or point")
-    if array.ndim > MOST_AXES:
-        raise InputError(f"{name} has {array.ndim} axes; reshape it to at most {MOST_AXES}")
+    if array.ndim > MAX_AXES:
+        raise InputError(f"{name} has {array.ndim} axes; reshape it to at most {MAX_AXES}")
     return array
 
 
@@ -134,7 +134,7 @@ def padded(name: str, value: Any) -> tuple[Tensor, list[int] | None]:
 
 
 def require_paddable(functions: int, points: int, width: int) -> None:
-    if functions * points * width > MOST_NUMBERS:
+    if functions * points * width > MAX_NUMBERS:
         raise InputError(
             f"filling {functions} functions out to the longest one's {points} points would take too much "
             "memory; thin out the longest functions"

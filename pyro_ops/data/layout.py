@@ -16,7 +16,7 @@ from pyro_ops.data.labelled import Labelled, doubt, join, labelled
 from pyro_ops.errors import InputError
 
 Named = dict[str, Labelled]
-_MOST_SAMPLES_AS_CHANNELS = 128
+_MAX_SAMPLES_AS_CHANNELS = 128
 
 
 @dataclass(eq=False, repr=False)
@@ -189,7 +189,7 @@ def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
 def _has_channels(name: str, array: Labelled) -> bool:
     """Named results are a channel each, unless they are the samples of a curve, or of a few long ones."""
     groups = curves(array.columns)
-    if len(groups) > 1 and len(array.columns) > max(_MOST_SAMPLES_AS_CHANNELS, 4 * len(groups)):
+    if len(groups) > 1 and len(array.columns) > max(_MAX_SAMPLES_AS_CHANNELS, 4 * len(groups)):
         doubt(f"{name} is read as one curve; to scale each on its own, repeat --outputs FILE:STEM for each")
         return False
     return len(groups) > 1

@@ -3,12 +3,12 @@
 from pyro_ops.errors import InputError
 
 MAX_GB = 4.0
-MOST_NUMBERS = 2**30  # in an array made here by padding
-MOST_SENSORS = MOST_POINTS = 2**26
-MOST_AXES = 8
-MOST_INPUTS = MOST_DIM = 1024
-MOST_CHANNELS = 4096
-MOST_CLASSES = 2**15
+MAX_NUMBERS = 2**30  # in an array made here by padding
+MAX_SENSORS = MAX_POINTS = 2**26
+MAX_AXES = 8
+MAX_INPUTS = MAX_DIM = 1024
+MAX_CHANNELS = 4096
+MAX_CLASSES = 2**15
 
 
 def require_size(declared: int, max_gb: float) -> None:

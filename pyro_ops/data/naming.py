@@ -11,7 +11,7 @@ from pyro_ops.data.formats.table import Table
 from pyro_ops.data.labelled import doubt
 from pyro_ops.errors import few
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 _PACKED = ((2,), (3,))  # DeepXDE keeps one or two input functions and the coordinates in one array
 # Arrays that come with the Fourier neural operator's Burgers and Darcy files, derived from the inputs.
 _DERIVED = {"a_smooth", "a_smooth_x", "a_x", "Kcoeff", "Kcoeff_x", "Kcoeff_y"}
@@ -88,7 +88,7 @@ def listing(contents: Contents) -> str:
     groups: dict[str, list[str]] = {}
     for name in contents:
         groups.setdefault(re.sub(r"\d+(?=[^/]*/)", "*", name), []).append(name)
-    rows = [(few([key if group[1:] else group[0]]), group) for key, group in groups.items()][:_MOST_LISTED]
+    rows = [(few([key if group[1:] else group[0]]), group) for key, group in groups.items()][:_MAX_LISTED]
     width, lines = max(len(name) for name, _ in rows), []
     for name, group in rows:
         count, entry = f"{len(group)} x " * (len(group) > 1), contents[group[0]]

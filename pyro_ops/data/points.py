@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyro_ops.data.arrays import first_position, require_finite, squeezed
 from pyro_ops.data.labelled import Labelled
-from pyro_ops.data.limits import MOST_POINTS
+from pyro_ops.data.limits import MAX_POINTS
 from pyro_ops.errors import InputError
 
 _USUAL_DIM = 4  # space and time; a longer last axis is sooner taken for points
@@ -32,10 +32,8 @@ class Arranged(NamedTuple):
 
 def unit_grid(shape: tuple[int, ...], endpoint: bool) -> Float[Tensor, "points dim"]:
     """An axis of length one has no coordinate."""
-    if math.prod(shape) > MOST_POINTS:
-        raise InputError(
-            f"the outputs' grid {shape} is above the limit of {MOST_POINTS} points; subsample it"
-        )
+    if math.prod(shape) > MAX_POINTS:
+        raise InputError(f"the outputs' grid {shape} is above the limit of {MAX_POINTS} points; subsample it")
     axes = [torch.arange(n, dtype=torch.float64) / max(n - endpoint, 1) for n in squeezed(shape) or (1,)]
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, -2)
 

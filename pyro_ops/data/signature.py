@@ -43,16 +43,16 @@ class Signature:
         shapes, names = self.input_shapes, self.input_names
         valid = {
             "inputs": isinstance(shapes, tuple)
-            and _are_names(names, limits.MOST_INPUTS)
+            and _are_names(names, limits.MAX_INPUTS)
             and len(shapes) == len(names),
             "sensors": isinstance(shapes, tuple)
-            and all(_is_shape(shape, limits.MOST_SENSORS) and shape for shape in shapes)
-            and sum(map(math.prod, shapes)) <= limits.MOST_SENSORS,
-            "channels": _are_names(self.channel_names, limits.MOST_CHANNELS),
-            "coordinate dimensions": _is_count(self.dim, limits.MOST_DIM),
-            "points": _is_count(self.dim, limits.MOST_DIM)
-            and _is_shape(self.point_shape, 4 * limits.MOST_POINTS // max(self.dim, 4)),
-            "classes": self.classes is None or _is_count(self.classes, limits.MOST_CLASSES),
+            and all(_is_shape(shape, limits.MAX_SENSORS) and shape for shape in shapes)
+            and sum(map(math.prod, shapes)) <= limits.MAX_SENSORS,
+            "channels": _are_names(self.channel_names, limits.MAX_CHANNELS),
+            "coordinate dimensions": _is_count(self.dim, limits.MAX_DIM),
+            "points": _is_count(self.dim, limits.MAX_DIM)
+            and _is_shape(self.point_shape, 4 * limits.MAX_POINTS // max(self.dim, 4)),
+            "classes": self.classes is None or _is_count(self.classes, limits.MAX_CLASSES),
         }
         for what, holds in valid.items():
             if not holds:
@@ -112,7 +112,7 @@ class Signature:
             channel_axis=data.channel_axis,
             classes=None
             if data.labels is None
-            else int(data.labels.max().clamp(0, limits.MOST_CLASSES - 1)) + 1,
+            else int(data.labels.max().clamp(0, limits.MAX_CLASSES - 1)) + 1,
             input_columns=data.input_columns,
             coord_columns=coord_columns,
             output_columns=data.output_columns,
@@ -228,7 +228,7 @@ def _is_count(value: Any, most: int) -> bool:
 
 
 def _is_shape(value: Any, most: int) -> bool:
-    listed = isinstance(value, tuple) and len(value) <= limits.MOST_AXES
+    listed = isinstance(value, tuple) and len(value) <= limits.MAX_AXES
     return listed and all(_is_count(size, most) for size in value) and math.prod(value) <= most
 
 

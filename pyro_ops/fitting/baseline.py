@@ -9,7 +9,7 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
 from pyro_ops.ridge import ridge_predictions
 
-_MOST_FUNCTIONS, _MOST_NUMBERS = 2000, 2**24
+_MAX_FUNCTIONS, _MAX_NUMBERS = 2000, 2**24
 
 
 def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
@@ -23,7 +23,7 @@ def ridge_nmse(model: Surrogate, train: Data, test: Data) -> float | None:
     ):
         return None
     widest = max(train.values[0].numel(), sum(field[0].numel() for field in train.fields))
-    train = train[: min(_MOST_FUNCTIONS, max(100, _MOST_NUMBERS // widest))]
+    train = train[: min(_MAX_FUNCTIONS, max(100, _MAX_NUMBERS // widest))]
     assert train.values is not None
     if train.values.isnan().any():
         return None

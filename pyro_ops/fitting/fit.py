@@ -24,7 +24,7 @@ from pyro_ops.posterior.storage import require_loadable
 from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.loop import Run
 
-_MOST_STEPS, _MOST_PARTICLES = 10**7, 1000
+_MAX_STEPS, _MAX_PARTICLES = 10**7, 1000
 _ESTIMATING_PARTICLES = 8  # for a guide whose divergence may have no closed form
 
 
@@ -75,8 +75,8 @@ def fit(
         )
     given_alpha = None if isinstance(alpha, str) and alpha == "auto" else alpha
     require_positive(alpha=given_alpha, max_seconds=max_seconds, learning_rate=learning_rate)
-    require_count(_MOST_STEPS, steps=steps, batch=batch)
-    require_count(_MOST_PARTICLES, particles=particles)
+    require_count(_MAX_STEPS, steps=steps, batch=batch)
+    require_count(_MAX_PARTICLES, particles=particles)
     if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
     if resume and checkpoint is None:

@@ -15,7 +15,7 @@ from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices, pack, unpack
 
-MOST_DENSE_WEIGHTS = 5000
+MAX_DENSE_WEIGHTS = 5000
 _LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal
 _AXIS_PROBES, _PROBES = 40, 120  # each probe gives a factor many rows, but an eigenvalue one number
 _PROBE_OBSERVATIONS, _MAX_PROBE_POINTS = 1024, 2**14
@@ -112,9 +112,9 @@ def dense_curvature(
     model: Surrogate, centre: Latents, site: str, data: Data
 ) -> Float[Tensor, "weights weights"]:
     weights = centre[site][0].detach()
-    if len(weights) > MOST_DENSE_WEIGHTS:
+    if len(weights) > MAX_DENSE_WEIGHTS:
         raise InputError(
-            f"the dense Gauss–Newton matrix takes at most {MOST_DENSE_WEIGHTS} weights, and this network has"
+            f"the dense Gauss–Newton matrix takes at most {MAX_DENSE_WEIGHTS} weights, and this network has"
             f" {len(weights)}; use the Kronecker form or a narrower network"
         )
     matrix = weights.new_zeros(len(weights), len(weights), dtype=torch.float64)

@@ -14,7 +14,7 @@ from torch.distributions import Distribution, Normal
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError, require_positive
 from pyro_ops.guides.base import GaussianGuide, Guide, centred_noise
-from pyro_ops.guides.curvature import MOST_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
+from pyro_ops.guides.curvature import MAX_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
 from pyro_ops.guides.mean_field import MeanField
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
@@ -102,7 +102,7 @@ class GaussNewton(GaussianGuide):
             diagonal,
         )
         if dense:
-            self.basis = Eigenbasis([(size, 1)], MOST_DENSE_WEIGHTS)
+            self.basis = Eigenbasis([(size, 1)], MAX_DENSE_WEIGHTS)
         else:
             self.basis = Eigenbasis(matrices, 0) if diagonal else Eigenbasis(matrices)
         self.register_buffer("loc", torch.zeros(size, dtype=torch.float32))

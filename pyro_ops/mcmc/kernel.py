@@ -12,8 +12,8 @@ from pyro_ops.mcmc.density import Position
 from pyro_ops.mcmc.leapfrog import Leapfrog, Phase, Root
 
 SITE = "whitened"
-_MOST_DOUBLINGS = 8  # a trajectory is under 2⁸ leapfrog steps
-_MOST_IN_LEAF = 4  # doublings
+_MAX_DOUBLINGS = 8  # a trajectory is under 2⁸ leapfrog steps
+_MAX_IN_LEAF = 4  # doublings
 _LONGEST_LEAF = 1.2  # in time; a standard normal's trajectory turns back after π
 
 
@@ -47,8 +47,8 @@ class StridingNUTS(NUTS):
 
     def sample(self, params: dict[str, Position]) -> dict[str, Position]:
         step_size, divergences = self.step_size, len(self._divergences)
-        in_leaf = int(min(max(math.log2(_LONGEST_LEAF / step_size), 0), _MOST_IN_LEAF))
-        self._stride, self._max_tree_depth = 2**in_leaf, _MOST_DOUBLINGS - in_leaf
+        in_leaf = int(min(max(math.log2(_LONGEST_LEAF / step_size), 0), _MAX_IN_LEAF))
+        self._stride, self._max_tree_depth = 2**in_leaf, _MAX_DOUBLINGS - in_leaf
         self._acceptances: list[float] = []
         params = super().sample(params)
         leaves = len(self._acceptances)

@@ -22,12 +22,12 @@ from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.arviz import convergence
 
-_MOST_RHAT, _LEAST_ESS, _MOST_DIVERGING = 1.05, 100, 0.01
+_MAX_RHAT, _MIN_ESS, _MAX_DIVERGING = 1.05, 100, 0.01
 # Stricter than the above, so that stopping at a lucky look does not pass for convergence.
 _STOPPING_RHAT, _STOPPING_ESS = 1.03, 150
 _LOOKS = (250, 500, 750, 1000, 1500, 2000)  # draws in each chain
-_FEWEST_DRAWS = 4
-_TRIAL_DRAWS, _MOST_RETRIES, _SHORTER_STEP = 100, 2, 0.6
+_MIN_DRAWS = 4
+_TRIAL_DRAWS, _MAX_RETRIES, _SHORTER_STEP = 100, 2, 0.6
 
 
 def nuts(
@@ -103,8 +103,8 @@ def require_settings(
         )
     require_count(64, chains=chains, workers=workers)
     require_count(100_000, draws=draws, warmup=warmup)
-    if draws is not None and draws < _FEWEST_DRAWS:
-        raise InputError(f"draws must be at least {_FEWEST_DRAWS} for R-hat to exist, not {draws}")
+    if draws is not None and draws < _MIN_DRAWS:
+        raise InputError(f"draws must be at least {_MIN_DRAWS} for R-hat to exist, not {draws}")
     require_positive(max_seconds=max_seconds)
     if not (isinstance(seed, int) and 0 <= seed < 2**32):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
@@ -122,13 +122,13 @@ def observed(model: Surrogate, data: Data) -> Data:
 def _sample(
     model: Surrogate, judged: list[Data], ensemble: Ensemble, draws: int | None, deadline: float
 ) -> Posterior:
-    looks, retries = ([draws], 0) if draws else ([_TRIAL_DRAWS, *_LOOKS], _MOST_RETRIES)
+    looks, retries = ([draws], 0) if draws else ([_TRIAL_DRAWS, *_LOOKS], _MAX_RETRIES)
     look, bar, chains = 0, ensemble.bar, len(ensemble.chains)
     while True:
         bar.total = bar.n + chains * (looks[look] - ensemble.draws)
         ensemble.sample_to(looks[look], deadline)
         statistics, late = ensemble.statistics(), time.monotonic() >= deadline
-        if retries and not late and statistics["diverging"].float().mean() >= _MOST_DIVERGING:
+        if retries and not late and statistics["diverging"].float().mean() >= _MAX_DIVERGING:
             ensemble.start_again(_SHORTER_STEP)
             look, retries = 0, retries - 1
             continue
@@ -151,7 +151,7 @@ def _diagnostics(posterior: Posterior, judged: list[Data], progress: bool) -> di
     rhat, ess = max(each.max_rhat for each in found), min(each.min_ess for each in found)
     return {
         "converged": bool(
-            rhat <= _MOST_RHAT and ess >= _LEAST_ESS and diverging.float().mean() < _MOST_DIVERGING
+            rhat <= _MAX_RHAT and ess >= _MIN_ESS and diverging.float().mean() < _MAX_DIVERGING
         ),
         "max_rhat": rhat if math.isfinite(rhat) else None,
         "min_ess": ess,
@@ -171,6 +171,6 @@ def _complaint(found: dict[str, Any]) -> str:
         return f"one chain cannot show convergence ({_figures(found)}); run several"
     return (
         f"the chains have not converged: {_figures(found)} in {found['chains'] * found['draws']} draws, where"
-        f" every prediction needs R-hat at most {_MOST_RHAT} and ESS at least {_LEAST_ESS}, with under"
-        f" {_MOST_DIVERGING:.0%} diverging; take more draws, or a smaller network or prior scale"
+        f" every prediction needs R-hat at most {_MAX_RHAT} and ESS at least {_MIN_ESS}, with under"
+        f" {_MAX_DIVERGING:.0%} diverging; take more draws, or a smaller network or prior scale"
     )

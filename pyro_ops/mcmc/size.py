@@ -11,10 +11,10 @@ from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import FIELD
 from pyro_ops.models import FNO, DeepONet, Surrogate
 
-_MOST_LATENTS, _MOST_OBSERVATIONS = 2000, 5000
+_MAX_LATENTS, _MAX_OBSERVATIONS = 2000, 5000
 _PIXELS_AN_OBSERVATION = 16  # in cost
 _SMALL = 150  # latents; beyond it, chains on a nonlinear network need many minutes to agree
-_FEWEST_WEIGHTS = 70  # of a network that `shrunk` picks, so that it is more than a toy
+_MIN_WEIGHTS = 70  # of a network that `shrunk` picks, so that it is more than a toy
 _WIDTHS = range(4, 17)
 
 
@@ -42,7 +42,7 @@ def shrunk(model: Surrogate, data: Data) -> Surrogate:
             name: size for name, size in small_sizes(model, width).items() if model.options.get(name) is None
         }
         result = model.rebuilt(data, **sizes)
-        if latent_count(result) >= _FEWEST_WEIGHTS or "width" not in sizes:
+        if latent_count(result) >= _MIN_WEIGHTS or "width" not in sizes:
             break
     return result
 
@@ -54,15 +54,15 @@ def require_small(model: Surrogate, data: Data) -> None:
 
 
 def _of_network(model: Surrogate, data: Data) -> str:
-    if latent_count(model) <= _MOST_LATENTS:
+    if latent_count(model) <= _MAX_LATENTS:
         return ""
     complaint = (
-        f"It takes at most {_MOST_LATENTS:,} latent variables, and this model has {latent_count(model):,}"
+        f"It takes at most {_MAX_LATENTS:,} latent variables, and this model has {latent_count(model):,}"
     )
     options = small_sizes(model) | ({"noise": "learned"} if FIELD in model.priors() else {})
     with isolated(0, torch.device("cpu")):
-        smaller = latent_count(model.rebuilt(data[:_MOST_OBSERVATIONS], **options))
-    if smaller > _MOST_LATENTS:
+        smaller = latent_count(model.rebuilt(data[:_MAX_OBSERVATIONS], **options))
+    if smaller > _MAX_LATENTS:
         return f"{complaint}; use a smaller network of your own, or fewer outputs."
     given = ", ".join(f"{name}={size!r}" for name, size in options.items())
     return f"{complaint}; with {given} it has {smaller:,}."
@@ -71,9 +71,9 @@ def _of_network(model: Surrogate, data: Data) -> str:
 def _of_data(model: Surrogate, data: Data) -> str:
     outputs = 1 if model.classes else data.points * model.signature.channels
     each = max(outputs, math.prod(getattr(model, "grid", ())) // _PIXELS_AN_OBSERVATION)
-    if len(data) * each <= _MOST_OBSERVATIONS:
+    if len(data) * each <= _MAX_OBSERVATIONS:
         return ""
-    complaint = f"It takes at most {_MOST_OBSERVATIONS:,} observations, and each function counts as {each:,}"
-    if most := _MOST_OBSERVATIONS // each:
+    complaint = f"It takes at most {_MAX_OBSERVATIONS:,} observations, and each function counts as {each:,}"
+    if most := _MAX_OBSERVATIONS // each:
         return f"{complaint}; of the {len(data):,} functions, keep at most {most:,} (--select 0:{most})."
     return f"{complaint}; keep fewer points of each."

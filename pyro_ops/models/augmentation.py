@@ -10,7 +10,7 @@ Images = Float[Tensor, "examples height breadth channels"]
 AUGMENTATIONS = ("warp", "mirror", "none")
 _PIXELS_A_SHIFT = 14  # a side this long allows one pixel of shift
 _WARP = 0.12  # the most that is added to an entry of the identity map
-_MOST_ASYMMETRY = 0.1
+_MAX_ASYMMETRY = 0.1
 
 
 def suited_augmentation(images: Images, labels: Int[Tensor, " examples"]) -> str:
@@ -21,7 +21,7 @@ def suited_augmentation(images: Images, labels: Int[Tensor, " examples"]) -> str
     sums = centred.new_zeros(len(counts), *images.shape[1:]).index_add_(0, members, centred)
     contrasts = sums / counts.sqrt()[:, None, None, None]
     asymmetry = ((contrasts - contrasts.flip(2)) / 2).square().sum()
-    return "mirror" if asymmetry < _MOST_ASYMMETRY * contrasts.square().sum() else "warp"
+    return "mirror" if asymmetry < _MAX_ASYMMETRY * contrasts.square().sum() else "warp"
 
 
 def augmented(images: Images, kind: str) -> Images:

@@ -23,7 +23,7 @@ from pyro_ops.models.operator_choices import (
 )
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block
-from pyro_ops.networks.branch import MOST_SENSORS, Branch, Compression
+from pyro_ops.networks.branch import MAX_SENSORS, Branch, Compression
 from pyro_ops.networks.convolution import ConvolutionalEncoder
 from pyro_ops.networks.coordinates import CoordinateFeatures
 from pyro_ops.networks.mlp import MLP
@@ -172,7 +172,7 @@ class DeepONet(Architecture):
 
     def _branch(self, data: Data | Signature, values: Tensor | None) -> Branch:
         shapes = self.signature.input_shapes
-        most = self.options["components"] or (None if self.preset else MOST_SENSORS)
+        most = self.options["components"] or (None if self.preset else MAX_SENSORS)
         compressions = [Compression(shape, most) for shape in shapes]
         encoders: list[Part | None] = [None] * len(shapes)
         sizes = [compression.features for compression in compressions]

@@ -16,14 +16,14 @@ from pyro_ops.networks.pod import noise_share
 PAPER_SCHEDULE = Schedule(
     10_000, None, 1e-3, particles=25, precondition=False, anneal=False, monte_carlo=True, plain_svi=True
 )
-_FEWEST_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
+_MIN_POD_POINTS = 32  # on a coarser grid, interpolating the modes would be the largest error
 _NOISY = 1e-4  # of the power. Modes copy the noise, where a network smooths it
 _TRUNK_ROWS = 3200  # in a step
 _BATCHES = (32, 128)
 # Training is given a fixed amount of arithmetic, in multiply-adds of the forward pass.
 _WORK, _STEP_OVERHEAD = 2e11, 4e7
 _EPOCHS = (30, 1000)
-_FEWEST_STEPS = 1500
+_MIN_STEPS = 1500
 
 
 def branch_kind(branch: Any, signature: Signature, plain: bool) -> str:
@@ -53,7 +53,7 @@ def trunk_kind(trunk: Any, signature: Signature, values: Tensor | None, plain: b
         return "custom"
     complete = signature.shared_coords and not (values is not None and values.isnan().any())
     if trunk is None:
-        dense = math.prod(signature.point_shape) >= _FEWEST_POD_POINTS
+        dense = math.prod(signature.point_shape) >= _MIN_POD_POINTS
         if plain or periodic or not (complete and dense):
             return "mlp"
         return "mlp" if values is not None and noise_share(values) > _NOISY else "pod"
@@ -81,9 +81,7 @@ def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> 
     sides = [(side, math.prod(shape)) for shape in network.matrices for side in shape]
     cost += sum(side * size + side**3 / 3 for side, size in sides if side <= LARGEST_PRECONDITIONED_SIDE)
     epoch = len(data) / batch * data.points / points
-    steps = max(
-        min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _FEWEST_STEPS)), _EPOCHS[0] * epoch, _FEWEST_STEPS
-    )
+    steps = max(min(_WORK / cost, max(_EPOCHS[1] * epoch, 2 * _MIN_STEPS)), _EPOCHS[0] * epoch, _MIN_STEPS)
     point_batch = points if points < data.points else None
     return default_schedule(int(round(steps, -2)), batch, point_batch)
 

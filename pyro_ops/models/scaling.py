@@ -10,7 +10,7 @@ from pyro_ops.data import Batch, Data, Signature
 
 _FUNCTIONS_MEASURED = 5000
 _SHORTEST_GRID_AXIS = 8
-_MOST_PARAMETERS = 16  # a vector this short is taken for separate quantities, not for a function
+_MAX_PARAMETERS = 16  # a vector this short is taken for separate quantities, not for a function
 _ROUNDING = 1e-13
 
 
@@ -83,7 +83,7 @@ def _field_units(field: Float[Tensor, "functions *sensors"]) -> tuple[Tensor, Te
     spread, mean = (value[0] for value in torch.std_mean(field, pooled, correction=0, keepdim=True))
     constant = spread <= _ROUNDING * mean.abs()
     typical = spread.masked_fill(constant, 0).square().mean().sqrt()
-    if spread.numel() > _MOST_PARAMETERS:
+    if spread.numel() > _MAX_PARAMETERS:
         # A sensor that is nearly always quiet, as under a moving bump, must not be amplified.
         spiky = (field - mean).abs().amax(pooled, keepdim=True)[0] > 6 * spread
         spread = torch.where(spiky, spread.maximum(typical), spread)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Part, Sites, Weights, size_of, unpack
 
-MOST_SENSORS = 256
+MAX_SENSORS = 256
 
 
 def flattened(fields: Sequence[Tensor]) -> Float[Tensor, "functions sensors"]:
@@ -23,7 +23,7 @@ class Compression(nn.Module):
 
     components: Float[Tensor, "sensors features"] | None
 
-    def __init__(self, shape: tuple[int, ...], most: int | None = MOST_SENSORS) -> None:
+    def __init__(self, shape: tuple[int, ...], most: int | None = MAX_SENSORS) -> None:
         super().__init__()
         self.sensors = sensors = math.prod(shape)
         self.features = min(sensors, most or sensors)

@@ -11,7 +11,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.networks.part import Part, Weights, initial_layer, pack, unpack
 
 _CONVOLVE = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
-_FIRST_CHANNELS, _MOST_CHANNELS = 16, 32
+_FIRST_CHANNELS, _MAX_CHANNELS = 16, 32
 _COARSEST = 4
 
 
@@ -33,7 +33,7 @@ class ConvolutionalEncoder(Part):
             self.strides.append(stride)
             grid = [math.ceil(size / stride) for size in grid]
             self._cost += math.prod(grid) * math.prod(self.matrices[-1])
-            channels, stride, width = width, 2, min(2 * width, _MOST_CHANNELS)
+            channels, stride, width = width, 2, min(2 * width, _MAX_CHANNELS)
         self.features = channels * math.prod(grid)
 
     @property

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pyro_ops.errors import InputError
 from pyro_ops.plots.style import BLUE, GREY, INK, as_array, columns, legend_above, new_axes, prepared, thinned
 
-_MOST_POINTS = 50_000
+_MAX_POINTS = 50_000
 
 
 def band(
@@ -36,7 +36,7 @@ def band(
     flat = columns(**given)
     known = np.flatnonzero(~np.isnan(flat[0] + flat[1]))
     ax = prepared(ax, "coordinate", "output")
-    known = known[thinned(ax, len(known), _MOST_POINTS)]
+    known = known[thinned(ax, len(known), _MAX_POINTS)]
     order = known[flat[0][known].argsort()]
     line = {name: array[order] for name, array in zip(given, flat, strict=True)}
     x = line["coords"]
@@ -116,7 +116,7 @@ def _painted(
         grid = np.full((len(ys), len(xs)), np.nan)
         grid[row, column] = values
         return ax.pcolormesh(xs, ys, grid, shading="nearest", rasterized=True, **colours)
-    kept = thinned(ax, len(x), _MOST_POINTS)
+    kept = thinned(ax, len(x), _MAX_POINTS)
     size = np.clip(20_000 / len(kept), 2, 60)
     return ax.scatter(x[kept], y[kept], size, values[kept], linewidths=0, rasterized=True, **colours)
 

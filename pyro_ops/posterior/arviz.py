@@ -15,8 +15,8 @@ from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.arviz_groups import (
-    MOST_MEANS,
-    MOST_PER_SITE,
+    MAX_MEANS,
+    MAX_PER_SITE,
     Builder,
     by_chain,
     chosen,
@@ -26,8 +26,8 @@ from pyro_ops.posterior.arviz_groups import (
 from pyro_ops.posterior.inference import Inference
 from pyro_ops.posterior.replicates import Cells, Replicates, count, replicates
 
-_MOST_PREDICTIVE = 2**22  # numbers in a predictive group
-_SVI_DRAWS, _PRIOR_DRAWS, _MOST_DRAWS = 256, 64, 100_000
+_MAX_PREDICTIVE = 2**22  # numbers in a predictive group
+_SVI_DRAWS, _PRIOR_DRAWS, _MAX_DRAWS = 256, 64, 100_000
 _LARGE_DATA = 2**22  # numbers; beyond it, the default is no more draws than `predict` takes
 _AT_ONCE = 2**22
 
@@ -68,10 +68,10 @@ def convergence(posterior: Inference, data: Data | None = None, *, progress: boo
 
 
 def arviz_groups(posterior: Inference, data: Data | None, draws: int | None) -> dict[str, Group]:
-    require_count(_MOST_DRAWS, draws=draws)
+    require_count(_MAX_DRAWS, draws=draws)
     model, data, chains = posterior.model, _data_for(posterior, data), posterior.chains or 1
     total, chunks = _posterior_draws(posterior, data, draws)
-    shown = chosen(model, len(data), model.classes or data.points, max(_MOST_PREDICTIVE // total, MOST_MEANS))
+    shown = chosen(model, len(data), model.classes or data.points, max(_MAX_PREDICTIVE // total, MAX_MEANS))
     builder = Builder(model, data, shown)
     work = total * len(data) + _PRIOR_DRAWS * len(shown.functions)
     with isolated(0, model.device), tqdm(desc="converting", total=work, delay=2, leave=False) as bar:
@@ -153,7 +153,7 @@ def _gathered(
     for latents in chunks:
         flat = {name: values.reshape(len(values), -1) for name, values in latents.items()}
         entries.append(
-            {name: rows[:, spread(rows.shape[1], MOST_PER_SITE)].cpu() for name, rows in flat.items()}
+            {name: rows[:, spread(rows.shape[1], MAX_PER_SITE)].cpu() for name, rows in flat.items()}
         )
         parts.append(replicates(model, latents, data, kept, bar))
     # In single precision, a narrow posterior has too few distinct values for ArviZ's density plots.

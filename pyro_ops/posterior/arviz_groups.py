@@ -16,7 +16,7 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.replicates import Cells, Replicates
 
 # `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
-MOST_PER_SITE, MOST_MEANS = 256, 1024
+MAX_PER_SITE, MAX_MEANS = 256, 1024
 
 
 def spread(size: int, most: int) -> Int[Tensor, " chosen"]:
@@ -57,7 +57,7 @@ class Builder:
         self.dims += ("channels",) * self.has_channels
 
     def parameters(self, sites: Latents, drawn: Replicates, chains: int) -> Group:
-        rows, columns = chosen(self.model, len(self.shown.functions), len(self.shown.points), MOST_MEANS)
+        rows, columns = chosen(self.model, len(self.shown.functions), len(self.shown.points), MAX_MEANS)
         labels = self._labels(Cells(self.shown.functions[rows], self.shown.points[columns]))
         mean = self._without_lone_channel(
             decode(drawn.mean[:, rows][:, :, columns], self.data.output_columns)
@@ -66,10 +66,10 @@ class Builder:
         sizes = {"functions": len(self.data), "points": self.data.points}
         for name, prior in self.model.priors().items():
             size, dim = prior.event_shape.numel(), f"{name}_index"
-            if name == LEVEL and size <= MOST_PER_SITE:
+            if name == LEVEL and size <= MAX_PER_SITE:
                 dim = "channels"
             else:
-                labels[dim], sizes[dim] = spread(size, MOST_PER_SITE), size
+                labels[dim], sizes[dim] = spread(size, MAX_PER_SITE), size
             variables[name] = by_chain(sites[name], chains, (dim,))
         return group_of(variables, labels, kept=_kept(labels, sizes))
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 _QUANTILES = 2001
-_FEWEST_TO_NARROW = 8
+_MIN_TO_NARROW = 8
 _PARTS = 4
 
 
@@ -51,7 +51,7 @@ class Calibration:
         miss = 1 - allowing_for(level, functions)
         width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
         # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
-        resolved = functions >= _FEWEST_TO_NARROW and miss * functions * float(self.points) >= 1
+        resolved = functions >= _MIN_TO_NARROW and miss * functions * float(self.points) >= 1
         return width if resolved else width.clamp(min=gaussian_width(level))
 
     def band_width(self, level: float, points: int = 1) -> float:

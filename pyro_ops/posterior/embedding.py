@@ -13,7 +13,7 @@ from pyro_ops.data.columns import decode, decoded_std, encode
 from pyro_ops.errors import InputError
 from pyro_ops.predictors import Predictor
 
-_MOST_DENSE = 256  # outputs; beyond it the covariance stays low-rank
+_MAX_DENSE = 256  # outputs; beyond it the covariance stays low-rank
 
 
 class Embedding:
@@ -67,7 +67,7 @@ class Embedding:
             flat(decode(units.restore(centre), columns)),
             torch.promote_types(inputs[0].dtype, torch.float32),
         )
-        if mean.shape[-1] > _MOST_DENSE:
+        if mean.shape[-1] > _MAX_DENSE:
             return dist.LowRankMultivariateNormal(
                 mean.to(dtype), factor.to(dtype), variance.to(dtype), validate_args=False
             )

@@ -13,7 +13,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.spreadsheet import write_csv
 
 Arrays = dict[str, np.ndarray]
-_MOST_INPUTS = 32  # that a table repeats beside the predictions
+_MAX_INPUTS = 32  # that a table repeats beside the predictions
 
 
 def _named_fields(arrays: Arrays, channels: tuple[Column, ...]) -> Arrays:
@@ -62,7 +62,7 @@ def write_table(path: Path, arrays: Arrays, signature: Signature, data: Data) ->
         coords = {
             column.label: values for column, values in zip(signature.coord_columns, places.T, strict=True)
         }
-    few_inputs = sum(field[0].numel() for field in signature.restore(data).fields) <= _MOST_INPUTS
+    few_inputs = sum(field[0].numel() for field in signature.restore(data).fields) <= _MAX_INPUTS
     inputs = signature.input_table(data.fields) if few_inputs else {}
     table = {"function": functions} if data.ids is None else {"id": data.ids[functions]}
     given_inputs = {name: values[functions] for name, values in inputs.items()}

@@ -8,7 +8,7 @@ from scipy import fft, special
 from pyro_ops.problems.grid_problem import Fields, GridProblem
 from pyro_ops.problems.spectral import random_field, refined, wavenumbers
 
-_FEWEST_NODES = 256  # of the quadrature, whose integrand narrows as the viscosity falls
+_MIN_NODES = 256  # of the quadrature, whose integrand narrows as the viscosity falls
 
 
 def solve(initial: Fields, viscosity: float = 0.004, time: float = 0.5) -> Fields:
@@ -17,7 +17,7 @@ def solve(initial: Fields, viscosity: float = 0.004, time: float = 0.5) -> Field
     The weight spans hundreds of orders of magnitude, so it is summed from its logarithm and not by FFT.
     """
     size = initial.shape[1]
-    fine = refined(initial, -(-_FEWEST_NODES // size))
+    fine = refined(initial, -(-_MIN_NODES // size))
     nodes, drift = fine.shape[1], fine.mean(1, keepdims=True)
     (k,) = wavenumbers(nodes, 1)
     # In the frame that moves with the mean flow, the potential is periodic.

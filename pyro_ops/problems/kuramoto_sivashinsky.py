@@ -9,7 +9,7 @@ from scipy import fft, signal
 from pyro_ops.problems.grid_problem import Fields, GridProblem
 from pyro_ops.problems.spectral import exponential_stepper, random_field, refined, wavenumbers
 
-_FEWEST_POINTS = 128  # of the solver's grid
+_MIN_POINTS = 128  # of the solver's grid
 _TRANSIENT, _STILL_CHAOTIC = 50, 80  # time units before a run starts, and after
 _CHAOTIC_CHANGE = 0.15  # between frames; chaos has about 0.25, and the cells less than 0.03
 
@@ -18,7 +18,7 @@ def solve(
     initial: Fields, frames: int = 101, length: float = 32.0, steps_a_frame: int = 20
 ) -> Float[np.ndarray, "runs frames points"]:
     """Pseudo-spectral. Frames are one time unit apart, and the first is `initial`."""
-    factor = -(-_FEWEST_POINTS // initial.shape[1])
+    factor = -(-_MIN_POINTS // initial.shape[1])
     size = factor * initial.shape[1]
     (k,) = wavenumbers(size, 1, length)
     step = exponential_stepper(
@@ -37,7 +37,7 @@ def _chaotic(generator: np.random.Generator, runs: int, side: int, amplitude: fl
     a state is kept only if it is still changing fast well after it."""
     kept: list[Fields] = []
     while sum(map(len, kept)) < runs:
-        start = random_field(generator, min(4 * runs, 64), _FEWEST_POINTS, 1, tau=7, power=2.5)
+        start = random_field(generator, min(4 * runs, 64), _MIN_POINTS, 1, tau=7, power=2.5)
         trial = solve(start, _TRANSIENT + _STILL_CHAOTIC, steps_a_frame=4)
         kept.append(trial[np.diff(trial[:, -10:], axis=1).std((1, 2)) > _CHAOTIC_CHANGE, _TRANSIENT])
     return amplitude * signal.resample(np.concatenate(kept)[:runs], side, axis=1)

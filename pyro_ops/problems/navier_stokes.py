@@ -9,13 +9,13 @@ from scipy import fft
 from pyro_ops.problems.grid_problem import Fields, GridProblem
 from pyro_ops.problems.spectral import Spectrum, exponential_stepper, random_field, refined, wavenumbers
 
-_FEWEST_POINTS = 64  # along an axis of the solver's grid
+_MIN_POINTS = 64  # along an axis of the solver's grid
 _CELLS_A_STEP = 1.0  # that the fastest fluid crosses at the start
 
 
 def solve(initial: Fields, viscosity: float = 1e-3, time: float = 1.0, force: float = 0.1) -> Fields:
     """Pseudo-spectral, with the two-thirds rule. f = force · (sin + cos) 2π(x + y)."""
-    factor = -(-_FEWEST_POINTS // initial.shape[1])
+    factor = -(-_MIN_POINTS // initial.shape[1])
     size = factor * initial.shape[1]
     kx, ky = wavenumbers(size, 2)
     squared = kx**2 + ky**2

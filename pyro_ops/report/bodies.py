@@ -25,7 +25,7 @@ from pyro_ops.predictors import each_draw, moment_blocks
 from pyro_ops.report import verdict
 from pyro_ops.report.page import Finding, Picture, embedded, panel
 
-_MOST_CHANNELS, _MOST_TARGETS, _MOST_EXAMPLES = 4, 8, 2000
+_MAX_CHANNELS, _MAX_TARGETS, _MAX_EXAMPLES = 4, 8, 2000
 _CAVEAT = "This holds for inputs like these, and only if these were not used in fitting."
 
 
@@ -82,7 +82,7 @@ def regression(
     assessment = Assessment.of(posterior, data, predictor, level, progress)
     scores = posterior._regression_scores(data, moment_blocks(predictor, data, progress), level)
     scores["novel_fraction"] = float((novelty > 1).mean())
-    if data.points == 1 or (data.implied_grid and data.points <= _MOST_TARGETS):
+    if data.points == 1 or (data.implied_grid and data.points <= _MAX_TARGETS):
         views, notes = _across_functions(data, predict)
     else:
         views, notes = _ranked_functions(posterior, data, placed, predict, assessment.errors, novelty)
@@ -136,7 +136,7 @@ def _ranked_functions(
         error = verdict.percent(errors[function]) + " over all channels" * (len(names) > 1)
         known_as = function if data.ids is None else data.ids[function]
         detail = f"function {known_as} · error {error} · novelty {novelty[function]:.2f}"
-        for channel, name in enumerate(names[:_MOST_CHANNELS]):
+        for channel, name in enumerate(names[:_MAX_CHANNELS]):
             heading = f"{rank}: {name}" if len(names) > 1 else rank
             views.append(
                 View(
@@ -152,14 +152,14 @@ def _ranked_functions(
         f"Ranked among all {len(data):,} functions by root-mean-square error, as a share of the outputs’"
         " spread in training, and numbered from 0."
     ]
-    if len(names) > _MOST_CHANNELS:
-        notes.append(f"The first {_MOST_CHANNELS} of {len(names)} channels are drawn.")
+    if len(names) > _MAX_CHANNELS:
+        notes.append(f"The first {_MAX_CHANNELS} of {len(names)} channels are drawn.")
     return views, notes
 
 
 def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple[list[View], list[str]]:
     """A few numbers for each input make no curve, so each is shown over all the inputs."""
-    some = data[:: -(-len(data) // _MOST_EXAMPLES)]
+    some = data[:: -(-len(data) // _MAX_EXAMPLES)]
     given = Signature.restore(some)
     one_feature = sum(field[0].numel() for field in given.fields) == 1 and len(some) > 1
     coords = {given.input_columns[0][0].label: as_array(given.fields[0]).ravel()} if one_feature else {}
@@ -172,13 +172,13 @@ def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple
             predicted[:, point, channel],
             data.output_columns[channel].label,
         )
-        for (channel, name), point in targets[:_MOST_TARGETS]
+        for (channel, name), point in targets[:_MAX_TARGETS]
     ]
     notes = [
         f"Drawn for {'all' if len(some) == len(data) else f'{len(some):,} of the'} {len(data):,} inputs."
     ]
-    if len(targets) > _MOST_TARGETS:
-        notes.append(f"The first {_MOST_TARGETS} of {len(targets)} outputs are drawn.")
+    if len(targets) > _MAX_TARGETS:
+        notes.append(f"The first {_MAX_TARGETS} of {len(targets)} outputs are drawn.")
     return views, notes
 
 

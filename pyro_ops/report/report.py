@@ -18,7 +18,7 @@ from pyro_ops.report.page import Finding, embedded, panel, write_page
 from pyro_ops.report.stepping import stepping
 from pyro_ops.report.study import study
 
-_MOST_COLUMNS = 8
+_MAX_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
 _USES = {"train": "train on", "validation": "stop by", "calibration": "calibrate on"}
 _MEANINGS = {
@@ -84,7 +84,7 @@ def write_report(
     headline, findings = verdict.ranked(findings)
 
     channels = body.scores.get("channels", {})
-    shown = list(channels.items())[:_MOST_COLUMNS] if len(channels) > 1 else []
+    shown = list(channels.items())[:_MAX_COLUMNS] if len(channels) > 1 else []
     loss = plots.loss(posterior.losses, ax=panel()) if np.isfinite(posterior.losses).any() else None
     alpha = plots.alpha(posterior, axes=[panel(), panel()]) if posterior.summary.get("alpha_trials") else []
     write_page(
@@ -128,7 +128,7 @@ def _of_chains(posterior: Posterior, data: Data, progress: bool) -> Iterator[Fin
 
 def _subtitle(posterior: Posterior, data: Data) -> str:
     def listed(names: tuple[str, ...]) -> str:
-        return ", ".join(names[:_MOST_COLUMNS]) + (", …" if len(names) > _MOST_COLUMNS else "")
+        return ", ".join(names[:_MAX_COLUMNS]) + (", …" if len(names) > _MAX_COLUMNS else "")
 
     if posterior.model.classes:
         size = f"{len(data):,} examples of {posterior.model.classes} classes"

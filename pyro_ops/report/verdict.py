@@ -19,11 +19,11 @@ _HEADLINES = {
     "caution": "Use this model with care",
     "pass": "This model passes every check on these inputs",
 }
-_FEWEST_FUNCTIONS = 20
+_MIN_FUNCTIONS = 20
 _CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample
 _LARGE_ERROR, _USELESS_ERROR = 0.3, 0.9  # of the outputs' spread
-_MOST_ECE = 0.05
-_MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENCES = 1.05, 100, 0.01
+_MAX_ECE = 0.05
+_MAX_RHAT, _MIN_ESS, _MAX_DIVERGENCES = 1.05, 100, 0.01
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[str, list[Finding]]:
@@ -125,7 +125,7 @@ def classification(
     evidence = (
         f"Mean confidence is {percent(stated)}, and the calibration error (ECE) is {scores['ece']:.3f}."
     )
-    if scores["ece"] <= _MOST_ECE:
+    if scores["ece"] <= _MAX_ECE:
         yield Finding("pass", "The probabilities are calibrated.", evidence)
     elif scores["ece"] <= 2 * by_chance:
         yield Finding(
@@ -141,11 +141,11 @@ def classification(
 
 
 def _sample_size(functions: int) -> Iterator[Finding]:
-    if functions < _FEWEST_FUNCTIONS:
+    if functions < _MIN_FUNCTIONS:
         yield Finding(
             "caution",
             "There is too little data to judge by.",
-            f"Give at least {_FEWEST_FUNCTIONS} inputs with outputs, not {functions}.",
+            f"Give at least {_MIN_FUNCTIONS} inputs with outputs, not {functions}.",
         )
 
 
@@ -192,6 +192,6 @@ def chains(count: int, max_rhat: float, min_ess: float, diverging: float, checke
     if count == 1:
         return Finding("caution", "One chain cannot show convergence.", f"Over {checked}, {evidence}")
     evidence = f"Over {checked}, the largest R-hat is {max_rhat:.3f}, {evidence}"
-    if max_rhat <= _MOST_RHAT and min_ess >= _LEAST_ESS and diverging < _MOST_DIVERGENCES:
+    if max_rhat <= _MAX_RHAT and min_ess >= _MIN_ESS and diverging < _MAX_DIVERGENCES:
         return Finding("pass", "The chains have converged.", evidence)
     return Finding("fail", "The chains have not converged.", evidence)

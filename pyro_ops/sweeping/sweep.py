@@ -24,7 +24,7 @@ from pyro_ops.sweeping.folder import Folder
 from pyro_ops.sweeping.local import locally
 from pyro_ops.sweeping.trial import Study, Trial
 
-_MOST_SEEDS, _MOST_WORKERS = 1000, 1024
+_MAX_SEEDS, _MAX_WORKERS = 1000, 1024
 _SET_BY_THE_SWEEP = {"alpha", "split_seed", "checkpoint", "resume"}
 
 
@@ -74,7 +74,7 @@ def sweep(
     """
     study, trials = _study(model, data, seed, options), _trials(alphas, seed, seeds)
     require_choice(("nll",) if model.classes else ("nll", "nmse"), metric=metric)
-    require_count(_MOST_WORKERS, workers=workers)
+    require_count(_MAX_WORKERS, workers=workers)
     if ray is None:
         on_gpu = usable_device(options.get("device", "cpu")).type == "cuda"
         workers = workers or (1 if on_gpu else joblib.cpu_count())
@@ -116,7 +116,7 @@ def _trials(alphas: Iterable[float], first: int, seeds: int) -> list[Trial]:
         raise InputError("alphas must list at least one number, as in 0.5,1,2")
     for alpha in alphas:
         require_positive(alpha=alpha)
-    require_count(_MOST_SEEDS, seeds=seeds)
+    require_count(_MAX_SEEDS, seeds=seeds)
     distinct = sorted(set(map(float, alphas)))
     return [Trial(alpha, seed) for seed in range(first, first + seeds) for alpha in distinct]
 

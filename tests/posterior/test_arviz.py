@@ -113,7 +113,7 @@ def test_convergence_tells_chains_that_agree_from_chains_that_do_not(monkeypatch
 
 
 def test_a_large_problem_keeps_a_labelled_part_but_every_log_likelihood(monkeypatch):
-    monkeypatch.setattr(conversion, "_MOST_PREDICTIVE", 20 * 1500)
+    monkeypatch.setattr(conversion, "_MAX_PREDICTIVE", 20 * 1500)
     data = functions(count=40, points=300)
     posterior = scattered(tiny(data, width=40), data)
     converted = posterior.to_arviz()

@@ -121,7 +121,7 @@ def test_chains_that_disagree_are_the_first_finding(reported):
 
 
 def test_sde_regression_says_that_it_draws_a_part(reported, monkeypatch):
-    monkeypatch.setattr(bodies, "_MOST_EXAMPLES", 10)
+    monkeypatch.setattr(bodies, "_MAX_EXAMPLES", 10)
     x = np.linspace(0, 1, 30)
     data = Data(x[:, None], outputs=np.sin(x))
     assert "Drawn for 10 of the 30 inputs" in reported(untrained(data, SDENet), data).text
