@@ -15,6 +15,7 @@ from pyro_ops.models.fno_choices import obstacle
 from pyro_ops.models.grid import Grid, on_grid
 from pyro_ops.models.kernel import MAX_PARAMETERS, MAX_RUNS, KernelDeepONet, why_unsuited
 from pyro_ops.models.readout import NonlinearReadout
+from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.surrogate import Surrogate
@@ -28,7 +29,6 @@ _SHARED_OPTIONS = {"noise", "prior_scale"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
 _CORRELATED = 0.2  # between neighbours; a list of parameters has none
 _NEARLY_LINEAR = 1e-3  # of the variance
-_SAMPLES_OF_A_CURVE = 0.6  # the correlation between neighbouring inputs
 _MAX_RUNS_OF_FIELDS, _MAX_VALUES, _MAX_GAPS = 500, 4e7, 0.2
 _TRIAL_FUNCTIONS, _TRIAL_NUMBERS = (100, 600), 2**21
 
@@ -79,8 +79,7 @@ def is_design_study(data: Data) -> bool:
     most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS
     if data.runs is not None or len(data) > most or sum(f[0].numel() for f in data.fields) > MAX_PARAMETERS:
         return False
-    vectors = [field.flatten(1).double() for field in data.fields if field[0].numel() >= _MIN_SIDE]
-    return not any(vector.T.corrcoef().diagonal(1).nanmedian() > _SAMPLES_OF_A_CURVE for vector in vectors)
+    return not any(map(is_sampled_function, data.fields))
 
 
 def _for_design_study(data: Data) -> Choice | None:

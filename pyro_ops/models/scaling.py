@@ -11,6 +11,7 @@ from pyro_ops.data import Batch, Data, Signature
 _FUNCTIONS_MEASURED = 5000
 _SHORTEST_GRID_AXIS = 8
 _MAX_PARAMETERS = 16  # a vector this short is taken for separate quantities, not for a function
+_SAMPLES_OF_A_CURVE = 0.6  # the correlation between neighbouring inputs
 _ROUNDING = 1e-13
 
 
@@ -18,6 +19,13 @@ def grid_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The spatial axes of an image-like field, or none for a vector. Short axes are channels."""
     long = tuple(axis for axis, size in enumerate(shape) if size >= _SHORTEST_GRID_AXIS)
     return long if len(long) >= 2 else ()
+
+
+def is_sampled_function(field: Shaped[Tensor, "functions *sensors"]) -> bool:
+    """Whether neighbouring inputs move together, as a curve's samples do and separate parameters do not."""
+    rows = field.flatten(1).double()
+    long_enough = rows.shape[1] >= _SHORTEST_GRID_AXIS and len(rows) > 1
+    return long_enough and bool(rows.T.corrcoef().diagonal(1).nanmedian() > _SAMPLES_OF_A_CURVE)
 
 
 class Affine(nn.Module):

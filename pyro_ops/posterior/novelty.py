@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.decisions.space import MAX_PARAMETERS
+from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
 
@@ -64,6 +65,9 @@ class Novelty:
         novelty.threshold = _MARGIN * novelty._distances(unseen_rows).quantile(0.99).clamp(min=2)
         if rows.shape[1] <= MAX_PARAMETERS:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
+            # Some sample of a function is always a new extreme, and means nothing by itself.
+            sampled = [torch.full((field[0].numel(),), is_sampled_function(field)) for field in data.fields]
+            novelty.margins[:, torch.cat(sampled)] = torch.inf
         return novelty
 
     def excursions(self, model: Surrogate, data: Data) -> Float[Tensor, "functions sensors"]:

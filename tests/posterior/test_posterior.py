@@ -203,3 +203,13 @@ def test_files_keep_their_names_transforms_and_mesh(path, tmp_path):
         np.testing.assert_allclose(found["mean"][0], stored["mean"][0], rtol=0.02)
         np.testing.assert_allclose(found["std"][0], stored["std"][0], rtol=0.1)
     assert len(meshio.read(next(tmp_path.glob("*.vtu"))).cells_dict["quad"]) == 9
+
+
+def test_a_parameter_has_a_range_and_a_sample_of_a_function_has_none(small_operator):
+    data, load = small_operator(60), torch.rand(60)
+    both = Data({"force": data.inputs, "load": load}, data.coords, data.outputs)
+    posterior = pyro_ops.fit(DeepONet(both, width=4), both, guide="point", steps=2, progress=False)
+    with pytest.warns(ReliabilityWarning) as caught:
+        posterior.predict({"force": 2 * data.inputs, "load": 2 * load})
+    claims = [str(warning.message) for warning in caught if warning.message.kind == "out-of-range"]
+    assert len(claims) == 1 and claims[0].startswith("input load")
