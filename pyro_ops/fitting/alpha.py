@@ -21,7 +21,6 @@ from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.architecture import WEIGHTS, Architecture
-from pyro_ops.networks.part import unpack
 from pyro_ops.predictors import Misfit
 
 Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
@@ -99,7 +98,7 @@ def _stepped(trial: Trial, slope: float = _USUAL_SLOPE) -> float:
 def _free_inner_layers(model: Architecture) -> None:
     """Only the layers that read the inputs meet directions that training never excited, so only they need
     the prior to bound them. In the others it would keep α from widening the nonlinear part."""
-    scales = unpack(model.prior_scales, model.network.matrices)
+    scales = model.network.unpacked(model.prior_scales)
     for matrix, inner in zip(scales, model.inner_matrices(), strict=True):
         matrix *= _INNER_MARGIN if inner else 1
 

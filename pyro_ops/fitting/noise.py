@@ -23,9 +23,8 @@ from pyro_ops.training.loop import Trainer
 
 Channels = Float[Tensor, " channels"]
 
-MIN_NOISE = (
-    0.1  # of a typical function's error: a likelihood needs some noise, and this is 1% of the variance
-)
+# Of a typical function's error: a likelihood needs some noise, and this is 1% of the variance.
+MIN_NOISE = 0.1
 _RESOLUTION = 1e-6  # in standard units; white error below it is single precision's, not the data's
 _FIELD_STEPS = 600
 _MIN_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
@@ -64,9 +63,11 @@ def measure_noise(state: FitState) -> FitState:
     errors = errors_of(state.model, state.guide.centre(), data)[0]
     power = typical_error(errors).square()
     repeats = repeat_variance(state.model, state.split.train)
-    # With one value a function, only the training functions have close neighbours.
-    paired = state.split.train[:_MAX_PAIRED] if data.points == 1 else data
-    share = white_share(state.model, paired, errors_of(state.model, state.guide.centre(), paired)[0])
+    if data.points == 1:  # only the training functions have close neighbours
+        paired = state.split.train[:_MAX_PAIRED]
+        share = white_share(state.model, paired, errors_of(state.model, state.guide.centre(), paired)[0])
+    else:
+        share = white_share(state.model, data, errors)
     share = share.maximum(repeats / power).clamp(max=1)
     share = torch.where(share * power > _RESOLUTION**2, share, 0)
     state = fit_noise_field(state)

@@ -42,9 +42,8 @@ def train(state: FitState) -> FitState:
     if state.request.start:
         take_weights(guide, model, state.request.start)
     objective = objective_for(schedule, state.alpha)
-    seconds = state.seconds(
-        1.0 if model.classes or schedule.plain_svi else 0.85
-    )  # the rest is the noise field's
+    # The rest of the time is the noise field's.
+    seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
     losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds)
     return state.but(model=model, guide=guide, losses=losses)
 
