@@ -1,6 +1,5 @@
-"""What large grids cost, for both models; and how close an FNO's step is to the machine's matrix rate."""
+"""What large grids cost, for both models."""
 
-import math
 import multiprocessing
 import resource
 import time
@@ -8,7 +7,6 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-import torch
 from record import record
 
 import pyro_ops
@@ -20,9 +18,6 @@ whose time is the error bars'; then `predict` for {PREDICTED} fields with 16 dra
 prediction is timed, under an untrained mean-field guide. Times are CPU seconds on one thread, on a
 shared machine. Each row is a process of its own, and its peak memory includes about 0.4 GB for Python
 and torch."""
-RATE = """The median CPU time of a training step in `fit`, with the optimiser and Pyro. The arithmetic is the
-network's matrix products alone, forwards and backwards; the machine's rate is that of a product of two
-1,024 × 1,024 matrices in single precision, in the same process."""
 
 
 def fields(side, dim, functions=FUNCTIONS):
@@ -52,31 +47,10 @@ def cost(name, side, dim):
     return {"model": name, "grid": " × ".join([str(side)] * dim), "points": side**dim} | row
 
 
-def rate(side, dim):
-    data, stamps, matrix = fields(side, dim, 32), [], torch.randn(1024, 1024)
-
-    class Timed(pyro_ops.FNO):
-        def forward(self, *arguments, **options):
-            stamps.append(time.process_time())
-            return super().forward(*arguments, **options)
-
-    model = Timed(data)
-    pyro_ops.fit(model, data, guide="mean-field", steps=100, validation=0, progress=False)
-    step = float(np.median(np.diff(stamps)))
-    ours = 6 * model.network.cost * model.schedule(data).batch / step / 1e9
-    machine = (
-        2 * math.prod([1024] * 3) / np.median([seconds(lambda: matrix @ matrix)[1] for _ in range(9)]) / 1e9
-    )
-    row = {"grid": " × ".join([str(side)] * dim), "ms a step": 1e3 * step, "GFLOP/s": ours}
-    return row | {"machine's": float(machine), "share": float(ours / machine)}
-
-
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    record("17-grids-rate", "An FNO's step against the matrix rate", RATE, [rate(128, 1), rate(32, 2)])
     for name in ("DeepONet", "FNO"):
         for side, dim in ((40, 2), (128, 2), (32, 3), (64, 3)):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 row = pool.submit(cost, name, side, dim).result()
             print(row, flush=True)
-            record("16-grids-scaling", "Large grids", SCALING, [row], key=("model", "grid"))
+            record("18-grids-scaling", "Large grids", SCALING, [row], key=("model", "grid"))
