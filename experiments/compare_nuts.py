@@ -16,9 +16,9 @@ from pyro_ops.comparison.distances import Predictions
 from pyro_ops.comparison.page import label, spreads
 
 NOISE = 0.05
-READING = """Gaps and the Wasserstein distance are in NUTS's standard deviations; docs/nuts.md defines the
-    columns. NUTS's row sets half of its draws against the rest. One run, with seed 0, on a machine that other
-    jobs shared, so CPU seconds are the better guide to cost."""
+READING = """Gaps and the Wasserstein distance are in NUTS's standard deviations; [the
+    columns](../nuts.md#the-figures) are `compare`'s. NUTS's row sets half of its draws against the rest. One
+    run, with seed 0."""
 
 
 def antiderivative():
@@ -89,7 +89,8 @@ def main():
         and ESS {chains["min_ess"]:.0f} at worst, over every training and held-out prediction, with
         {chains["divergences"]} divergences. Each guide took {options.steps} steps. {READING}"""
     rows = [
-        {"method": label(row)} | {key: row[key] for key in row if key not in ("guide", "objective", "alpha")}
+        {"method": label(row)}
+        | {key: row[key] for key in row if key not in ("guide", "objective", "alpha", "seconds")}
         for row in summary["methods"].values()
     ]
     record(name, f"Guides against NUTS: a small {title}", method, rows)

@@ -12,7 +12,7 @@ import pyro.distributions as dist
 import torch
 from matplotlib.figure import Figure
 from pyro.infer import MCMC, NUTS
-from record import RESULTS, ROOT, record
+from record import RESULTS, record
 
 import pyro_ops
 from pyro_ops.arviz_versions import convergence_of
@@ -29,13 +29,10 @@ def source_modes():
     return torch.tensor((modes[:, -MODES:] * variances[-MODES:] ** 0.5).T, dtype=torch.float32)
 
 
-def fitted_surrogate(refit):
-    path = ROOT / "runs" / "inverse-problem.safetensors"
-    if refit or not path.exists():
-        data = PROBLEM.sample("train", SIMULATIONS)
-        model = pyro_ops.DeepONet(data, width=24, depth=3, latent=16, components=MODES)
-        pyro_ops.fit(model, data, steps=2000, batch=32).save(path)
-    return pyro_ops.load(path)
+def fitted_surrogate():
+    data = PROBLEM.sample("train", SIMULATIONS)
+    model = pyro_ops.DeepONet(data, width=24, depth=3, latent=16, components=MODES)
+    return pyro_ops.fit(model, data, steps=2000, batch=32)
 
 
 def laplace(likelihood, modes, readings):
@@ -113,9 +110,8 @@ def main():
     parser.add_argument("--trials", type=int, default=40)
     parser.add_argument("--noise", type=float, default=0.005)
     parser.add_argument("--draws", type=int, default=150, help="from each chain")
-    parser.add_argument("--refit", action="store_true", help="fit the surrogate again, though one is saved")
     options = parser.parse_args()
-    posterior, test = fitted_surrogate(options.refit), PROBLEM.sample("test", options.trials)
+    posterior, test = fitted_surrogate(), PROBLEM.sample("test", options.trials)
     pyro.set_rng_seed(0)
     where = torch.randperm(test.points)[:READINGS]
     exact, surrogate = test.outputs[:, where], posterior.embed(test.coords[where], draws=64)
@@ -130,11 +126,10 @@ def main():
     }
     rows, recovered = [], {}
     for name, likelihood in likelihoods.items():
-        began, cpu_began = time.monotonic(), time.process_time()
+        began = time.process_time()
         recovered[name], divergences = recover(likelihood, readings, options.draws)
         row = {"surrogate's error": name} | scores(recovered[name], test.inputs)
-        row |= {"divergences": divergences, "seconds": time.monotonic() - began}
-        rows.append(row | {"cpu_seconds": time.process_time() - cpu_began})
+        rows.append(row | {"divergences": divergences, "CPU seconds": time.process_time() - began})
         print(rows[-1], flush=True)
 
     draw(recovered, test.inputs, RESULTS / f"{NAME}.png")
@@ -143,8 +138,7 @@ def main():
         the solver gives {READINGS} readings of a new source, at the same random places and times, and noise
         of {options.noise:g} is added. Stock NUTS ({CHAINS} chains of {options.draws} draws) then samples
         {MODES} modes of the source through `posterior.embed`. Coverage is of the true source by the
-        pointwise 95% interval. Times are for all the trials, on a machine that other jobs shared. The
-        picture is the first trial."""
+        pointwise 95% interval. Times are for all the trials. The picture is the first trial."""
     record(NAME, "A source term recovered through the surrogate", method, rows)
 
 

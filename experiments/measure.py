@@ -9,13 +9,6 @@ from pathlib import Path
 import pyro_ops
 from pyro_ops.data import write
 
-PAPER_ALPHA = {
-    "antiderivative": 1.25,
-    "pendulum": 2.0,
-    "diffusion-reaction": 3.0,
-    "advection-diffusion": 0.5,
-    "swinging-pendulum": 1.0,
-}
 TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """import resource, subprocess, sys

@@ -45,10 +45,10 @@ _TABLE_4 = {
 }
 ALPHAS, METHODS = tuple(_TABLE_3), tuple(_TABLE_2)
 SLOW, FREE = "slow", "free"  # how the guide's scales learn
-ROWS = [(scales, alpha) for scales in (SLOW, FREE) for alpha in ALPHAS] + [(SLOW, POINT)]
 # A column is a problem, a split and a metric.
 NMSE, NLL = ([(problem, "test", metric) for problem in PROBLEMS] for metric in ("nmse", "nll"))
 SHIFTED = [(PROBLEMS[3], s, m) for s in ("ood-rough", "ood-rational-quadratic") for m in ("nmse", "nll")]
+POOLED = [(problem, split, "pooled_nmse") for problem, split, _ in SHIFTED[::2]]
 COLUMNS = NMSE + NLL + SHIFTED
 PAPER = {
     (column, method): (mean * unit, spread * unit)
@@ -62,13 +62,17 @@ PAPER = {
 }
 
 
+def variants(alphas: list[str]) -> list[tuple[str, str]]:
+    return [(scales, alpha) for scales in (SLOW, FREE) for alpha in alphas] + [(SLOW, POINT)]
+
+
 def papers_best(problem: str) -> tuple[str, float]:
     """The α with the paper's lowest NMSE, and that NMSE."""
     return min(((alpha, PAPER[(problem, "test", "nmse"), alpha][0]) for alpha in ALPHAS), key=lambda p: p[1])
 
 
 def draw_scores(name: str, columns: list[tuple], scores: dict) -> None:
-    """Figures 9 and 10, with every α and every seed."""
+    """Figures 9 and 10, with every seed."""
     figure = Figure((13, 3.4), layout="constrained")
     for ax, column in zip(figure.subplots(1, 4), columns, strict=True):
         problem, split, metric = column

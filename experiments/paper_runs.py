@@ -8,7 +8,7 @@ from dataclasses import replace
 import joblib
 import paper_figures as paper
 from measure import held_out
-from paper_figures import FREE, POINT, ROWS, SLOW
+from paper_figures import FREE, POINT, SLOW
 from record import COMMIT, RESULTS
 from tqdm.auto import tqdm
 
@@ -16,7 +16,7 @@ import pyro_ops
 from pyro_ops.problems import PROBLEMS
 
 RUNS = RESULTS / "60-paper-runs.csv"
-SCORES = list(dict.fromkeys(f"{split} {metric}" for _, split, metric in paper.COLUMNS))
+SCORES = list(dict.fromkeys(f"{split} {metric}" for _, split, metric in paper.COLUMNS + paper.POOLED))
 FIELDS = ["problem", "scales", "method", "seed", "budget", "commit", "steps", "cpu_seconds", "median_scale"]
 FIELDS += [*SCORES, "error"]
 DRAWS = 8
@@ -41,7 +41,7 @@ def splits_of(name: str) -> dict[str, pyro_ops.Data]:
     return {"test": held_out(name), **shifted}
 
 
-def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budget: dict) -> dict:
+def run(name: str, scales: str, method: str, seed: int, train, tests: dict, steps: int) -> dict:
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
     problem, began = PROBLEMS[name], time.process_time()
     row = {"problem": name, "scales": scales, "method": method, "seed": seed}
@@ -52,7 +52,7 @@ def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budg
     how = {"guide": "point"} if method == POINT else {"guide": "mean-field", "alpha": float(method)}
     how |= {"seed": seed, "split_seed": 0, "validation": 0.08, "calibrate": False, "progress": False}
     try:
-        posterior = pyro_ops.fit(model, train, **how, **budget)
+        posterior = pyro_ops.fit(model, train, steps=steps, **how)
     except (pyro_ops.FitError, pyro_ops.InputError) as error:
         return row | {"error": f"{type(error).__name__}: {error}"}
     if posterior.summary["interrupted"]:
@@ -62,29 +62,32 @@ def run(name: str, scales: str, method: str, seed: int, train, tests: dict, budg
         row["median_scale"] = f"{posterior.guide.moments('weights')[1].median():.3g}"
     for split, test in tests.items():
         scores = posterior.evaluate(test, draws=DRAWS)
-        row |= {f"{split} {metric}": f"{scores[metric]:.5g}" for metric in ("nmse", "nll")}
-    if (seed, scales, method) == (0, SLOW, paper.papers_best(name)[0]):
+        found = {f"{split} {metric}": value for metric, value in scores.items()}
+        row |= {column: f"{found[column]:.5g}" for column in SCORES if column in found}
+    if (seed, scales, method) == (0, SLOW, "1"):
         paper.draw_prediction(f"63-paper-claim-{name}", f"{name}, α = {method}", posterior, tests["test"])
     return row
 
 
-def kept_runs(budget: str, seeds: int) -> list[dict]:
-    with RUNS.open(newline="", encoding="utf-8") as file:
-        return [row for row in csv.DictReader(file) if row["budget"] == budget and int(row["seed"]) < seeds]
+def kept_runs(wanted: list[tuple], steps: int) -> dict[tuple, dict]:
+    """Those of `wanted` that were run at this commit."""
+    lines = RUNS.read_text(encoding="utf-8").splitlines() if RUNS.exists() else []
+    rows = [row for row in csv.DictReader(lines) if (row["commit"], row["budget"]) == (COMMIT, str(steps))]
+    found = {(row["problem"], row["scales"], row["method"], int(row["seed"])): row for row in rows}
+    return {key: found[key] for key in wanted if key in found}
 
 
-def run_missing(tests: dict, budget: dict, label: str, seeds: int, jobs: int) -> None:
-    if not RUNS.exists():
-        RUNS.write_text(",".join(FIELDS) + "\n")
-    done = {
-        (row["problem"], row["scales"], row["method"], int(row["seed"])) for row in kept_runs(label, seeds)
-    }
-    wanted = [(name, *row, seed) for seed in range(seeds) for name in tests for row in ROWS]
-    train = {name: PROBLEMS[name].sample() for name in tests}
-    tasks = [joblib.delayed(run)(*k, train[k[0]], tests[k[0]], budget) for k in wanted if k not in done]
-    with joblib.parallel_config("loky", inner_max_num_threads=1), RUNS.open("a", encoding="utf-8") as file:
+def all_runs(tests: dict, alphas: list[str], steps: int, seeds: int, jobs: int) -> list[dict]:
+    wanted = [(name, *row, seed) for seed in range(seeds) for name in tests for row in paper.variants(alphas)]
+    done, train = kept_runs(wanted, steps), {name: PROBLEMS[name].sample() for name in tests}
+    tasks = [joblib.delayed(run)(*k, train[k[0]], tests[k[0]], steps) for k in wanted if k not in done]
+    with joblib.parallel_config("loky", inner_max_num_threads=1), RUNS.open("w", encoding="utf-8") as file:
         writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(done.values())
+        file.flush()
         rows = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks)
-        for row in tqdm(rows, "runs", len(wanted), initial=len(wanted) - len(tasks)):
-            writer.writerow(row | {"budget": label, "commit": COMMIT})
+        for row in tqdm(rows, "runs", len(wanted), initial=len(done)):
+            writer.writerow(row | {"budget": steps, "commit": COMMIT})
             file.flush()
+    return list(kept_runs(wanted, steps).values())

@@ -48,7 +48,6 @@ def scores(posterior, test, reference):
         "spread_ratio": found["spread_ratio"],
         "wasserstein": found["wasserstein"],
         **{name: chains.get(name) for name in ("max_rhat", "min_ess", "divergences")},
-        **{name: posterior.summary[name] for name in ("seconds", "cpu_seconds")},
     }
 
 
@@ -101,7 +100,7 @@ def main():
         {options.steps} steps; "KL / α" is the ordinary ELBO at prior weight 1/α. The error and the coverage
         of the 95% interval, without noise, are against the exact outputs of {len(test)} new functions. The
         spread ratio and the Wasserstein distance are against four NUTS chains under the same prior. One data
-        set and one seed, on a machine that other jobs shared."""
+        set and one seed."""
     record(NAME, "α under a wrong prior", method, rows)
 
 

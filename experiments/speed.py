@@ -3,13 +3,10 @@
 import argparse
 
 import speed_cost
-import speed_race
 
 from pyro_ops.problems import PROBLEMS
 
 SECTIONS = {
-    "target": speed_race.target,
-    "race": speed_race.race,
     "overhead": speed_cost.overhead,
     "scaling": speed_cost.scaling,
     "prediction": speed_cost.prediction,

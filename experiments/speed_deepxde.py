@@ -1,6 +1,5 @@
 """DeepXDE's DeepONet against the clock, set up as favourably as its own interface allows."""
 
-import contextlib
 import copy
 import os
 import time
@@ -9,12 +8,7 @@ import numpy as np
 import torch
 
 # Each stage is an optimiser, Adam's peak rate, and the share of the time at which it ends.
-RECIPES = {
-    "Adam 2e-3": [("adam", 2e-3, 1.0)],
-    "Adam 1e-2": [("adam", 1e-2, 1.0)],
-    "Adam, L-BFGS": [("adam", 5e-3, 0.4), ("L-BFGS", None, 1.0)],
-    "Adam, L-BFGS, NNCG": [("adam", 5e-3, 0.4), ("L-BFGS", None, 0.7), ("NNCG", None, 1.0)],
-}
+RECIPES = {"Adam": [("adam", 1e-2, 1.0)], "Adam, L-BFGS": [("adam", 5e-3, 0.4), ("L-BFGS", None, 1.0)]}
 WIDTH, DEPTH, HARMONICS = 64, 4, 4
 LOSS_SCALE = 1e4  # torch's L-BFGS ignores curvature below a fixed threshold
 
@@ -53,12 +47,11 @@ def _masked_loss(truth, predicted):
 
 
 def curve(problem, train, test, recipe: str, seconds: float) -> list[tuple[float, float]]:
-    """Seconds and NMSE on `test`, at times a quarter apart. Scoring is off the clock."""
+    """CPU seconds and NMSE on `test`, at times a quarter apart. Scoring is off the clock."""
     dde = _deepxde()
     dde.config.set_random_seed(0)
     dde.optimizers.set_LBFGS_options(maxiter=10**7, gtol=0)
     dde.optimizers.LBFGS_options |= {"iter_per_step": 25, "fun_per_step": 40}
-    dde.optimizers.set_NNCG_options(rank=20, mu=1e-2, updatefreq=20, chunksz=1, cgmaxiter=20)
     spread, shift, scale = float(train.inputs.std()), float(train.outputs.mean()), float(train.outputs.std())
     inputs, trunk = train.inputs.numpy() / spread, _trunk_features(problem)
     outputs = (_on_grid(problem, train) - shift) / scale
@@ -79,10 +72,10 @@ def curve(problem, train, test, recipe: str, seconds: float) -> list[tuple[float
     data = Product((inputs, trunk), outputs, (inputs[:1], trunk), outputs[:1])
     batch = (min(256, len(inputs)), len(trunk)) if len(trunk) <= 1000 else (len(inputs), 500)
     dde.Model(data, net).compile("adam", lr=1e-3, verbose=0)  # so that its imports are not timed
-    states, began = [], time.monotonic()
+    states, began = [], time.process_time()
 
     def elapsed() -> float:
-        return time.monotonic() - began
+        return time.process_time() - began
 
     class Clock(dde.callbacks.Callback):
         def __init__(self, until: float) -> None:
@@ -101,8 +94,7 @@ def curve(problem, train, test, recipe: str, seconds: float) -> list[tuple[float
             return min(1, (step + 1) / 100) * (1 + np.cos(np.pi * min(1, elapsed() / until))) / 2
 
         model.compile(optimiser, rate, _masked_loss, decay=("lambda", cosine) if adam else None, verbose=0)
-        with contextlib.suppress(torch.linalg.LinAlgError):  # NNCG's can fail; the earlier points stand
-            model.train(10**7, batch if adam else None, 10**7, callbacks=[Clock(until)], verbose=0)
+        model.train(10**7, batch if adam else None, 10**7, callbacks=[Clock(until)], verbose=0)
         states.append((elapsed(), copy.deepcopy(net.state_dict())))
 
     points = []
