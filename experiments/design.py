@@ -8,25 +8,25 @@ from pathlib import Path
 
 import numpy as np
 from design_problems import STUDIES, Study, peer
+from measure import least_squares
 from record import record
 from scipy import stats
 
 import pyro_ops
 
-ACCURACY = """`fit(model_for(data), data)` with defaults, on one thread; seconds are `time.process_time()`,
-while other jobs shared the cores. The peer is scikit-learn: for each channel, PCA to 25 modes and a
-Matérn-5/2 process for each mode, with a length scale for each input. The first sets are finite-element
-problems (`experiments/design_problems.py`), with uniform random designs and 400 test runs. The public ones
-are split at random: airfoil pressure is from mathLab's Smithers (40 test runs), and reaction–diffusion (15)
-and cardiac (350) are from the Alan Turing Institute's AutoEmulate. Error is the RMSE over the test runs'
-variation about the training mean. All figures are means over three seeds, and "seeds" is the worst error
-over the best. Coverage is of the 95% interval: of the field, of its maximum by `reduce="max"`, and of its
-maximum by the range of 400 `samples`."""
+ACCURACY = """`fit(model_for(data), data)` with defaults. The Gaussian process is scikit-learn's: for each
+channel, PCA to 25 modes and a Matérn-5/2 process for each mode, with a length scale for each input. Least
+squares is ridge regression on the standardised inputs. The first sets are finite-element problems
+(`experiments/design_problems.py`), with uniform random designs and 400 test runs. The public ones are split
+at random: airfoil pressure is from mathLab's Smithers (40 test runs), and reaction–diffusion (15) and cardiac
+(350) are from the Alan Turing Institute's AutoEmulate. Each set is named with its runs × inputs. Error is the
+RMSE over the test runs' variation about the training mean. Ours are {seeds}. Coverage is of the 95% interval:
+of the field, of its maximum by `reduce="max"`, and of its maximum by the range of 400 `samples`."""
 DECISIONS = """The same fits (seed 0) and first channel. The limit is the 85th percentile of the solver's
-maximum over 2,000 random inputs, so the true probability on them is 0.15. The solver's total Sobol indices
-of the maximum are SciPy's, from 512 × (inputs + 2) runs over the whole ranges, and the largest difference
-is shown. Then 15 runs are added and the model is fitted again: the error after suggested runs, over its
-mean after two sets of random ones."""
+maximum over 2,000 random inputs, so the true probability on them is 0.15. The solver's total Sobol indices of
+the maximum are SciPy's, from 512 × (inputs + 2) runs over the whole ranges, and the largest difference is
+shown. Then 15 runs are added and the model is fitted again: the error after suggested runs, over its mean
+after two sets of random ones."""
 warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
 
 
@@ -46,7 +46,7 @@ def inside(low, truth, high):
 
 def accuracy(name, inputs, coords, outputs, new, truth) -> pyro_ops.Posterior:
     scores, posteriors, peaks = [], [], truth.max(1)
-    for seed in range(3):
+    for seed in range(options.seeds):
         began = time.process_time()
         posteriors.append(posterior := fitted(inputs, coords, outputs, seed))
         seconds = time.process_time() - began
@@ -58,21 +58,22 @@ def accuracy(name, inputs, coords, outputs, new, truth) -> pyro_ops.Posterior:
             [rmse(field.mean, truth), *covered, inside(low, peaks, high), shares, [seconds] * len(shares)]
         )
     variation = rmse(outputs.mean(0) + 0 * truth, truth)
-    theirs, errors = rmse(peer(inputs, outputs, new), truth), np.array(scores)[:, 0]
+    scale = inputs.std(0)
+    peers = {
+        "Gaussian process": rmse(peer(inputs, outputs, new), truth) / variation,
+        "least squares": rmse(least_squares(inputs / scale, outputs)(new / scale), truth) / variation,
+    }
     rows = [
-        {
-            "set": f"{name}, {len(inputs)} × {inputs.shape[1]}",
-            "channel": channel,
-            "error": error / variation[channel],
-        }
-        | {
-            "over the peer's": error / theirs[channel],
-            "seeds": errors[:, channel].max() / errors[:, channel].min(),
-        }
-        | dict(zip(["field", "maximum", "by samples", "read-out's share", "seconds"], rest, strict=True))
+        {"set": f"{name}, {len(inputs)} × {inputs.shape[1]}", "channel": channel}
+        | {"error": error / variation[channel]}
+        | {column: float(errors[channel]) for column, errors in peers.items()}
+        | dict(zip(["field", "maximum", "by samples", "read-out's share", "CPU seconds"], rest, strict=True))
         for channel, (error, *rest) in enumerate(np.mean(scores, 0).T)
     ]
-    record("16-design", "Design studies", ACCURACY, rows, key=("set", "channel"))
+    seeds = f"means over {options.seeds} seeds" if options.seeds > 1 else "from one seed"
+    record(
+        "16-design", "Beside a Gaussian process", ACCURACY.format(seeds=seeds), rows, key=("set", "channel")
+    )
     return posteriors[0]
 
 
@@ -94,7 +95,7 @@ def decisions(name: str, study: Study, posterior: pyro_ops.Posterior, inputs, ne
     row = {"set": f"{name}, {len(inputs)} runs", "probability": float(probability)}
     row |= {"Sobol error": float(np.abs(found - true).max())}
     row |= {"suggested over random": float(error_with(posterior.suggest(15).to_numpy()) / at_random)}
-    record("17-design-decisions", "Decisions in a design study", DECISIONS, [row], key=("set",))
+    record("17-design-decisions", "Decisions", DECISIONS, [row], key=("set",))
 
 
 def public(folder: Path) -> Iterator[tuple]:
@@ -124,7 +125,8 @@ def public(folder: Path) -> Iterator[tuple]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds airfoil/, reaction_diffusion/ and cardiac/")
-    folder = parser.parse_args().folder
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
     for name, study in STUDIES.items():
         new = study.design(400, seed=1)
         truth = study.simulate(new)[1]
@@ -133,5 +135,5 @@ if __name__ == "__main__":
             posterior = accuracy(name, inputs, *study.simulate(inputs), new, truth)
         if study.runs == 40:
             decisions(name, study, posterior, inputs, new, truth)
-    for arguments in public(folder):
+    for arguments in public(options.folder):
         accuracy(*arguments)

@@ -1,22 +1,21 @@
 """The scores of a posterior's error bars that the DeepONet experiments share."""
 
 import numpy as np
+from measure import nmse
 from record import record
 from scipy.stats import spearmanr
 
 import pyro_ops
 
 SAMPLES = 200
-FAMILIAR = f"""Default fits, tested on the full grid: the five above, and those described below. Coverage
-is of the calibrated 95% interval, and "epistemic alone" that of ± 1.96 `epistemic_std`, with no noise and
-no calibration. The band must hold a function at every point.
-"Peak" is the share of functions whose largest absolute value lies in the central 95% of {SAMPLES} samples'
-ones, and "maximum" the same without the absolute value. The rank correlation is Spearman's, over functions,
-between mean squared error and mean predicted variance."""
-SHIFTED = """The same fits, on 100 functions each that training and calibration never saw. "Rough" inputs
-have length scale 0.2 against 0.5 in training, "RQ" ones a rational-quadratic kernel, and "large" ones twice
-the amplitude. Width is the median `std` over the median absolute error, and is 1.48 for a calibrated
-Gaussian."""
+FAMILIAR = f"""The same fits and test functions. Coverage is of the calibrated 95% interval, and "epistemic
+alone" that of ± 1.96 `epistemic_std`, with no noise and no calibration. The band must hold a function at
+every point. "Peak" is the share of functions whose largest absolute value lies in the central 95% of
+{SAMPLES} samples' ones, and "maximum" the same without the absolute value. The rank correlation is
+Spearman's, over functions, between mean squared error and mean predicted variance."""
+SHIFTED = """The same fits, on 100 functions each that training and calibration never saw. "Rough" inputs have
+length scale 0.2 against 0.5 in training, "RQ" ones a rational-quadratic kernel, and "large" ones twice the
+amplitude. Width is the median `std` over the median absolute error, and is 1.48 for a calibrated Gaussian."""
 
 
 def _rows(array: np.ndarray, functions: int) -> np.ndarray:
@@ -62,19 +61,20 @@ def shifted(posterior: pyro_ops.Posterior, data: pyro_ops.Data, label: str) -> d
     found, truth = posterior.predict(data), _rows(data.outputs, len(data))
     errors = np.abs(_rows(found.mean, len(data)) - truth)
     return {
-        f"{label} NMSE": float((np.square(errors).sum(1) / np.square(truth).sum(1)).mean()),
+        f"{label} NMSE": nmse(found.mean, truth),
         f"{label} coverage": float((errors <= _rows(found.upper - found.mean, len(data))).mean()),
         f"{label} width": float(np.median(found.std) / np.median(errors)),
     }
 
 
-def record_error_bars(name: str, posterior: pyro_ops.Posterior, problem, test: pyro_ops.Data) -> None:
+def record_error_bars(name: str, posterior: pyro_ops.Posterior, problem, test: pyro_ops.Data, linear) -> None:
     row = {"problem": name} | familiar(posterior, test)
-    record("11-error-bars", "DeepONet: error bars", FAMILIAR, [row], key=("problem",))
+    record("11-error-bars", "Error bars", FAMILIAR, [row], key=("problem",))
     large = 2 * test.inputs[:100].double().numpy()
     sets = {"rough": problem.sample("ood-rough"), "RQ": problem.sample("ood-rational-quadratic")}
     sets["large"] = pyro_ops.Data(large, test.coords, problem.solve(large).reshape(len(large), -1))
     row = {"problem": name}
     for label, data in sets.items():
         row |= shifted(posterior, data, label)
-    record("11-unfamiliar", "DeepONet: unfamiliar inputs", SHIFTED, [row], key=("problem",))
+    row["rough NMSE of least squares"] = nmse(linear(sets["rough"].inputs), sets["rough"].outputs)
+    record("11-unfamiliar", "Unfamiliar inputs", SHIFTED, [row], key=("problem",))

@@ -3,9 +3,9 @@
 import argparse
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
+from measure import least_squares
 from record import RESULTS, record
 
 import pyro_ops
@@ -14,10 +14,10 @@ from pyro_ops.problems import GRID_PROBLEMS
 SECONDS = 300
 METHOD = f"""`fit(model_for(data), data)` with defaults, against neuraloperator 2.0's FNO (32 channels; 32
 modes in 1-D and 16 in 2-D; AdamW at 5e-3 with linear decay, on the relative L2 error), which is trained for
-{SECONDS} CPU seconds. One run each, on one thread of a shared machine, in separate processes; times are
-`time.process_time()`. Ours is the whole fit, error bars included, and holds some functions out. The peer
-trains on all of them, and reads Darcy's coefficient standardised, not as a logarithm. Error is the relative
-L2 error of each test function, averaged; for Kuramoto–Sivashinsky, that of one step. Coverage is of the 95%
+{SECONDS} CPU seconds. Least squares is ridge regression. Ours is the whole fit, error bars included, and
+holds some functions out. The peers train on all of them, and read Darcy's coefficient standardised, not as a
+logarithm. Error is the relative L2 error of each test function, averaged; for Kuramoto–Sivashinsky, that of
+one step. The shifted inputs are [larger or rougher](../grids.md#the-test-problems). Coverage is of the 95%
 interval, and width is the median standard deviation over the median error. Roll-outs are 100 steps from the
 first frames of the 50 test runs."""
 
@@ -44,7 +44,16 @@ def peer(train, test, shifted):
 
     began = time.process_time()
     step, steps = train_peer(*pairs(train), SECONDS)
-    row = {"CPU seconds": round(time.process_time() - began), "steps": steps}
+    cost = {"CPU seconds": round(time.process_time() - began), "steps": steps}
+    return cost | scores_of(step, test, shifted)
+
+
+def linear(train, test, shifted):
+    return scores_of(least_squares(*pairs(train)), test, shifted)
+
+
+def scores_of(step, test, shifted):
+    row = {}
     for column, (inputs, outputs) in {"error": pairs(test), "shifted error": pairs(shifted)}.items():
         row[column] = float(relative_errors(step(inputs), outputs))
     if "inputs" not in test:
@@ -68,8 +77,6 @@ def ours(train, test, shifted):
     data = read(**train)
     posterior = pyro_ops.fit(pyro_ops.model_for(data), data)
     row = {"CPU seconds": round(time.process_time() - began), "steps": posterior.summary["steps"]}
-    if options.keep:
-        posterior.save(options.keep / f"{name}.safetensors")
     for prefix, (inputs, outputs) in {"": pairs(test), "shifted ": pairs(shifted)}.items():
         prediction = posterior.predict(inputs)
         row[f"{prefix}error"] = float(relative_errors(prediction.mean, outputs))
@@ -85,18 +92,17 @@ def ours(train, test, shifted):
     return row
 
 
-CONTENDERS = {"neuraloperator": peer, "ours": ours}
+CONTENDERS = {"neuraloperator": peer, "least-squares": linear, "ours": ours}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=GRID_PROBLEMS, default=list(GRID_PROBLEMS))
-    parser.add_argument("--only", choices=CONTENDERS)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="save our models there")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     options = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
     for name in options.problems:
         sets = [GRID_PROBLEMS[name].sample(split) for split in GRID_PROBLEMS[name].splits]
-        for contender in [options.only] if options.only else CONTENDERS:
+        for contender in options.only:
             row = {"problem": name, "model": contender} | CONTENDERS[contender](*sets)
             print(row, flush=True)
-            record("15-grids", "Fields on grids", METHOD, [row], key=("problem", "model"))
+            record("15-grids", "Beside neuraloperator", METHOD, [row], key=("problem", "model"))

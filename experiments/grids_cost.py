@@ -13,11 +13,10 @@ import pyro_ops
 from pyro_ops.problems.spectral import random_field
 
 FUNCTIONS, STEPS, PREDICTED = 25, 20, 2
-SCALING = f"""`fit` at α = 0.001 with {STEPS} steps on {FUNCTIONS} random fields u ↦ tanh u, most of
-whose time is the error bars'; then `predict` for {PREDICTED} fields with 16 draws. On 64³ only the
-prediction is timed, under an untrained mean-field guide. Times are CPU seconds on one thread, on a
-shared machine. Each row is a process of its own, and its peak memory includes about 0.4 GB for Python
-and torch."""
+SCALING = f"""`fit` at α = 0.001 with {STEPS} steps on {FUNCTIONS} random fields u ↦ tanh u, most of whose
+time is the error bars'; then `predict` for {PREDICTED} fields with 16 draws. On 64³ only the prediction is
+timed, under an untrained mean-field guide. Times are CPU seconds. Each row is a process of its own, and its
+peak memory includes about 0.4 GB for Python and torch."""
 
 
 def fields(side, dim, functions=FUNCTIONS):

@@ -1,13 +1,18 @@
-"""A timed `pyro-ops fit`."""
+"""A timed `pyro-ops fit`, and the linear baseline."""
 
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
+import torch
 
 import pyro_ops
 from pyro_ops.data import write
+from pyro_ops.ridge import ridge
 
 TEST_FUNCTIONS = {1: 2000, 2: 200}  # by the number of coordinates
 # A child's peak memory starts from its parent's, so a small process stands between.
@@ -23,6 +28,21 @@ def held_out(name: str, seed: int = 0) -> pyro_ops.Data:
     return problem.sample("test", TEST_FUNCTIONS[problem.coords.shape[1]], seed=seed)
 
 
+def least_squares(inputs, outputs) -> Callable:
+    """Ridge regression, with the penalty of least leave-one-out error, as a map on arrays."""
+
+    def rows(array):
+        return torch.as_tensor(array).double().flatten(1)
+
+    slopes = ridge(rows(inputs), rows(outputs))[0]
+    return lambda new: (rows(new) @ slopes[:-1] + slopes[-1]).view(-1, *outputs.shape[1:]).numpy()
+
+
+def nmse(predicted, true) -> float:
+    predicted, true = (np.asarray(array, float).reshape(len(true), -1) for array in (predicted, true))
+    return float((np.square(predicted - true).sum(1) / np.square(true).sum(1)).mean())
+
+
 def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:
     """Run the whole command in a process of its own. Returns its model, and its time and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
@@ -34,8 +54,11 @@ def timed_fit(*arguments: object) -> tuple[pyro_ops.Posterior, dict]:
         return pyro_ops.load(model), cost
 
 
-def fit_problem(name: str, *options: object, seed: int = 0) -> tuple[pyro_ops.Posterior, dict]:
-    problem = pyro_ops.problems.PROBLEMS[name]
+def fit_problem(
+    problem: str | pyro_ops.problems.Problem, *options: object, seed: int = 0
+) -> tuple[pyro_ops.Posterior, dict]:
+    if isinstance(problem, str):
+        problem = pyro_ops.problems.PROBLEMS[problem]
     periodic = [f"--periodic={axis}:{period}" for axis, period in problem.periodic.items()]
     with tempfile.TemporaryDirectory() as folder:
         write(train := Path(folder) / "train.npz", problem.sample("train", seed=seed))

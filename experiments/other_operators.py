@@ -1,24 +1,11 @@
-"""The defaults beyond the five problems: other operators, shared points, other units and noisy outputs."""
-
-import argparse
+"""Four more operators, beside the library's own test problems."""
 
 import numpy as np
-from error_bars import record_error_bars
-from record import record
 from scipy.integrate import cumulative_trapezoid
 from scipy.special import expit, logit
 
-import pyro_ops
-from pyro_ops.problems import PROBLEMS, Problem
+from pyro_ops.problems import Problem
 
-METHOD = """`fit(DeepONet(data), data)`; one run each, tested on 500 fresh functions. Burgers' equation has
-viscosity 0.03, and maps u(x, 0) to u(x, 0.3) on 100 shared points. Poisson's is −u″ = a with zero ends, which
-is exactly linear, on 100 shared points. Logistic growth is s′ = 3 a s (1 − s) from s = 0.3, at 20 points for
-each function. The rod is −(exp(a/2) u′)′ = 1 with zero ends, on 100 shared points. Logistic growth had no
-part in any choice of method or constant. The noisy pendulum is `swinging-pendulum` in other units
-(inputs 10⁵ + 10³ u, seconds as milliseconds, angles × 10⁻⁴) with Gaussian noise of 0.05 radians. Its NMSE is
-against the clean solution, its coverage against noisy outputs, and "noise" is the median `aleatoric_std` over
-the true noise."""
 LINE = np.linspace(0, 1, 100)
 GRID = np.arange(100) / 100
 
@@ -52,44 +39,9 @@ def rod(field):
     return unit * loaded[:, -1:] / unit[:, -1:] - loaded
 
 
-def clean(name, problem):
-    train, test = problem.sample("train"), problem.sample("test", 500)
-    posterior = pyro_ops.fit(pyro_ops.DeepONet(train), train)
-    scores = posterior.evaluate(test)
-    record_error_bars(name, posterior, problem, test)
-    return {"NMSE": scores["nmse"], "ridge": posterior.summary["ridge_nmse"], "coverage": scores["coverage"]}
-
-
-def noisy(_, problem, noise=0.05):
-    generator = np.random.default_rng(0)
-
-    def measured(data, noise):
-        outputs = data.outputs.double().numpy() + noise * generator.normal(size=data.outputs.shape)
-        return pyro_ops.Data(1e5 + 1e3 * data.inputs.double(), 1e3 * data.coords, 1e-4 * outputs)
-
-    train, test = measured(problem.sample("train"), noise), problem.sample("test", 500)
-    posterior = pyro_ops.fit(pyro_ops.DeepONet(train), train)
-    return {
-        "NMSE": posterior.evaluate(measured(test, 0))["nmse"],
-        "coverage": posterior.evaluate(measured(test, noise))["coverage"],
-        "α": posterior.summary["alpha"],
-        "noise": float(np.median(posterior.predict(train[:500]).aleatoric_std) / noise / 1e-4),
-    }
-
-
 OPERATORS = {
-    "Burgers": (clean, Problem(burgers, GRID[:, None], 1000, 100, 25, 3, field_at=np.sin(np.pi * GRID) ** 2)),
-    "Poisson": (clean, Problem(poisson, LINE[:, None], 500, 100, 25, 3)),
-    "logistic": (
-        clean,
-        Problem(lambda a: expit(logit(0.3) + 3 * integral(a)), LINE[:, None], 1500, 20, 25, 3),
-    ),
-    "rod": (clean, Problem(rod, LINE[:, None], 400, 100, 25, 3)),
-    "noisy pendulum": (noisy, PROBLEMS["swinging-pendulum"]),
+    "Burgers": Problem(burgers, GRID[:, None], 1000, 100, 25, 3, field_at=np.sin(np.pi * GRID) ** 2),
+    "Poisson": Problem(poisson, LINE[:, None], 500, 100, 25, 3),
+    "logistic": Problem(lambda a: expit(logit(0.3) + 3 * integral(a)), LINE[:, None], 1500, 20, 25, 3),
+    "rod": Problem(rod, LINE[:, None], 400, 100, 25, 3),
 }
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("operators", nargs="*", default=list(OPERATORS))
-for name in parser.parse_args().operators:
-    measure, problem = OPERATORS[name]
-    row = {"operator": name} | measure(name, problem)
-    record("12-other-operators", "DeepONet: other operators", METHOD, [row], key=("operator",))
