@@ -18,7 +18,8 @@ from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.svi import objective_for, train_latents
 from pyro_ops.guides import GUIDES, Guide, MeanField, Point, gauss_newton
 from pyro_ops.isolation import isolated
-from pyro_ops.models import Architecture, Surrogate
+from pyro_ops.models import Surrogate
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.posterior import Posterior
 from pyro_ops.training.loop import Run
@@ -77,7 +78,7 @@ class Fitter:
     def gauss_newton(self) -> Posterior:
         """Dense, around the mode: converged mean-field means have units switched off, and lose curvature."""
         start = replace(self, particles=1).fit(Point.kind)
-        assert isinstance(self.model, Architecture) and isinstance(start.guide, Guide)
+        assert isinstance(self.model, Linearisable) and isinstance(start.guide, Guide)
         summary = copy.copy(start.summary)
         with _timed(summary):
             model, guide = gauss_newton(self.model, start.guide, self.data, dense=True, seed=self.seed)

@@ -20,7 +20,7 @@ from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import LEVEL
-from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.predictors import Misfit
 
 Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
@@ -38,8 +38,9 @@ _MAX_DENSE_WEIGHTS, _MAX_DENSE_ENTRIES = 300, 10**7  # of the Jacobian
 def measure_curvature(state: FitState) -> FitState:
     """Linearise the network. A small one gets the exact Gauss–Newton matrix, and mean-field its diagonal."""
     model, train = state.model, state.split.train
-    assert isinstance(model, Architecture) and train.values is not None
-    size, diagonal = model.network.size, state.request.guide == MeanField.kind
+    assert isinstance(model, Linearisable) and train.values is not None
+    size = sum(site.shape.numel() for site in model.layout().values())
+    diagonal = state.request.guide == MeanField.kind
     dense = not diagonal and size <= _MAX_DENSE_WEIGHTS and size * train.values.numel() <= _MAX_DENSE_ENTRIES
     with isolated(state.run.seed, model.device), torch.no_grad():
         guide = GaussNewton(model, dense, diagonal)
@@ -47,10 +48,20 @@ def measure_curvature(state: FitState) -> FitState:
     return state.but(model=model, guide=guide)
 
 
+def solve_classifier(state: FitState) -> FitState:
+    """At the given α, or at 1, and under the prior that maximises the evidence."""
+    model, guide, prior_weight = state.model, state.guide, state.schedule.prior_weight
+    assert isinstance(model, Linearisable) and isinstance(guide, GaussNewton)
+    if model.prior_scale is None:
+        guide.prior = guide.evident_prior(1 / max(prior_weight, 1e-12))
+    guide.solve(model, state.alpha, prior_weight)
+    return state
+
+
 def choose_alpha(state: FitState) -> FitState:
     """The largest α up to 1 whose 95% intervals cover the validation functions. A given α is kept."""
     model, guide, held_out, schedule = state.model, state.guide, judged(state), state.schedule
-    assert isinstance(model, Architecture) and isinstance(guide, GaussNewton)
+    assert isinstance(model, Linearisable) and isinstance(guide, GaussNewton)
     errors, noise = errors_of(model, guide.centre(), held_out)
     shares, varies = typical_error(errors / noise).pow(-2).clamp(max=1), model.scaling.varies.cpu() > 0
     # One α serves all channels. A clean channel's would make a noisy one's intervals far too wide.
@@ -58,7 +69,7 @@ def choose_alpha(state: FitState) -> FitState:
     noise_share = float(shares[channels].log().mean().exp())
     if model.prior_scale is None:
         # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
-        model.prior_scales = guide.evident_prior(noise_share / max(schedule.prior_weight, 1e-12))
+        guide.prior = guide.evident_prior(noise_share / max(schedule.prior_weight, 1e-12))
 
     with tqdm(desc="choosing α", disable=not state.run.progress, delay=2, leave=False) as bar:
 
@@ -68,11 +79,11 @@ def choose_alpha(state: FitState) -> FitState:
             return trial_of(model, guide, data, alpha, schedule.draws, channels)
 
         if given := state.request.alpha:
-            best, curve = _at_given_alpha(model, attempt, given, noise_share, state.probe), None
+            best, curve = _at_given_alpha(model, guide, attempt, given, noise_share, state.probe), None
         else:
             if model.prior_scale is None and not guide.dense and noise_share <= _NOISY:
-                _free_inner_layers(model)
-            trials = _search(model, attempt, noise_share, state.probe)
+                _free_inner_layers(model, guide)
+            trials = _search(model, guide, attempt, noise_share, state.probe)
             best = trials[-1]
             # A point on either side, so that the report's curves show what α does.
             around = {_rounded(best.alpha / 10), _rounded(best.alpha * 10)} - {own.alpha for own in trials}
@@ -95,11 +106,10 @@ def _stepped(trial: Trial, slope: float = _USUAL_SLOPE) -> float:
     return _rounded(trial.alpha * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
 
 
-def _free_inner_layers(model: Architecture) -> None:
+def _free_inner_layers(model: Linearisable, guide: GaussNewton) -> None:
     """Only the layers that read the inputs meet directions that training never excited, so only they need
     the prior to bound them. In the others it would keep α from widening the nonlinear part."""
-    scales = model.network.unpacked(model.prior_scales)
-    for matrix, inner in zip(scales, model.inner_matrices(), strict=True):
+    for matrix, inner in zip(guide.prior.split(guide.basis.sizes), model.inner_matrices(), strict=False):
         matrix *= _INNER_MARGIN if inner else 1
 
 
@@ -112,7 +122,9 @@ def _margin(probe_gap: float) -> float:
     return float(np.clip(math.exp(probe_gap / 2), _MIN_MARGIN, _MAX_MARGIN))
 
 
-def _search(model: Architecture, attempt: Attempt, noise_share: float, probe: Data | None) -> list[Trial]:
+def _search(
+    model: Linearisable, guide: GaussNewton, attempt: Attempt, noise_share: float, probe: Data | None
+) -> list[Trial]:
     """The secant method on the logarithms. Returns the trials under the final prior, the chosen one last.
 
     The prior's scale bounds what α can do either way. So where α stops helping, a fitted prior moves instead.
@@ -121,7 +133,7 @@ def _search(model: Architecture, attempt: Attempt, noise_share: float, probe: Da
     alpha = 1.0 if noisy else _rounded(noise_share / _USUAL_OVERCOUNT)
     if fitted_prior:
         alpha = _stepped(attempt(alpha)) if probe and not noisy else alpha
-        model.prior_scales = _margin(attempt(alpha, probe).gap if probe else 0) * model.prior_scales
+        guide.prior = _margin(attempt(alpha, probe).gap if probe else 0) * guide.prior
     trials: list[Trial] = []
     for _ in range(_MAX_TRIALS):
         trials.append(last := attempt(alpha))
@@ -133,7 +145,7 @@ def _search(model: Architecture, attempt: Attempt, noise_share: float, probe: Da
         stuck = any(_stepped(last, slope) == trial.alpha for trial in trials)
         if fitted_prior and (slope < _SATURATED or stuck) and not (noisy and last.gap < 0):
             factor = 3 if last.gap > 0 else math.exp(last.gap / 2)
-            model.prior_scales, trials = factor * model.prior_scales, []
+            guide.prior, trials = factor * guide.prior, []
         elif stuck:
             break
         else:
@@ -142,21 +154,26 @@ def _search(model: Architecture, attempt: Attempt, noise_share: float, probe: Da
 
 
 def _at_given_alpha(
-    model: Architecture, attempt: Attempt, alpha: float, noise_share: float, probe: Data | None
+    model: Linearisable,
+    guide: GaussNewton,
+    attempt: Attempt,
+    alpha: float,
+    noise_share: float,
+    probe: Data | None,
 ) -> Trial:
     """The misfit will multiply the variance of every direction, the prior's too. So a fitted prior is
     narrowed by as much, or unfamiliar inputs would get intervals a hundred times too wide."""
     if model.prior_scale is not None:
         return attempt(alpha)
-    evident, shortfall = model.prior_scales, max(alpha / noise_share, 1.0)
+    evident, shortfall = guide.prior, max(alpha / noise_share, 1.0)
     for _ in range(3):
-        model.prior_scales = evident / shortfall**0.5
+        guide.prior = evident / shortfall**0.5
         trial = attempt(alpha)
         if not trial.falls_short:
             return trial
         shortfall = float(np.clip(math.exp(trial.gap), 1, max(_MAX_OVERCOUNT * alpha / noise_share, 1)))
     if probe:
-        model.prior_scales = _margin(attempt(alpha, probe).gap - trial.gap) / _MIN_MARGIN * model.prior_scales
+        guide.prior = _margin(attempt(alpha, probe).gap - trial.gap) / _MIN_MARGIN * guide.prior
         return attempt(alpha)
     return trial
 
@@ -165,7 +182,9 @@ def to_mean_field(state: FitState) -> FitState:
     """The diagonal Gauss–Newton guide as the `AutoNormal` that it is."""
     with isolated(0, state.model.device):
         guide = MeanField(state.model)
-    guide.set_moments(WEIGHTS, state.guide.loc, state.guide.scale)
+    scales = state.guide.by_site(state.guide.scale)
+    for site, loc in state.guide.by_site(state.guide.loc).items():
+        guide.set_moments(site, loc, scales[site])
     for site in state.guide.noise.sites:
         guide.set_moments(site, *state.guide.noise.moments(site))
     return state.but(guide=guide)

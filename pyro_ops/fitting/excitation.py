@@ -47,7 +47,8 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
     at its size is the response to the last direction that was learned, which the state's `probe` holds.
     """
     model, data, centre = state.model, judged(state), state.guide.centre()
-    assert isinstance(model, Architecture)
+    if not isinstance(model, Architecture):
+        return state
     rows = _rows(model, data)
     if model.prior_scale is not None or rows.shape[1] > _MAX_SENSORS:
         return state

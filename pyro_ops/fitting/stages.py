@@ -9,7 +9,7 @@ import torch
 from scipy.special import stdtrit
 
 from pyro_ops.errors import Caution, InputError, few
-from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
+from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, solve_classifier, to_mean_field
 from pyro_ops.fitting.baseline import ridge_nmse
 from pyro_ops.fitting.excitation import drop_unlearned_inputs
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
@@ -19,7 +19,8 @@ from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.fitting.svi import train
 from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.isolation import isolated
-from pyro_ops.models import Architecture, Surrogate
+from pyro_ops.models import Surrogate
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.predictors import Misfit, Predictor, each_draw
@@ -68,8 +69,9 @@ def _failure(state: FitState, linearised: bool) -> RuntimeError | None:
         latents = {name: torch.stack([value] * 2) for name, value in model.initial_values().items()}
         try:
             each_draw(Predictor(model, latents), data)
-            if linearised and isinstance(model, Architecture):
-                model.expansion(latents["weights"][0], latents["weights"], model.encode(data.batch()))
+            if linearised and isinstance(model, Linearisable):
+                weights = model.joined(latents)
+                model.expansion(weights[0], weights, model.encode(data.batch()))
         except RuntimeError as error:
             return error
     return None
@@ -92,7 +94,7 @@ def size_error_bars(state: FitState) -> FitState:
     stages: list[Stage] = []
     variances: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
     if guide == GaussNewton.kind:
-        stages = variances
+        stages = [measure_curvature, solve_classifier] if model.classes else variances
     elif model.classes or state.schedule.plain_svi or not isinstance(guide, str):
         pass
     elif guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):

@@ -11,19 +11,20 @@ from pyro_ops.errors import Caution
 from pyro_ops.fitting.holdout import Split, hold_out
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import MeanField, Point
-from pyro_ops.models import Architecture, Surrogate
+from pyro_ops.models import Surrogate
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.posterior import Posterior
 
 
 def unfitted(start: Posterior) -> Surrogate:
     """The model as it was during training. It keeps its scales and basis, which its weights refer to."""
-    if start.model.classes:
-        return copy.deepcopy(start.model)
     noise = start.model.options.get("noise")
-    model = start.model.with_noise("learned" if noise is None else noise)
-    if isinstance(model, Architecture):
-        model.anchor = None
-        model.prior_scales.fill_(model.prior_scale or 1.0)
+    if start.model.classes:
+        model = copy.deepcopy(start.model)
+    else:
+        model = start.model.with_noise("learned" if noise is None else noise)
+    if isinstance(model, Linearisable):
+        model.reset_to_nonlinear()
     return model
 
 
@@ -54,6 +55,11 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
 def take_weights(guide: nn.Module, model: Surrogate, start: Posterior) -> None:
     if isinstance(guide, MeanField | Point):
         centre = start._sampler.centre()
+        if isinstance(model, Linearisable) and isinstance(start.model, Linearisable):
+            changes = start.model.site_units().cpu() / model.site_units().cpu()
+            centre |= {
+                site: centre[site] * by for site, by in zip(model.layout(), changes.tolist(), strict=True)
+            }
         for site in model.network_priors():
             guide.set_moments(site, centre[site][0].to(model.device))
     elif type(guide) is type(start._sampler):

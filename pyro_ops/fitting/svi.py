@@ -23,6 +23,7 @@ from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import size_of
 from pyro_ops.objective import RenyiPriorELBO
+from pyro_ops.paths.weight_path import WeightsInDepth
 from pyro_ops.predictors import Predictor, each_draw, moments_of, residuals
 from pyro_ops.training.loop import Run, Trainer
 from pyro_ops.training.soap import Group
@@ -61,6 +62,7 @@ def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
 
 def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Schedule) -> list[Group]:
     matrices, groups = model.matrices(), {}
+    factors = {path.site: path.rate_factor for path in model.modules() if isinstance(path, WeightsInDepth)}
     for module in modules:
         matrices |= module.matrices() if isinstance(module, Guide) else {}
     for name, parameter in (pair for module in modules for pair in module.named_parameters()):
@@ -68,15 +70,17 @@ def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Sched
             continue
         *owners, site = name.removesuffix("_unconstrained").split(".")
         layout = matrices.get(name, matrices.get(site))
+        rate = schedule.rate * (factors.get(site, 1.0) if owners[-1:] == ["locs"] else 1.0)
         if owners[-1:] == ["scales"]:
             group = Group(parameter, schedule.scale_rate or schedule.rate)
         elif not schedule.precondition:
-            group = Group(parameter, schedule.rate)
+            group = Group(parameter, rate)
         elif site == LEVEL:
             group = Group(parameter, schedule.level_rate)
         else:
-            fits = layout is not None and parameter.shape == (size_of(layout),)
-            group = Group(parameter, schedule.rate, layout if fits else None)
+            fits = layout is not None and parameter.shape[-1:] == (size_of(layout),)
+            steps = parameter.shape[:-1].numel()  # a path holds the layers once for each
+            group = Group(parameter, rate, layout * steps if layout and fits else None)
         groups[id(parameter)] = group
     return list(groups.values())
 

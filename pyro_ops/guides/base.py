@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.likelihoods import Latents
-from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices
 from pyro_ops.predictors import Linearised, Predictor
@@ -66,11 +66,11 @@ class GaussianGuide(Guide):
         return {site: centre[site] + deviation for site, deviation in self.deviations(draws).items()}
 
     def predictor(self, model: Surrogate, draws: int) -> Predictor:
-        if not isinstance(model, Architecture) or model.anchor is None:
+        if not isinstance(model, Linearisable) or model.anchor is None:
             return super().predictor(model, draws)
         centre, deviations = self.centre(), self.deviations(draws)
         latents = {site: centre[site] + deviation for site, deviation in deviations.items()}
-        return Linearised(model, latents, loc=centre[WEIGHTS][0], deviations=deviations[WEIGHTS])
+        return Linearised(model, latents, loc=model.joined(centre)[0], deviations=model.joined(deviations))
 
 
 def centred_noise(draws: int, like: Float[Tensor, "*event"]) -> Float[Tensor, "draws *event"]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pyro
 import torch
 from jaxtyping import Float
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import Delta, TorchDistribution, constraints
 from torch import Tensor
 from torch.distributions import Distribution, Normal
 
@@ -18,7 +18,7 @@ from pyro_ops.guides.curvature import MAX_DENSE_WEIGHTS, Eigenbasis, dense_curva
 from pyro_ops.guides.mean_field import MeanField
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
-from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.linearisable import Linearisable, SiteLayout, by_site
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.objective.divergence import gaussian_divergence, site_divergence
 
@@ -82,57 +82,83 @@ def optimal_variance(
 
 
 class GaussNewton(GaussianGuide):
-    """Made by `gauss_newton`. Its draws mean something only in the linearised model that comes with it."""
+    """Made by `gauss_newton`. Its draws mean something only in the linearised model that comes with it.
+
+    It is one Gaussian over all the network's sites, in their units at the time the curvature was measured.
+    """
 
     kind = "gauss-newton"
     loc: Float[Tensor, " weights"]
     scale: Float[Tensor, " weights"]  # in the eigenbasis
+    stretch: Float[Tensor, " sites"]  # to the sites' present units: a path's shrinks as σ is raised
+    # These serve `solve`, and are not saved.
     curvature: Float[Tensor, " weights"]
+    prior: Float[Tensor, " weights"]  # its standard deviations
+    units: Float[Tensor, " sites"]
 
     def __init__(self, model: Surrogate, dense: bool = False, diagonal: bool = False) -> None:
         super().__init__()
-        if not isinstance(model, Architecture) or self.kind not in model.guides:
+        if not isinstance(model, Linearisable) or self.kind not in model.guides:
             raise InputError(
                 f"the Gauss–Newton guide does not suit {model.kind}, which takes {', '.join(model.guides)}"
             )
-        size, matrices, self.dense, self.diagonal = (
-            model.network.size,
-            model.network.matrices,
-            dense,
-            diagonal,
-        )
+        self.layout, self.dense, self.diagonal = model.layout(), dense, diagonal
+        priors = model.priors()
+        prior = torch.cat([priors[site].stddev.flatten() for site in self.layout])
         if dense:
-            self.basis = Eigenbasis([(size, 1)], MAX_DENSE_WEIGHTS)
+            self.basis = Eigenbasis([SiteLayout([(len(prior), 1)])], MAX_DENSE_WEIGHTS)
         else:
-            self.basis = Eigenbasis(matrices, 0) if diagonal else Eigenbasis(matrices)
-        self.register_buffer("loc", torch.zeros(size, dtype=torch.float32))
-        self.register_buffer("scale", torch.ones(size, dtype=torch.float32))
-        self.register_buffer("curvature", torch.zeros(size, dtype=torch.float64), persistent=False)
+            self.basis = Eigenbasis(list(self.layout.values()), 0 if diagonal else None)
+        self.register_buffer("loc", torch.zeros_like(prior))
+        self.register_buffer("scale", torch.ones_like(prior))
+        self.register_buffer("stretch", prior.new_ones(len(self.layout)), persistent=len(self.layout) > 1)
+        self.register_buffer("curvature", torch.zeros_like(prior, dtype=torch.float64), persistent=False)
+        self.register_buffer("prior", prior, persistent=False)
+        self.register_buffer("units", model.site_units(), persistent=False)
         self.to(model.device)
-        self.noise = MeanField(model, [name for name in model.priors() if name != WEIGHTS])
+        self.noise = MeanField(model, [name for name in priors if name not in self.layout])
 
     def config(self) -> dict[str, Any]:
         return {"dense": self.dense, "diagonal": self.diagonal}
 
+    def by_site(self, weights: Float[Tensor, "*draws weights"], factors: Tensor | None = None) -> Latents:
+        """Each site's part times its factor: by default, in its present units."""
+        pairs = zip(
+            by_site(weights, self.layout).items(), self.stretch if factors is None else factors, strict=True
+        )
+        return {site: value * factor for (site, value), factor in pairs}
+
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
-        return {WEIGHTS: pyro.sample(WEIGHTS, RotatedNormal(self.loc, self.scale, self.basis))} | self.noise()
+        law = RotatedNormal(self.loc, self.scale, self.basis)
+        if len(self.layout) == 1:
+            return {site: pyro.sample(site, law) for site in self.layout} | self.noise()
+        values = self.by_site(pyro.sample("network", law, infer={"is_auxiliary": True}))
+        for (site, layout), stretch in zip(self.layout.items(), self.stretch, strict=True):
+            batch_shape = values[site].shape[: -len(layout.shape)]
+            jacobian = (-layout.shape.numel() * stretch.log()).expand(batch_shape)
+            values[site] = pyro.sample(site, Delta(values[site], jacobian, len(layout.shape)))
+        return values | self.noise()
 
     def centre(self) -> Latents:
-        return {WEIGHTS: self.loc[None].clone()} | self.noise.centre()
+        return self.by_site(self.loc[None]) | self.noise.centre()
 
     def deviations(self, draws: int) -> Latents:
         weights = self.basis(self.scale * centred_noise(draws, self.loc), back=True)
-        return {WEIGHTS: weights} | self.noise.deviations(draws)
+        return self.by_site(weights) | self.noise.deviations(draws)
 
     def evident_prior(self, curvature_weight: float) -> Float[Tensor, " weights"]:
-        """The prior scale of each block that maximises the evidence, with the curvature so weighted."""
+        """The `prior` that maximises the evidence, with the curvature so weighted: one scale a block."""
         sizes = self.basis.sizes
         blocks = zip(self.loc.split(sizes), (curvature_weight * self.curvature).split(sizes), strict=True)
         return torch.cat([torch.full_like(loc, _most_evident_scale(loc, own)) for loc, own in blocks])
 
-    def solve(self, model: Architecture, alpha: float, prior_weight: float) -> None:
-        """Set the scales to the optimum of `RenyiPriorELBO(alpha)` in the linearised model."""
-        curvature, prior = self.curvature / max(prior_weight, 1e-12), model.prior_scales.double()
+    def solve(self, model: Linearisable, alpha: float, prior_weight: float) -> None:
+        """Give the linearised model `prior`, and set the scales to the optimum of `RenyiPriorELBO(alpha)`."""
+        if model.prior_scale is None:
+            model.set_prior(self.by_site(self.prior, self.units))
+            self.stretch = self.units / model.site_units()
+            model.anchor = model.joined(self.centre())[0]
+        curvature, prior = self.curvature / max(prior_weight, 1e-12), self.prior.double()
         variance = optimal_variance(curvature * prior.square(), self.basis(self.loc) / prior, alpha)
         self.scale.copy_(prior * variance.sqrt())
 
@@ -150,7 +176,7 @@ def _most_evident_scale(weights: Float[Tensor, " weights"], curvature: Float[Ten
 
 
 def gauss_newton(
-    model: Architecture,
+    model: Linearisable,
     guide: Guide,
     data: Data,
     *,
@@ -159,7 +185,7 @@ def gauss_newton(
     dense: bool = False,
     seed: int = 0,
     progress: bool = False,
-) -> tuple[Architecture, GaussNewton]:
+) -> tuple[Linearisable, GaussNewton]:
     """From a fitted mean-field or point guide: the model linearised at its means, and the Gaussian over
     the weights that is optimal for `RenyiPriorELBO(alpha)` there. The arguments are left unchanged.
 
@@ -171,27 +197,27 @@ def gauss_newton(
         result = GaussNewton(model, dense)
         model = linearise(model, guide, result, data, progress)
         if model.prior_scale is None:
-            model.prior_scales = result.evident_prior(1 / max(prior_weight, 1e-12))
+            result.prior = result.evident_prior(1 / max(prior_weight, 1e-12))
         result.solve(model, alpha, prior_weight)
     return model, result
 
 
 def linearise(
-    model: Architecture, fitted: Guide, guide: GaussNewton, data: Data, progress: bool
-) -> Architecture:
+    model: Linearisable, fitted: Guide, guide: GaussNewton, data: Data, progress: bool
+) -> Linearisable:
     """Give `guide` the means of `fitted` and the curvature there. Returns the model expanded about them."""
     centre = fitted.centre()
-    guide.loc.copy_(centre[WEIGHTS][0])
+    guide.loc.copy_(model.joined(centre)[0])
     for site in guide.noise.sites:
         loc = centre[site][0]
         scale = fitted.moments(site)[1] if isinstance(fitted, MeanField) else torch.full_like(loc, 1e-6)
         guide.noise.set_moments(site, loc, scale)
     if guide.dense:
-        eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, WEIGHTS, data))
+        eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, data))
         guide.basis.get_buffer("left0").copy_(vectors)
         guide.curvature.copy_(eigenvalues.clamp(min=0))
     else:
-        guide.curvature.copy_(kronecker_curvature(model, centre, WEIGHTS, data, guide.basis, progress))
+        guide.curvature.copy_(kronecker_curvature(model, centre, data, guide.basis, progress))
     model = copy.deepcopy(model)
     model.anchor = guide.loc.clone()
     return model

@@ -22,10 +22,8 @@ class _Steering(nn.Module):
 
     def __init__(self, path: WeightPath, rank: int | None, stretches: int | None) -> None:
         super().__init__()
-        self.scale = path.scale
-        self.drift = Drift(
-            path.stochastic_layers, path.window, stretches or path.stretches, rank or path.rank
-        )
+        self.scale = float(path.scale)
+        self.drift = Drift(path.site_matrices, path.window, stretches or path.stretches, rank or path.rank)
         self.weights = nn.Parameter(self.drift.initial_weights().to(path.zero.device))
 
 

@@ -1,18 +1,17 @@
 """A model made from a network alone."""
 
-from functools import partial
 from typing import Any
 
 import pyro.distributions as dist
 from jaxtyping import Float
 from torch import Tensor
-from torch.func import jvp, vmap
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import require_positive
 from pyro_ops.likelihoods import Latents, NoiseOption
+from pyro_ops.models.linearisable import Linearisable, SiteLayout
 from pyro_ops.models.schedule import Schedule, default_schedule
-from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
+from pyro_ops.models.surrogate import Block, centred_normal
 from pyro_ops.networks.part import Matrices, Part, Weights
 
 WEIGHTS = "weights"
@@ -20,7 +19,7 @@ Means = Float[Tensor, "draws functions points channels"]
 _BLOCK_CELLS = 2**14
 
 
-class Architecture(Surrogate):
+class Architecture(Linearisable):
     """Gaussian priors on the weights of one `Part`, which a subclass's constructor gives to `set_network`.
 
     The part is called as `network(weights, batch)`, on standardised inputs and coordinates, and returns
@@ -35,7 +34,6 @@ class Architecture(Surrogate):
     guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
     network: Part
     prior_scales: Float[Tensor, " weights"]
-    anchor: Float[Tensor, " weights"] | None  # if set, the network is its first-order expansion there
 
     def __init__(
         self,
@@ -55,9 +53,8 @@ class Architecture(Surrogate):
         scales = self.scaling.varies.new_full((network.size,), self.prior_scale or 1.0)
         self.register_buffer("prior_scales", scales)
 
-    def inner_matrices(self) -> list[bool]:
-        """For each matrix, whether it is known to read no input directly."""
-        return [False] * len(self.network.matrices)
+    def layout(self) -> dict[str, SiteLayout]:
+        return {WEIGHTS: SiteLayout(self.network.matrices)}
 
     def projected(
         self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
@@ -68,25 +65,14 @@ class Architecture(Surrogate):
     def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
         return self.network(weights, batch)
 
-    def network_output(self, latents: Latents, batch: Batch) -> Means:
-        if self.anchor is None:
-            return self.apply_network(latents[WEIGHTS], batch, latents)
-        value, changes = self.expansion(self.anchor, latents[WEIGHTS] - self.anchor, batch)
-        return value + changes
-
-    def expansion(
-        self, at: Float[Tensor, " weights"], steps: Weights, batch: Batch
-    ) -> tuple[Float[Tensor, "functions points channels"], Means]:
-        """f(at), computed once, and J · step for each step."""
-        network = partial(self.apply_network, batch=batch, latents={})
-        value, changes = vmap(lambda step: jvp(network, (at[None],), (step[None],))[:2])(steps)
-        return value[0, 0], changes[:, 0]
+    def nonlinear_output(self, latents: Latents, batch: Batch) -> Means:
+        return self.apply_network(latents[WEIGHTS], batch, latents)
 
     def network_priors(self) -> dict[str, dist.Distribution]:
         return {WEIGHTS: centred_normal(self.prior_scales, len(self.prior_scales))}
 
     def initial_network_values(self) -> dict[str, Tensor]:
-        return {WEIGHTS: self.network.initial_weights() if self.anchor is None else self.anchor.clone()}
+        return {WEIGHTS: self.network.initial_weights()}
 
     def network_matrices(self) -> dict[str, Matrices]:
         return {WEIGHTS: self.network.matrices}

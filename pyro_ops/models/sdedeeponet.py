@@ -12,6 +12,7 @@ from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.likelihoods import NoiseOption
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.linearisable import SiteLayout
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.dynamics import DenseDynamics
 from pyro_ops.networks.mlp import MLP
@@ -38,7 +39,7 @@ class SDEDeepONet(DeepONet):
     """
 
     kind = "sde-deeponet"
-    guides = ("sde-path", "mean-field", "point")
+    guides = ("sde-path", "gauss-newton", "mean-field", "point")
 
     def __init__(
         self,
@@ -64,6 +65,7 @@ class SDEDeepONet(DeepONet):
         shared |= {"latent": latent, "components": components, "linear_path": linear_path}
         super().__init__(data, width=width or 48, depth=depth or 4, **shared)
         self.options = {name: value for name, value in self.options.items() if name != "preset"} | self.paths
+        self.prior_scale = prior_scale
         if not self._flows():
             raise InputError(
                 f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own"
@@ -80,6 +82,9 @@ class SDEDeepONet(DeepONet):
 
     def _flows(self) -> dict[str, Flow]:
         return {name: module for name, module in self.named_modules() if isinstance(module, Flow)}
+
+    def layout(self) -> dict[str, SiteLayout]:
+        return super().layout() | self.path_layout()
 
     def network_priors(self) -> dict[str, dist.Distribution]:
         return super().network_priors() | {flow.site: flow.prior() for flow in self._flows().values()}

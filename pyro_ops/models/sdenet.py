@@ -13,9 +13,10 @@ from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import InputError, require_choice, require_count
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
+from pyro_ops.models.linearisable import Linearisable, SiteLayout
 from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
-from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
+from pyro_ops.models.surrogate import Block, centred_normal
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
 from pyro_ops.networks.dynamics_images import (
     ImageDynamics,
@@ -33,7 +34,7 @@ _IMAGE_PRIOR_WEIGHT = 2e-3  # twice the κ of Calvo Ordoñez et al.
 _IMAGES_MEASURED = 5000
 
 
-class SDENet(Surrogate):
+class SDENet(Linearisable):
     """A neural ODE whose weights follow an SDE through part of its depth, under a Bayesian linear head.
 
     Integer outputs are class labels, and others are regression targets. One input with two long axes
@@ -55,7 +56,7 @@ class SDENet(Surrogate):
     """
 
     kind = "sde-net"
-    guides = ("sde-path", "mean-field", "point")
+    guides = ("sde-path", "gauss-newton", "mean-field", "point")
 
     def __init__(
         self,
@@ -95,6 +96,9 @@ class SDENet(Surrogate):
         )
         self.targets = (math.prod(self.signature.point_shape), self.signature.channels)
         self.head = MLP([features, self.classes or math.prod(self.targets)], last_gain=0.1)
+        self.prior_scale = prior_scale
+        self.register_buffer("prior_scales", None)
+        self.register_buffer("anchor", None)
 
     def _check_options(self, data: Data | Signature) -> None:
         options = self.options
@@ -144,9 +148,12 @@ class SDENet(Surrogate):
             len(field), *self.grid, -1
         )
 
+    def layout(self) -> dict[str, SiteLayout]:
+        return self.path_layout() | {HEAD: SiteLayout(self.head.matrices)}
+
     def network_priors(self) -> dict[str, dist.Distribution]:
-        unit = self.flow.stem_weights.new_ones(())
-        return {PATH: self.flow.prior(), HEAD: centred_normal(unit, self.head.size)}
+        scales = self.scaling.varies.new_ones(()) if self.prior_scales is None else self.prior_scales
+        return {PATH: self.flow.prior(), HEAD: centred_normal(scales, self.head.size)}
 
     def initial_network_values(self) -> dict[str, Tensor]:
         return {PATH: self.flow.initial_value(), HEAD: self.head.initial_weights()}
@@ -163,7 +170,7 @@ class SDENet(Surrogate):
             fields=(images.reshape(field.movedim(axes, [1, 2]).shape).movedim([1, 2], axes),)
         )
 
-    def network_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions ..."]:
+    def nonlinear_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions ..."]:
         if self.grid:
             hidden = self.flow(latents[PATH], self._images(batch.fields[0]).contiguous())
             hidden = hidden.flatten(2) if self.preset else quadrants(hidden)

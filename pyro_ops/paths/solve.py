@@ -31,7 +31,9 @@ def response(steps: list[Step], like: Tensor) -> Float[Tensor, "steps steps"]:
     return ((1 - steps[0].length) ** (count[:, None] - count).clamp(min=0)).tril()
 
 
-def solve_prior(start: State, increments: Increments, steps: list[Step], scale: float) -> list[State]:
+def solve_prior(
+    start: State, increments: Increments, steps: list[Step], scale: Tensor | float
+) -> list[State]:
     """The Euler chain of dw = −w dt + σ dB. It is linear, so one product gives every step."""
     left, length = response(steps, increments), steps[0].length
     noise = (scale * length**0.5 * left) @ increments

@@ -25,17 +25,34 @@ class WeightsInDepth(nn.Module, ABC):
     """The weights of each of `steps`, as a function of one sample site."""
 
     steps: list[Step]
-    site_matrices: Matrices  # empty where the site is not a flat vector of layers
+    site_matrices: Matrices  # along the site's last axis
     parameter_matrices: dict[str, Matrices]
     zero: Tensor
+    fitted_scale: Tensor | None
 
     def __init__(self, site: str, scale: float) -> None:
         super().__init__()
-        self.site, self.scale = site, scale
+        self.site, self.initial_scale = site, scale
         self.site_matrices, self.parameter_matrices = [], {}
         self.register_buffer("zero", torch.zeros((), dtype=torch.float32), persistent=False)
+        self.register_buffer("fitted_scale", None)
 
-    def _normal(self, scale: float, *shape: int) -> dist.Normal:
+    @property
+    def scale(self) -> Tensor | float:
+        """The diffusion σ or, with no Brownian motion, the standard deviation of the site's prior."""
+        return self.initial_scale if self.fitted_scale is None else self.fitted_scale
+
+    @property
+    def unit(self) -> Tensor | float:
+        """What the site is multiplied by before it is used."""
+        return 1.0
+
+    @property
+    def rate_factor(self) -> float:
+        """On the learning rate of the site's mean, so that the weights move as fast as any others."""
+        return 1.0
+
+    def _normal(self, scale: Tensor | float, *shape: int) -> dist.Normal:
         return dist.Normal(self.zero.expand(shape), (self.zero + scale).expand(shape), validate_args=False)
 
     def _learn(self, name: str, part: Part) -> None:
@@ -74,7 +91,7 @@ class WeightPath(WeightsInDepth):
         self.stochastic = round(cut.share * dynamics.size)
         if not self.stochastic:
             raise InputError(f"ratio {cut.share:g} of {dynamics.size} weights is none of them; raise it")
-        self.stochastic_layers = sliced(dynamics.matrices, 0, self.stochastic)
+        self.site_matrices = sliced(dynamics.matrices, 0, self.stochastic)
         self.splits = self.stochastic < dynamics.size
 
         self._learn("start", dynamics)
@@ -84,6 +101,16 @@ class WeightPath(WeightsInDepth):
         if quiet_steps := (self.steps if self.splits else self.before + self.after):
             self.drift = Drift(layers, quiet_steps, stretches, rank)
             self._learn("drift_weights", self.drift)
+
+    @property
+    def unit(self) -> Tensor | float:
+        return self.scale
+
+    @property
+    def rate_factor(self) -> float:
+        # Increments add up, so those of one stretch of depth share a step between them, as in `Drift`.
+        each = max(1.0, min(len(self.window), 1 / (self.stretches * self.window[0].length)))
+        return 1 / (each * float(self.scale) * self.window[0].length ** 0.5)
 
     def prior(self) -> dist.Distribution:
         return StandardIncrements(self._normal(1.0, len(self.window), self.stochastic), 2)

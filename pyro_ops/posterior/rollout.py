@@ -173,7 +173,7 @@ def _linearised_step(predictor: Linearised, batch: Batch, at_once: int) -> Membe
     with_centre = replace(predictor, deviations=functional.pad(predictor.deviations, (0, 0, 0, 1)))
     central = torch.cat(list(with_centre.outputs(_of_members(batch, slice(-1, None)), at_once)))
     encoded = (model.encode(_of_members(batch, some)) for some in slices(count, at_once))
-    own = torch.cat([model.apply_network(model.anchor[None], part, {})[0] for part in encoded])
+    own = torch.cat([model.nonlinear_output(model.by_site(model.anchor[None]), part)[0] for part in encoded])
     own = own.unflatten(0, (count, -1))
     return central + (own - own[-1]) * model.scaling.varies
 

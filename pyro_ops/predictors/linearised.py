@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Batch
-from pyro_ops.models.architecture import Architecture, Means
+from pyro_ops.models.architecture import Means
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.predictors.sampled import Field, Predictor
 
 
@@ -19,7 +20,7 @@ class Linearised(Predictor):
     Deviations are kept apart from the weights, beside which single precision would round them away.
     """
 
-    model: Architecture
+    model: Linearisable
     loc: Float[Tensor, " weights"] = field(kw_only=True)
     deviations: Float[Tensor, "draws weights"] = field(kw_only=True)
 
@@ -40,6 +41,7 @@ class Linearised(Predictor):
         drift: Tensor | float = 0.0
         if not torch.equal(self.loc, model.anchor):  # the guide was trained further
             drift = model.expansion(model.anchor, (self.loc - model.anchor)[None], encoded)[1][0]
+        varies = 1.0 if model.classes else model.scaling.varies
         for deviations in self.deviations.split(at_once):
             value, changes = model.expansion(model.anchor, deviations, encoded)
-            yield (value + drift) * model.scaling.varies, changes * model.scaling.varies
+            yield (value + drift) * varies, changes * varies

@@ -75,7 +75,7 @@ class _Averages:
 
     def __init__(self, group: Group) -> None:
         self.work, self.mean, self.square = flat = [torch.zeros_like(group.parameter) for _ in range(3)]
-        views = [unpack(tensor, group.matrices) for tensor in flat] if group.matrices else []
+        views = [unpack(tensor.view(-1), group.matrices) for tensor in flat] if group.matrices else []
         self.rotations = [_Rotation(*matrices) for matrices in zip(*views, strict=True)]
 
 

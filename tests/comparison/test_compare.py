@@ -56,7 +56,9 @@ def test_every_method_has_the_same_fitted_point_parameters():
     quick = {"steps": 3, "chains": 2, "draws": 4, "warmup": 2, "workers": 1, "progress": False}
     with pytest.warns(pyro_ops.ReliabilityWarning, match="not converged"):
         comparison = pyro_ops.compare(model, data, alphas=[], **quick)
-    assert list(comparison.posteriors) == ["nuts", "mean-field-alpha-1", "sde-path-alpha-1", "renyi-elbo"]
+    comparison.posteriors.pop("default")  # which is a fit of its own
+    methods = ["nuts", "mean-field-alpha-1", "sde-path-alpha-1", "renyi-elbo", "gauss-newton"]
+    assert list(comparison.posteriors) == methods
     stems = [posterior.model.flow.stem_weights for posterior in comparison.posteriors.values()]
     assert all(torch.equal(stem, stems[0]) for stem in stems) and not torch.equal(stems[0], before)
     assert torch.equal(model.flow.stem_weights, before) and model.flow.stem_weights.requires_grad

@@ -6,7 +6,7 @@ from pyro.infer import Predictive
 from scipy import optimize
 
 import pyro_ops
-from pyro_ops import Data, DeepONet
+from pyro_ops import Data, DeepONet, SDENet
 from pyro_ops.guides import Point, gauss_newton
 from pyro_ops.guides.gauss_newton import optimal_variance
 from pyro_ops.objective.divergence import gaussian_divergence
@@ -80,3 +80,75 @@ def test_stock_predictive_agrees_with_predict(small_operator):
     assert np.abs((stock["mean"].mean(0).numpy() - ours.mean) / ours.epistemic_std).max() < 0.1
     np.testing.assert_allclose(stock["mean"].std(0), ours.epistemic_std, rtol=0.08)
     np.testing.assert_allclose(stock["obs"].std(0), ours.std, rtol=0.08)
+
+
+def moved_point(model):
+    point = Point(model)
+    for site, value in point.centre().items():
+        point.set_moments(site, value[0] + 0.3 * torch.randn_like(value[0]))
+    return point
+
+
+def slopes_in_all_sites(model, centre, data):
+    def output(*values):
+        return poutine.condition(model, dict(zip(("path", "head"), values, strict=True)))(data)
+
+    parts = torch.autograd.functional.jacobian(output, (centre["path"][0], centre["head"][0]))
+    return torch.cat([parts[0].flatten(-2), parts[1]], -1).double()
+
+
+def test_a_classifiers_path_and_head_get_the_laplace_posterior():
+    data = Data(torch.randn(30, 2), outputs=torch.arange(30) % 3)
+    model = SDENet(data, cut="full", width=2, depth=3, prior_scale=0.5)
+    point = moved_point(model)
+    slopes = slopes_in_all_sites(model, point.centre(), data)
+    probs = model.respond(point.centre(), data.batch())[0][0].detach().softmax(-1).double()
+    fisher = probs.diag_embed() - probs[:, :, None] * probs[:, None]
+    curvature = (slopes.mT @ fisher @ slopes).sum(0)
+
+    exact = torch.linalg.inv(curvature + torch.eye(len(curvature)))
+    torch.testing.assert_close(
+        covariance(gauss_newton(model, point, data, dense=True)[1]), exact, atol=1e-4, rtol=1e-3
+    )
+    _, kronecker = gauss_newton(model, point, data)
+    vectors = kronecker.basis(torch.eye(len(exact)), back=True).double()
+    torch.testing.assert_close(vectors @ vectors.T, torch.eye(len(exact)).double(), atol=1e-5, rtol=0)
+    diagonal = ((vectors @ curvature) * vectors).sum(1)
+    assert (kronecker.curvature / diagonal)[diagonal > 1e-3].median() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_choosing_the_diffusion_keeps_the_mean_and_the_standard_prior(dense, tmp_path):
+    inputs = torch.randn(30, 2)
+    data = Data(inputs, outputs=inputs.prod(1))
+    model = SDENet(data, cut="full", width=3, depth=3, noise=0.1)
+    point = moved_point(model)
+    linear, guide = gauss_newton(model, point, data, dense=dense)
+    assert abs(linear.flow.path.scale / model.flow.path.scale - 1) > 0.1
+    assert (linear.priors()["path"].stddev == 1).all()
+    posterior = pyro_ops.Posterior.from_guide(linear, guide, data)
+    ours = posterior.predict(inputs, draws=4000)
+    np.testing.assert_allclose(
+        ours.mean, pyro_ops.Posterior.from_guide(model, point, data).predict(inputs).mean, atol=1e-5
+    )
+    stock = Predictive(linear, guide=guide, num_samples=4000, parallel=True)(data.without_outputs())
+    np.testing.assert_allclose(stock["mean"].std(0).flatten(), ours.epistemic_std, rtol=0.08)
+    posterior.save(tmp_path / "model")
+    np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(inputs, draws=4000).std, ours.std)
+
+    if dense:  # in the new units, it is the Laplace posterior under the priors that the model now states
+        slopes = slopes_in_all_sites(linear, guide.centre(), data).flatten(0, 1)
+        prior = torch.cat([law.variance.flatten() for law in linear.network_priors().values()])
+        exact = torch.linalg.inv(slopes.T @ slopes / 0.1**2 + (1 / prior).diag())
+        np.testing.assert_allclose(ours.epistemic_std, (slopes @ exact * slopes).sum(1).sqrt(), rtol=0.06)
+
+
+def test_an_image_classifier_is_linearised_and_survives_its_file(tmp_path):
+    data = Data(torch.rand(12, 12, 12), outputs=torch.arange(12) % 3)
+    model = SDENet(data, cut="ode-first", ratio=0.25, width=4, depth=4)
+    posterior = pyro_ops.fit(model, data, guide="gauss-newton", alpha=0.5, steps=5, progress=False)
+    assert posterior.summary["alpha"] == 0.5 and posterior.model.anchor is not None
+    prediction = posterior.predict(data)
+    assert prediction.mutual_information.min() > 0
+    posterior.save(tmp_path / "model")
+    np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(data).probs, prediction.probs)
