@@ -31,11 +31,11 @@ class Caution(NamedTuple):
     def __str__(self) -> str:
         return f"{self.claim}; {self.detail}"
 
-    def warn(self) -> None:
-        """Warn at the line that called the caller."""
+    def warn(self, stacklevel: int = 3) -> None:
+        """By default, at the line that called the caller."""
         warning = ReliabilityWarning(str(self))
         warning.kind = self.kind
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=stacklevel)
 
 
 def few(names: Iterable[object], most: int = 6) -> str:
@@ -57,6 +57,11 @@ def require_count(most: float = math.inf, **values: int | None) -> None:
         if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
             allowed = "of at least 1" if most == math.inf else f"from 1 to {most}"
             raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def require_seed(seed: int) -> None:
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
+        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
 
 
 def require_choice(choices: Collection[str], **values: object) -> None:

@@ -1,8 +1,10 @@
 """The `pyro-ops` command. It only parses and prints, and imports torch only once a command runs."""
 
+import math
 import os
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -27,6 +29,17 @@ _USE_LESS = "use fewer functions (--select) or points (a slice), or a smaller --
 
 class _BadInput(click.ClickException):
     exit_code = 2
+
+
+def _on_free_cores(callback: Callable[..., Any]) -> Callable[..., Any]:
+    def run(**options: Any) -> Any:
+        from pyro_ops.threads import fewer_threads
+
+        with fewer_threads() as threads:
+            threads.suit(math.inf)
+            return callback(**options)
+
+    return run
 
 
 class _Program(click.Group):
@@ -72,3 +85,8 @@ class _Program(click.Group):
 @click.version_option(package_name="pyro-operators")
 def main() -> None:
     """Neural surrogates with error bars: fit one to simulations, then predict with it."""
+
+
+for _command in main.commands.values():
+    if _command.callback and _command not in (fit, compare, sweep):  # which choose their threads as they go
+        _command.callback = _on_free_cores(_command.callback)

@@ -23,6 +23,12 @@ class Settings:
     fit_options: dict[str, Any]
 
     def model(self, data: "Data") -> "Surrogate":
+        from pyro_ops.threads import fewer_threads
+
+        with fewer_threads():
+            return self._built(data)
+
+    def _built(self, data: "Data") -> "Surrogate":
         from pyro_ops.models import MODELS, model_for
         from pyro_ops.models.choice import build, is_design_study
 

@@ -25,6 +25,7 @@ from pyro_ops.mcmc.nuts import observed, require_settings
 from pyro_ops.mcmc.size import latent_count, require_small, shrunk
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
+from pyro_ops.threads import fewer_threads
 
 # Under a wider prior a small network's posterior has separate modes, and chains need many times the draws.
 _PRIOR_SCALE = 0.3
@@ -45,6 +46,7 @@ class Comparison:
     posteriors: dict[str, Posterior]
     data: Data
 
+    @fewer_threads()
     def save(self, folder: str | Path) -> None:
         """Write summary.json, report.html, nuts.nc and a svi-*.nc for each guide."""
         folder = Path(folder)
@@ -56,6 +58,7 @@ class Comparison:
                 posterior.to_arviz().to_netcdf(str(draft))
 
 
+@fewer_threads()
 def compare(
     model: Surrogate,
     data: Data,
@@ -93,7 +96,7 @@ def compare(
     require_positive(learning_rate=learning_rate)
     for alpha in alphas:
         require_positive(alpha=alpha)
-    data = observed(model, data)
+    data, seed = observed(model, data), int(seed)
     validation = observed(model, validation) if isinstance(validation, Data) else validation
     train, held_out, _ = hold_out(data, 0 if validation is None else validation, False, len(data), seed)
     with isolated(seed, torch.device("cpu")):

@@ -68,6 +68,7 @@ def kernel_errors(
     folds, every = folds_of(runs), torch.arange(len(runs.first), device=model.device)
     branches, alone, together = [], [], []
     for fold in tqdm(folds, desc="cross-validating", disable=not run.progress, delay=3, leave=False):
+        run.threads.follow_load()
         branches.append(branch := copy.deepcopy(model.branch))
         if not run.interrupt.received:
             branch.tune(runs.parameters, runs.repeats, results, TUNING_STEPS, others(runs, fold))

@@ -76,6 +76,8 @@ class _Study:
         assert isinstance(state.model, KernelDeepONet)
         self.model = model = state.model
         self.runs = model.runs_of(state.split.train)
+        kernels = len(self.runs.parameters) ** 2 * (model.signature.channels + self.runs.parameters.shape[1])
+        state.run.threads.suit(kernels + self.runs.results.numel())
         self.results = Decomposition.of(self.runs.results, model.rank)
         model.condition(self.runs, self.results, TUNING_STEPS)
         self.errors, self.by_fold = cross_validation.kernel_errors(model, self.runs, self.results, state.run)
@@ -87,6 +89,7 @@ class _Study:
         may_win = data.points >= _MIN_POINTS and (relative[model.scaling.varies > 0] > _GOOD_ENOUGH**2).any()
         if not (asked or (asked is None and may_win and len(runs.parameters) >= MIN_TO_SPLIT)):
             return state
+        state.run.threads.suit(0)  # the read-out's steps are small
         trainer = ReadoutTrainer(state, data[runs.first], runs.results)
         if not (blend := cross_validation.blend(model, runs, self.by_fold, trainer)):
             model.share.zero_()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from numbers import Integral
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import findings, screened
 from pyro_ops.decisions.space import DesignSpace
-from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
+from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
 from pyro_ops.fitting import design  # noqa: F401 (it registers its stages)
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import stages_for
@@ -21,6 +21,7 @@ from pyro_ops.isolation import isolated, usable_device
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.storage import require_loadable
+from pyro_ops.threads import fewer_threads
 from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.loop import Run
 
@@ -77,8 +78,7 @@ def fit(
     require_positive(alpha=given_alpha, max_seconds=max_seconds, learning_rate=learning_rate)
     require_count(_MAX_STEPS, steps=steps, batch=batch)
     require_count(_MAX_PARTICLES, particles=particles)
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
-        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
+    require_seed(seed)
     if resume and checkpoint is None:
         raise InputError("resume needs the checkpoint to resume from; pass checkpoint=PATH")
     if start is not None and getattr(start, "model", None) is not model:
@@ -93,43 +93,49 @@ def fit(
         particles = _ESTIMATING_PARTICLES
     run = Run(int(seed), progress, device=usable_device(device))
     run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint, resume)
-    attempted = model.observed(data)
-    data, failures = findings(attempted)
-    for caution in failures:
-        caution.warn()
     given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}
     request = Request(
         guide=guide,
         alpha=given_alpha and float(given_alpha),
         schedule={k: v for k, v in (given | {"prior_weight": prior_weight}).items() if v is not None},
         max_seconds=max_seconds,
-        validation=screened(model.observed(validation), model.scaling.outputs)
-        if isinstance(validation, Data)
-        else validation,
+        validation=validation,
         calibrate=calibrate,
         split_seed=run.seed if split_seed is None else int(split_seed),
         start=start,
     )
+    with forgiving_stderr(), isolated(run.seed, run.device), fewer_threads() as run.threads:
+        posterior, cautions = _fitted(model, data, request, run)
+    for caution in cautions:
+        caution.warn()
+    posterior.summary["seconds"] = time.monotonic() - began
+    return posterior
+
+
+def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[Posterior, list[Caution]]:
+    """The posterior, and what there is still to warn of."""
+    attempted = [model.observed(data)]
+    data, failures = findings(attempted[0])
+    for caution in failures:
+        caution.warn(stacklevel=4)
+    if isinstance(request.validation, Data):
+        attempted.append(screened(model.observed(request.validation), model.scaling.outputs))
+        request = replace(request, validation=attempted[1])
     state = FitState(request, run, model, Split(data, None, None))
-    with forgiving_stderr(), isolated(run.seed, run.device), run.interrupt, torch.enable_grad():
+    with run.interrupt, torch.inference_mode(False), torch.enable_grad():
         require_loadable(model)
         for stage in stages_for(model, request):
             state = stage(state)
+            run.threads.follow_load()
 
-    posterior, schedule = state.posterior, state.schedule
+    posterior, schedule, cautions = state.posterior, state.schedule, list(state.cautions)
     assert posterior is not None
     if not model.classes:  # runs that were held out, or that failed, must not be suggested again
-        others = [attempted, *([request.validation] if isinstance(request.validation, Data) else [])]
-        posterior._space = DesignSpace.of(posterior.model, state.split.train, *others)
+        posterior._space = DesignSpace.of(posterior.model, state.split.train, *attempted)
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}
     posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
-    posterior.summary |= state.summary | {
-        "cautions": [list(caution) for caution in (*failures, *state.cautions)]
-    }
-    for caution in state.cautions:
-        caution.warn()
+    posterior.summary |= state.summary | {"cautions": [list(caution) for caution in (*failures, *cautions)]}
     if run.interrupt.received:
         claim = f"interrupted at step {len(posterior.losses)} of {schedule.steps}"
-        Caution("interrupted", claim, "keeping the best model so far").warn()
-    posterior.summary["seconds"] = time.monotonic() - began
-    return posterior
+        cautions.append(Caution("interrupted", claim, "keeping the best model so far"))
+    return posterior, cautions

@@ -17,6 +17,7 @@ from pyro_ops.fitting.start import take_weights
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point
 from pyro_ops.guides.foreign import adopt
+from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import FIELD, LEVEL
 from pyro_ops.models.schedule import Schedule
@@ -25,10 +26,12 @@ from pyro_ops.networks.part import size_of
 from pyro_ops.objective import RenyiPriorELBO
 from pyro_ops.paths.weight_path import WeightsInDepth
 from pyro_ops.predictors import Predictor, each_draw, moments_of, residuals
+from pyro_ops.threads import values_computed
 from pyro_ops.training.loop import Run, Trainer
 from pyro_ops.training.soap import Group
 
 _SCORING_DRAWS = 4
+_PASSES_OVER_WEIGHTS = 10
 
 
 def train(state: FitState) -> FitState:
@@ -132,6 +135,16 @@ def step_loss(model: Any, guide: Any, objective: Any) -> Callable[..., Float[Ten
     return partial(objective.differentiable_loss, model, guide.forward if direct else guide)
 
 
+def values_in_a_step(model: Surrogate, data: Data, schedule: Schedule) -> int:
+    """About how many numbers a training step computes, forwards and in the optimiser."""
+    batch = data[: schedule.batch].batch(points=slice(schedule.point_batch))
+    with isolated(0, model.device), torch.no_grad():
+        latents = {name: value[None] for name, value in model.initial_values().items()}
+        forwards = values_computed(lambda: model.respond(latents, batch))
+    weights = sum(tensor.numel() for tensor in (*latents.values(), *model.parameters()))
+    return schedule.particles * forwards + _PASSES_OVER_WEIGHTS * weights
+
+
 def train_latents(
     model: Surrogate,
     guide: nn.Module,
@@ -149,6 +162,8 @@ def train_latents(
             torch.default_generator.manual_seed(run.seed)
             return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
 
+    if run.threads.ceiling > 1 and model.device.type == "cpu":
+        run.threads.suit(values_in_a_step(model, split.train, schedule))
     groups = parameter_groups(model, [model, guide], schedule)
     limiter = scale_limiter(model, guide, objective.alpha)
     limiter()

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
-from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
+from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
 from pyro_ops.mcmc.density import Density
 from pyro_ops.mcmc.ensemble import Ensemble
@@ -21,6 +21,7 @@ from pyro_ops.mcmc.size import require_small
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.arviz import convergence
+from pyro_ops.threads import fewer_threads
 
 _MAX_RHAT, _MIN_ESS, _MAX_DIVERGING = 1.05, 100, 0.01
 # Stricter than the above, so that stopping at a lucky look does not pass for convergence.
@@ -30,6 +31,7 @@ _MIN_DRAWS = 4
 _TRIAL_DRAWS, _MAX_RETRIES, _SHORTER_STEP = 100, 2, 0.6
 
 
+@fewer_threads()
 def nuts(
     model: Surrogate,
     data: Data,
@@ -81,10 +83,10 @@ def nuts(
         compiled_leapfrog.cache_clear()
 
     cpu_seconds = time.process_time() - cpu_began + ensemble.workers_cpu_seconds
-    posterior.summary |= {"guide": "nuts", "seed": seed, "seconds": time.monotonic() - began}
+    posterior.summary |= {"guide": "nuts", "seed": int(seed), "seconds": time.monotonic() - began}
     posterior.summary["cpu_seconds"] = cpu_seconds
     if not posterior.summary["nuts"]["converged"]:
-        warnings.warn(_complaint(posterior.summary["nuts"]), ReliabilityWarning, stacklevel=2)
+        warnings.warn(_complaint(posterior.summary["nuts"]), ReliabilityWarning, stacklevel=3)
     return posterior
 
 
@@ -106,8 +108,7 @@ def require_settings(
     if draws is not None and draws < _MIN_DRAWS:
         raise InputError(f"draws must be at least {_MIN_DRAWS} for R-hat to exist, not {draws}")
     require_positive(max_seconds=max_seconds)
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
+    require_seed(seed)
 
 
 def observed(model: Surrogate, data: Data) -> Data:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pyro_ops.errors import InputError, require_choice, require_count
+from pyro_ops.threads import one_blas_thread
 
 Fields = Float[np.ndarray, "functions *grid"]
 Draw = Callable[[np.random.Generator, int, int], Fields]  # from the number of functions and the grid's side
@@ -27,6 +28,7 @@ class GridProblem:
 
     splits = ("train", "test", "ood-shifted")
 
+    @one_blas_thread()
     def sample(
         self, split: str = "train", functions: int | None = None, points: int | None = None, seed: int = 0
     ) -> dict[str, np.ndarray]:

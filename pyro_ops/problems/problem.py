@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from pyro_ops.data import Data
 from pyro_ops.errors import require_choice, require_count
+from pyro_ops.threads import one_blas_thread
 
 UNIT_GRID = np.linspace(0, 1, 100)
 _SOLVED_AT_ONCE = 250
@@ -50,6 +51,7 @@ class Problem:
     periodic: dict[int, float] = field(default_factory=dict)
     field_at: Float[np.ndarray, " sensors"] = field(default_factory=lambda: UNIT_GRID)
 
+    @one_blas_thread()
     def sample(
         self, split: str = "train", functions: int | None = None, points: int | None = None, seed: int = 0
     ) -> Data:

@@ -3,13 +3,14 @@
 from collections.abc import Generator, Iterator
 
 import joblib
+import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from pyro_ops.sweeping.trial import Outcome, Study, Trial, attempt, failure
 
 
 def _in_workers(study: Study, trials: list[Trial], workers: int) -> Iterator[Outcome]:
-    threads = max(1, joblib.cpu_count() // workers)
+    threads = max(1, min(torch.get_num_threads(), joblib.cpu_count() // workers))
     with joblib.parallel_config("loky", inner_max_num_threads=threads):
         parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
     return parallel([joblib.delayed(attempt)(study, trial) for trial in trials])

@@ -13,7 +13,14 @@ from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
-from pyro_ops.errors import FitError, InputError, require_choice, require_count, require_positive
+from pyro_ops.errors import (
+    FitError,
+    InputError,
+    require_choice,
+    require_count,
+    require_positive,
+    require_seed,
+)
 from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import hold_out
 from pyro_ops.isolation import usable_device
@@ -72,7 +79,7 @@ def sweep(
         ray: the address of a Ray cluster to run on instead.
         options: for `fit`.
     """
-    study, trials = _study(model, data, seed, options), _trials(alphas, seed, seeds)
+    study, trials = _study(model, data, seed, options), _trials(alphas, int(seed), seeds)
     require_choice(("nll",) if model.classes else ("nll", "nmse"), metric=metric)
     require_count(_MAX_WORKERS, workers=workers)
     if ray is None:
@@ -128,8 +135,7 @@ def _study(model: Surrogate, data: Data, seed: int, options: dict[str, Any]) -> 
         raise InputError(
             f"sweep takes no {name}; leave it out" + ", and list it in alphas" * (name == "alpha")
         )
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
+    require_seed(seed)
     data = screened(model.conform(data))
     calibrate = options.get("calibrate", True) and not model.classes
     if not hold_out(data, options.get("validation"), calibrate, len(data), seed).validation:
@@ -137,4 +143,4 @@ def _study(model: Surrogate, data: Data, seed: int, options: dict[str, Any]) -> 
             f"a sweep chooses on held-out functions, and none of these {len(data)} are held out;"
             " give --validation a fraction above 0, or a file"
         )
-    return Study(model, data, options | {"split_seed": seed})
+    return Study(model, data, options | {"split_seed": int(seed)})

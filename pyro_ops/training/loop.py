@@ -17,6 +17,7 @@ from pyro_ops.data import Data
 from pyro_ops.errors import Caution, FitError
 from pyro_ops.isolation import reseed
 from pyro_ops.models.schedule import Schedule
+from pyro_ops.threads import Threads
 from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.interrupt import Interrupt
 from pyro_ops.training.pace import pace
@@ -39,6 +40,7 @@ class Run:
     checkpoint: Checkpoint | None = None
     interrupt: Interrupt = field(default_factory=Interrupt)
     processes: ProcessGroup = field(default_factory=ProcessGroup)
+    threads: Threads = field(default_factory=Threads)
 
 
 class Trainer:
@@ -109,6 +111,7 @@ class Trainer:
                         saved_at = time.monotonic()
                 if last:
                     break
+                run.threads.follow_load()
                 self._take_step(done)
                 bar.update(self.step - bar.n)
         if self.score:
