@@ -12,9 +12,11 @@ from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
 
-_FUNCTIONS, _COMPONENTS, _FOLDS = 1200, 48, 4
+_FUNCTIONS, _FOLDS = 1200, 4
+_COMPONENTS, _CLASSIFIER_COMPONENTS = 48, 256  # pictures vary in far more ways than a solver's inputs
 _RESOLUTION = 1e-3  # in standard units; a smaller difference, such as rounding in a text file, is no news
 _MARGIN = 1.5
+_MIN_FOR_REST = 100  # unseen functions, for a 99th percentile
 _AT_ONCE = 2**22
 
 
@@ -37,7 +39,8 @@ def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
 class Novelty:
     """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
 
-    It is scaled so that functions like the training ones stay below 1. Where the inputs are a few
+    What they miss is also judged by itself, since among so many components it would count for little.
+    Both are scaled so that functions like the training ones stay below 1. Where the inputs are a few
     parameters, one that passes its training range by more than a small margin makes it above 1 too.
     """
 
@@ -47,6 +50,7 @@ class Novelty:
     threshold: Float[Tensor, ""]
     ranges: Float[Tensor, "2 sensors"] | None = None
     margins: Float[Tensor, "2 sensors"] | None = None
+    rest_threshold: Float[Tensor, ""] | None = None
 
     @classmethod
     def of(cls, model: Surrogate, data: Data) -> "Novelty":
@@ -56,13 +60,18 @@ class Novelty:
         seen, unseen_rows = rows[~unseen], rows[unseen] if unseen.any() else rows
         centre = seen.mean(0)
         _, strengths, components = torch.linalg.svd(seen - centre, full_matrices=False)
-        kept = min(_COMPONENTS, max(1, len(seen) // 3), len(strengths))
+        most = _CLASSIFIER_COMPONENTS if model.classes else _COMPONENTS
+        kept = min(most, max(1, len(seen) // 3), len(strengths))
         one = torch.ones((), dtype=torch.float64)
         novelty = cls(centre, components[:kept].contiguous(), one.expand(kept + 1), one)
         spreads = novelty._offsets(unseen_rows).square().mean(0).sqrt()
         spreads[:kept] = spreads[:kept].maximum(strengths[:kept] / len(seen) ** 0.5)
         novelty.spreads = spreads.clamp(min=_RESOLUTION)
-        novelty.threshold = _MARGIN * novelty._distances(unseen_rows).quantile(0.99).clamp(min=2)
+        usual = novelty._distances(unseen_rows).quantile(0.99, 0)
+        novelty.threshold = _MARGIN * usual[0].clamp(min=2)
+        # Where the rest is only rounding, or too few functions show its size, the distance alone judges it.
+        if spreads[-1] > _RESOLUTION and len(unseen_rows) >= _MIN_FOR_REST:
+            novelty.rest_threshold = _MARGIN * usual[1]
         if rows.shape[1] <= MAX_PARAMETERS:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
             # Some sample of a function is always a new extreme, and means nothing by itself.
@@ -84,11 +93,16 @@ class Novelty:
         rest = (rows - self.centre - along @ self.components).norm(dim=1, keepdim=True)
         return torch.cat([along, rest], 1)
 
-    def _distances(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, " functions"]:
-        return (self._offsets(rows) / self.spreads).norm(dim=1)
+    def _distances(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, "functions 2"]:
+        """In all directions, and in those that the components miss."""
+        offsets = self._offsets(rows) / self.spreads
+        return torch.stack([offsets.norm(dim=1), offsets[:, -1]], 1)
 
     def __call__(self, model: Surrogate, data: Data) -> Float[Tensor, " functions"]:
         size = max(1, _AT_ONCE // len(self.centre))
         blocks = (_standard_rows(model, data[start : start + size]) for start in range(0, len(data), size))
-        distances = torch.cat([self._distances(rows) for rows in blocks]) / self.threshold
-        return torch.cat([distances[:, None], self.excursions(model, data)], 1).amax(1)
+        whole, rest = torch.cat([self._distances(rows) for rows in blocks]).split(1, 1)
+        scores = [whole / self.threshold, self.excursions(model, data)]
+        if self.rest_threshold is not None:
+            scores.append(rest / self.rest_threshold)
+        return torch.cat(scores, 1).amax(1)
