@@ -1,6 +1,7 @@
 """`pyro-ops predict`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,6 +23,7 @@ from pyro_ops.errors import InputError
 @click.option("--reduce", type=REDUCTIONS, help="Predict this of each function and channel, not the field.")
 @click.option("--above", type=float, metavar="X", help="With --reduce, also the probability of exceeding X.")
 @click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
+@click.option("--mean-only", is_flag=True, help="Only mean and novelty, which is much quicker.")
 def predict(
     model: Path,
     source: Source,
@@ -33,6 +35,7 @@ def predict(
     reduce: str | None,
     above: float | None,
     no_calibrate: bool,
+    mean_only: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
     if out.suffix.lower() in (".txt", ".xlsx", ".vtk", ".nc", ".npy", ".mat", ".h5", ".hdf5", ".pt", ".json"):
@@ -55,8 +58,14 @@ def predict(
             f"{error}\n{model} steps through time. For whole runs use `pyro-ops rollout`, or add"
             " --trajectories to predict one step from each frame"
         ) from error
-    options = {"level": level, "draws": draws, "samples": samples, "calibrated": not no_calibrate}
-    prediction = posterior.predict(data, reduce=reduce, above=above, progress=True, **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {
+        "level": level,
+        "draws": draws,
+        "samples": samples,
+        "calibrated": not no_calibrate,
+    }
+    options |= {"reduce": reduce, "above": above, "mean_only": mean_only}
+    prediction = posterior.predict(data, progress=True, **options)
     prediction.save(out, posterior.model, data)
     click.echo(f"Wrote {out}: {len(data)} functions.", err=True)
     if above is not None:

@@ -94,6 +94,10 @@ def _numbers(name: str, value: Any) -> np.ndarray:
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """Float32, float64, complex128, uint8 (for bool too) or int64. Memory is shared where torch allows it."""
+    plain = type(value) is Tensor and value.layout == torch.strided and 0 < value.ndim <= MAX_AXES
+    if plain and value.dtype in (torch.float32, torch.float64) and value.numel() and not value.is_meta:
+        # Not through NumPy, which cannot read a tensor inside `torch.func.grad`.
+        return value.detach().cpu().resolve_neg().flatten().contiguous().view(value.shape)
     array = _numbers(name, value)
     if array.size == 0:
         raise InputError(f"{name} is empty, with shape {array.shape}; give at least one value on each axis")

@@ -60,6 +60,7 @@ class _ClosedForm(Predictor):
     model: KernelDeepONet
     centre: Latents = field(kw_only=True)
     scale: Tensor = field(kw_only=True)
+    exact_mean = True
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         expansion = self._expansion(batch)

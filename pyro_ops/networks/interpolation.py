@@ -42,7 +42,8 @@ class Interpolator:
         known = self.points[:, self.varying]
         values[between] = _spline(known, self.values, queries[between][:, self.varying])
         if self._left_out is None:
-            self._left_out, fold = np.zeros_like(self.values), np.arange(len(known)) % _FOLDS
+            left_out, fold = np.zeros_like(self.values), np.arange(len(known)) % _FOLDS
             for out in (fold == number for number in range(min(_FOLDS, len(known)) * (len(known) > 1))):
-                self._left_out[out] = _spline(known[~out], self.values[~out], known[out]) - self.values[out]
+                left_out[out] = _spline(known[~out], self.values[~out], known[out]) - self.values[out]
+            self._left_out = left_out  # only when whole, since another thread may read it
         return values, (remoteness[:, None] * self._left_out[nearest]).astype(values.dtype)

@@ -1,6 +1,8 @@
 """A user's own `torch.nn.Module` as a pure function of flat weights."""
 
 import copy
+import threading
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float
@@ -11,6 +13,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.networks.part import Part, Weights
 
 _DROPOUTS = (nn.modules.dropout._DropoutNd, nn.RReLU)
+_THREAD = threading.local()
 
 
 class ModulePart(Part):
@@ -49,15 +52,26 @@ class ModulePart(Part):
         return torch.cat([torch.zeros(0, dtype=torch.float32), *values])
 
     def forward(self, weights: Weights, *inputs: Tensor) -> Float[Tensor, "draws ..."]:
+        stand_in = self._stand_in()
+        fixed = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
+
         def run(flat: Tensor) -> Tensor:
             pieces = flat.split([shape.numel() for shape in self.shapes.values()]) if self.shapes else ()
             named = {
                 name: piece.view(shape)
                 for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
             }
-            return functional_call(self.module, named, inputs)
+            return functional_call(stand_in, fixed | named, inputs)
 
         return run(weights[0])[None] if len(weights) == 1 else vmap(run)(weights)
+
+    def _stand_in(self) -> nn.Module:
+        """`functional_call` swaps a module's tensors while it runs, so each thread needs its own copy."""
+        copies = vars(_THREAD).setdefault("copies", WeakKeyDictionary())
+        if self not in copies:
+            shared = {id(tensor): tensor for tensor in (*self.module.parameters(), *self.module.buffers())}
+            copies[self] = copy.deepcopy(self.module, shared)
+        return copies[self]
 
     def features(self, role: str, *example: Tensor) -> int:
         """How many numbers the module gives for each row of `example`."""

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -64,7 +65,7 @@ class Modes(nn.Module):
         self.register_buffer("locations", torch.zeros(points, dim, dtype=torch.float32))
         self.register_buffer("modes", torch.zeros(points, channels, modes, dtype=torch.float32))
         self.features = channels * modes
-        self._last: tuple[Tensor, Tensor, Tensor] | None = None  # prediction asks for one block many times
+        self._last: tuple[Tensor, np.ndarray, np.ndarray] | None = None  # one block is asked for many times
 
     def forward(self, locations: Float[Tensor, "queries dim"]) -> Float[Tensor, "queries features"]:
         return self.modes.flatten(1) if torch.equal(locations, self.locations) else self._at(locations)[0]
@@ -103,10 +104,10 @@ class Modes(nn.Module):
         return Interpolator(self.locations.cpu().numpy(), self.modes.flatten(1).cpu().numpy())
 
     def _at(self, locations: Tensor) -> list[Tensor]:
-        if self._last is None or not torch.equal(self._last[0], locations.cpu()):
-            values, errors = self._interpolator(locations.cpu().numpy())
-            self._last = locations.cpu(), torch.from_numpy(values), torch.from_numpy(errors)
-        return [array.to(locations.device) for array in self._last[1:]]
+        last = self._last  # read once, since another thread may replace it
+        if last is None or not torch.equal(last[0], locations.cpu()):
+            last = self._last = locations.cpu(), *self._interpolator(locations.cpu().numpy())
+        return [torch.from_numpy(array).to(locations.device) for array in last[1:]]
 
 
 class FixedTrunk(Part):

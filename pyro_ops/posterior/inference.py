@@ -1,6 +1,8 @@
 """A model and a distribution over its latents."""
 
+import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,14 @@ from pyro_ops.guides import Draws, Guide
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.posterior.snapshot import Snapshot
 from pyro_ops.predictors import Misfit, Predictor
+from pyro_ops.predictors.blocks import full_precision
+from pyro_ops.predictors.memo import Memo
 
 MAX_DRAWS = 100_000
 _MIN_DRAWS = 16  # for a variance. With fewer, its own error would spoil the intervals
+_KEPT_PREDICTORS, _KEPT_BYTES = 3, 2**28
 
 
 class Inference:
@@ -30,6 +36,8 @@ class Inference:
         data: the training functions. They are not saved, so it is None after `load`.
         sample_stats: a Markov chain's statistics, each `(chains, draws)`.
     """
+
+    _kept: tuple[Snapshot, Memo[Predictor]] | None = None
 
     def __init__(self, model: Surrogate, guide: Guide, summary: dict[str, Any], data: Data | None) -> None:
         self.model, self.summary, self.data = model, summary, data
@@ -56,11 +64,21 @@ class Inference:
         draws = draws or self.summary["draws"]
         if not (exactly or self.model.classes):
             draws = max(draws, min(_MIN_DRAWS, self.summary["draws"]))
-        with isolated(seed, self.model.device), torch.no_grad():
-            predictor = self._sampler.predictor(self.model, draws)
+        predictor = copy.copy(self._predictors().get(partial(self._drawn, draws, seed), (draws, seed)))
         predictor.misfit = self.misfit
         return predictor
 
+    def _drawn(self, draws: int, seed: int) -> Predictor:
+        with isolated(seed, self.model.device), full_precision(self.model.device):
+            return self._sampler.predictor(self.model, draws)
+
+    def _predictors(self) -> Memo[Predictor]:
+        """The latest few, since drawing takes longer than a small prediction. Any change drops them."""
+        kept, parts = self._kept, (self.model, self._sampler)
+        if kept is None or not kept[0].matches(*parts):
+            kept = self._kept = Snapshot(*parts), Memo(_KEPT_PREDICTORS, _KEPT_BYTES, Predictor.tensors)
+        return kept[1]
+
     def __getstate__(self) -> dict[str, Any]:
         # Copying a Pyro autoguide damages the original, so a copy gets the draws that stand for it.
-        return vars(self) | {"guide": self._sampler}
+        return vars(self) | {"guide": self._sampler, "_kept": None}

@@ -64,6 +64,12 @@ class Prediction(_Saveable):
 
 
 @dataclass(frozen=True, repr=False)
+class MeanPrediction(_Saveable):
+    mean: Field
+    novelty: Float[np.ndarray, " functions"]
+
+
+@dataclass(frozen=True, repr=False)
 class ClassPrediction(_Saveable):
     probs: Float[np.ndarray, "functions classes"]
     entropy: Float[np.ndarray, " functions"]
@@ -72,12 +78,16 @@ class ClassPrediction(_Saveable):
     samples: Float[np.ndarray, "draws functions classes"] | None = None
 
 
-def _result_dtype(model: Surrogate) -> torch.dtype:
-    """Single precision, unless an offset or extreme units would lose digits that the network has."""
-    shift, scale = model.scaling.outputs.shift, model.scaling.outputs.scale
-    ordinary = (shift.abs() < 8 * scale) & (scale > 1e-10) & (scale < 1e10)
+def output_units(model: Surrogate) -> tuple[Float[Tensor, " channels"], Float[Tensor, " channels"]]:
+    """The shift and the scale on the CPU, in the results' precision.
+
+    That is single, unless an offset or extreme units would lose digits that the network has.
+    """
+    units = model.scaling.outputs
+    shift, scale = units.shift.cpu(), units.scale.cpu()
+    ordinary = ((shift.abs() < 8 * scale) & (scale > 1e-10) & (scale < 1e10)).all()
     logged = any(column.log for column in model.signature.output_columns)
-    return torch.float32 if ordinary.all() and not logged else torch.float64
+    return (shift.float(), scale.float()) if ordinary and not logged else (shift, scale)
 
 
 def laid_out(
@@ -85,6 +95,13 @@ def laid_out(
 ) -> np.ndarray:
     """In the shape of the user's outputs, and complex where those were."""
     return join_complex(data.unflatten(values), model.signature.output_columns).numpy()
+
+
+def mean_prediction(model: Surrogate, data: Data, mean: Float[Tensor, "functions points channels"]) -> Tensor:
+    """From standard units to the user's, differentiably."""
+    shift, scale = (part.to(mean.device) for part in output_units(model))
+    columns = model.signature.output_columns
+    return join_complex(data.unflatten(decode(shift + scale * mean, columns)), columns)
 
 
 def regression_prediction(
@@ -95,21 +112,24 @@ def regression_prediction(
     novelty: Float[Tensor, " functions"],
     samples: Float[Tensor, "draws functions points channels"] | None,
 ) -> Prediction:
-    shift, scale, dtype = (
-        model.scaling.outputs.shift.cpu(),
-        model.scaling.outputs.scale.cpu(),
-        _result_dtype(model),
-    )
-    shift, scale = shift.to(dtype), scale.to(dtype)
+    (shift, scale), columns = output_units(model), model.signature.output_columns
+    dtype = scale.dtype
     fields = [torch.empty(len(data), data.points, len(scale), dtype=dtype) for _ in range(8)]
-    columns = model.signature.output_columns
-    for rows, moments in blocks:
-        mean, std = shift + scale * moments.mean, scale * moments.std
-        stds = [std, scale * moments.epistemic_variance.sqrt(), scale * moments.aleatoric_variance.sqrt()]
-        limits = [decode(mean + sign * width * std, columns) for width in widths for sign in (-1, 1)]
-        values = [decode(mean, columns), *(decoded_std(mean, own, columns) for own in stds), *limits]
-        for field, value in zip(fields, values, strict=True):
-            field[rows] = value
+    offsets = [sign * torch.as_tensor(width, dtype=dtype) for width in widths for sign in (-1, 1)]
+    for rows, (standard, epistemic, aleatoric) in blocks:
+        # Written in place, since a large prediction would spend as long on temporaries as on its network.
+        mean, *stds = (field[rows] for field in fields[:4])
+        limits = [field[rows] for field in fields[4:]]
+        torch.mul(scale, standard, out=mean).add_(shift)
+        for std, variance in zip(stds, (epistemic + aleatoric, epistemic, aleatoric), strict=True):
+            torch.mul(scale, variance.sqrt(), out=std)
+        for limit, offset in zip(limits, offsets, strict=True):
+            torch.addcmul(mean, offset, stds[0], out=limit)
+        if any(column.transformed for column in columns):
+            for std in stds:
+                std.copy_(decoded_std(mean, std, columns))
+            for value in (mean, *limits):
+                value.copy_(decode(value, columns))
     if samples is not None:
         samples = decode(samples.to(dtype).mul_(scale).add_(shift), columns)
     drawn = None if samples is None else laid_out(model, data, samples)

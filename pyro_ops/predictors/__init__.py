@@ -1,6 +1,6 @@
 """Pure functions from inputs to outputs, one output for each draw of the latents."""
 
-from pyro_ops.predictors.blocks import each_draw, moment_blocks, moments_of, residuals
+from pyro_ops.predictors.blocks import each_draw, means_of, moment_blocks, moments_of, residuals
 from pyro_ops.predictors.linearised import Linearised
 from pyro_ops.predictors.sampled import Misfit, Moments, Predictor
 
@@ -10,6 +10,7 @@ __all__ = [
     "Moments",
     "Predictor",
     "each_draw",
+    "means_of",
     "moment_blocks",
     "moments_of",
     "residuals",

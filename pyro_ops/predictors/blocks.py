@@ -1,6 +1,7 @@
 """A predictor over a whole data set, a block at a time, so that memory stays bounded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from jaxtyping import Float
@@ -19,8 +20,38 @@ def on_device(batch: Batch, device: torch.device) -> Batch:
     return Batch(tuple(field.to(device) for field in batch.fields), batch.locations.to(device), index)
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """A caller's autocast would round by far more than the error bars."""
+    return (
+        torch.autocast(device.type, enabled=False)
+        if torch.is_autocast_enabled(device.type)
+        else nullcontext()
+    )
+
+
 def _progress(ranges: list[slice], shown: bool) -> Iterator[slice]:
-    return iter(tqdm(ranges, desc="predicting", disable=not shown, delay=2, mininterval=1, leave=False))
+    return iter(tqdm(ranges, desc="predicting", delay=2, mininterval=1, leave=False) if shown else ranges)
+
+
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
+
+
+def _batches(model: Surrogate, data: Data, functions: slice, points: int) -> list[Batch]:
+    """Some functions, at so many of their points at a time."""
+    own = data if functions.stop - functions.start == len(data) else data[functions]
+    return [on_device(own.batch(points=some), model.device) for some in slices(data.points, points)]
+
+
+def means_of(predictor: Predictor, data: Data, progress: bool = False) -> Field:
+    """On the model's device, and differentiable in the data's fields."""
+    model, rows = predictor.model, []
+    block = model.block(data, predictor.draws)
+    with full_precision(model.device):
+        for functions in _progress(slices(len(data), block.functions), progress):
+            batches = _batches(model, data, functions, block.points)
+            rows.append(_joined([predictor.mean(batch, block.draws) for batch in batches], 1))
+    return _joined(rows, 0)
 
 
 @torch.no_grad()
@@ -32,13 +63,10 @@ def moment_blocks(
     block = model.block(data, predictor.draws)
     size = min(block.functions, max(64, 4 * _KEPT_CELLS // data.points))
     for functions in _progress(slices(len(data), size), progress):
-        own = data[functions]
-        pieces = [
-            predictor.moments(on_device(own.batch(points=points), model.device), block.draws)
-            for points in slices(data.points, block.points)
-        ]
-        whole = [torch.cat(parts, 1).cpu() for parts in zip(*pieces, strict=True)]
-        for rows in slices(len(own), max(1, _KEPT_CELLS // data.points)):
+        with full_precision(model.device):
+            pieces = predictor.moments_along(_batches(model, data, functions, block.points), block.draws)
+        whole = [_joined(parts, 1).cpu() for parts in zip(*pieces, strict=True)]
+        for rows in slices(len(whole[0]), max(1, _KEPT_CELLS // data.points)):
             kept = slice(functions.start + rows.start, functions.start + rows.stop)
             yield kept, Moments(*(part[rows] for part in whole))
 
@@ -61,7 +89,8 @@ def each_draw(
         own = data[functions]
         for points in [slice(None)] if model.classes else slices(data.points, block.points):
             batch = on_device(own.batch(points=points), model.device)
-            result[:, functions, points] = torch.cat(list(predictor.outputs(batch, block.draws)))
+            with full_precision(model.device):
+                result[:, functions, points] = torch.cat(list(predictor.outputs(batch, block.draws)))
     return result
 
 

@@ -1,8 +1,8 @@
 """The network, run at each draw of the latents."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -53,10 +53,16 @@ class Predictor:
     model: Surrogate
     latents: Latents
     misfit: Misfit | None = None
+    exact_mean: ClassVar[bool] = False  # whether the mean is the same for any draws
 
     @property
     def draws(self) -> int:
         return len(next(iter(self.latents.values())))
+
+    def tensors(self) -> list[Tensor]:
+        """Those that grow with the draws."""
+        held = (*self.latents.values(), *vars(self).values())
+        return [value for value in held if isinstance(value, Tensor) and value.ndim and value.stride(0)]
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Output]:
         """Each draw's means or logits, a few draws at a time."""
@@ -65,8 +71,17 @@ class Predictor:
             output = self.model.output(latents, encoded)
             yield output.expand(count, *output.shape[1:])
 
+    def mean(self, batch: Batch, at_once: int) -> Field:
+        return self._mean_and_variance(batch, at_once)[0]
+
     def moments(self, batch: Batch, at_once: int) -> Moments:
-        mean, epistemic = self._mean_and_variance(batch, at_once)
+        return self._completed(batch, *self._mean_and_variance(batch, at_once), at_once)
+
+    def moments_along(self, batches: Sequence[Batch], at_once: int) -> list[Moments]:
+        """For batches of the same functions at different points."""
+        return [self.moments(batch, at_once) for batch in batches]
+
+    def _completed(self, batch: Batch, mean: Field, epistemic: Field, at_once: int) -> Moments:
         if (std := self.model.interpolation_std(batch)) is not None:
             epistemic = epistemic + std.square()
         return Moments(mean, epistemic, self.aleatoric_variance(batch, epistemic, at_once))

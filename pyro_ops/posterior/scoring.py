@@ -1,0 +1,106 @@
+"""Comparing a posterior's predictions with outputs that are known."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
+
+from pyro_ops.data import Data
+from pyro_ops.data.columns import logged
+from pyro_ops.data.screening import screened
+from pyro_ops.decisions.reductions import ReductionErrors
+from pyro_ops.errors import InputError
+from pyro_ops.metrics import RegressionScores, auroc, classification_scores
+from pyro_ops.posterior.calibration import Calibration, gaussian_width
+from pyro_ops.posterior.predicting import Predicting
+from pyro_ops.posterior.prediction import class_prediction
+from pyro_ops.predictors import Moments, each_draw, moment_blocks, moments_of, residuals
+
+_REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
+
+
+class Scoring(Predicting):
+    """The part of a `Posterior` that calibrates and evaluates."""
+
+    def calibrate(self, data: Data) -> None:
+        """Set the intervals and bands from functions that have served nothing else."""
+        if self.model.classes:
+            raise InputError("a classifier has no intervals to calibrate")
+        data = screened(self.model.observed(data), self.model.scaling.outputs)
+        moments = moments_of(self.predictor(), data)
+        predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]))
+        reductions = ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS])
+        self._set_calibration(residuals(self.model, data, moments.mean).abs() / moments.std, reductions)
+
+    def _set_calibration(
+        self, scores: Float[Tensor, "functions points channels"], reductions: ReductionErrors
+    ) -> None:
+        self._calibration, self._reductions = Calibration.from_scores(scores), reductions
+        names = self.model.signature.channel_names
+        factors = self._calibration.pointwise_width(0.95) / gaussian_width(0.95)
+        self.summary["conformal_factor"] = dict(zip(names, factors.tolist(), strict=True))
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        level: float = 0.95,
+        draws: int | None = None,
+        shifted: Data | None = None,
+        progress: bool = False,
+    ) -> dict[str, Any]:
+        """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
+        model, given, predictor = self.model, self.model.observed(data), self.predictor(draws)
+        data = screened(given, model.scaling.outputs)
+        assert data.values is not None
+
+        def alarms(data: Data) -> dict[str, np.ndarray]:
+            novelty = self._novelty(model, data)
+            if not model.classes:
+                return {"novelty": novelty.numpy()}
+            return vars(class_prediction(each_draw(predictor, data, progress), novelty, None))
+
+        own = alarms(data)
+        if model.classes:
+            assert data.labels is not None
+            result = classification_scores(own["probs"], data.labels.cpu().numpy())
+            result |= {name: float(own[name].mean()) for name in ("entropy", "mutual_information")}
+            result["functions"] = len(data)
+        else:
+            result = self._regression_scores(data, moment_blocks(predictor, data, progress), level)
+        if len(data) < len(given):
+            result["left_out"] = len(given) - len(data)
+        result["novel_fraction"] = float((own["novelty"] > 1).mean())
+        if shifted is not None:
+            other = alarms(model.conform(shifted))
+            result |= {
+                f"{name}_auroc": auroc(own[name], other[name])
+                for name in own
+                if name not in ("probs", "samples")
+            }
+        return result
+
+    def _regression_scores(
+        self, data: Data, blocks: Iterable[tuple[slice, Moments]], level: float
+    ) -> dict[str, Any]:
+        model = self.model
+        assert data.values is not None
+        scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
+        widths = self._widths(level, True, data.points)
+        for rows, moments in blocks:
+            mean, std = (
+                units.shift.cpu() + units.scale.cpu() * moments.mean,
+                units.scale.cpu() * moments.std,
+            )
+            scores.add(
+                data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
+            )
+        shared = data.coords is not None and data.coords.ndim == 2
+        result: dict[str, Any] = scores.summary(model.signature.channel_names, shared) | {"level": level}
+        if math.isinf(widths.band):
+            for scored in (result, *result["channels"].values()):
+                scored["band_coverage"] = None
+        return result
