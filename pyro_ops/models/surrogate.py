@@ -252,7 +252,9 @@ class Surrogate(nn.Module, ABC):
         if isinstance(subsample, Tensor):
             plate = pyro.plate(name, size, subsample=subsample, dim=dim, device=self.device)
         else:
-            plate = pyro.plate(name, size, subsample_size=subsample, dim=dim, device=self.device)
+            plate = pyro.plate(
+                name, size, subsample_size=subsample and min(subsample, size), dim=dim, device=self.device
+            )
         return plate, EVERYTHING if subsample is None else plate.indices
 
     def __getstate__(self) -> dict[str, Any]:

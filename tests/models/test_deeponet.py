@@ -236,3 +236,10 @@ def test_a_large_field_does_not_run_the_branch_again_and_again(trunk):
     fields = torch.randn(3, 128, 128)
     data = Data(fields, outputs=fields.cumsum(1))
     assert data.points / DeepONet(data, trunk=trunk).block(data, 16).points <= 4
+
+
+def test_a_batch_larger_than_the_data_is_all_of_it(small_operator):
+    data = small_operator(6, points=4)
+    model = pyro_ops.DeepONet(data, width=4)
+    svi = SVI(model, pyro_ops.guides.mean_field(model), Adam({"lr": 0.0}), pyro_ops.RenyiPriorELBO())
+    assert svi.step(data, batch=128, point_batch=128) == pytest.approx(svi.step(data), rel=1e-3)
