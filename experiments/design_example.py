@@ -17,7 +17,7 @@ import pandas as pd
 from design_problems import STUDIES
 
 STUDY, LIMIT = STUDIES["heat source"], 355
-DATA = '--inputs design.csv --coords "runs/*.vtu:points" --outputs "runs/*.vtu:T [K]"'
+DATA = '--inputs design.csv --outputs "runs/*.vtu:T [K]"'
 
 
 def simulate(runs: pd.DataFrame, first: int) -> None:

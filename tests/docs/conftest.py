@@ -1,0 +1,78 @@
+import importlib
+import shutil
+import socket
+import warnings
+from pathlib import Path
+
+import matplotlib
+import pyro.infer
+import pytest
+import tqdm
+from matplotlib import pyplot
+
+import pyro_ops
+from pyro_ops.problems.grid_problem import GridProblem
+from pyro_ops.problems.problem import Problem
+
+STEPS, FUNCTIONS = 3, 30
+CHAINS = {"chains": 1, "warmup": 5, "draws": 8, "workers": 1}
+CONSTANTS = {
+    "pyro_ops.guides.curvature._AXIS_PROBES": 2,
+    "pyro_ops.guides.curvature._PROBES": 3,
+    "pyro_ops.mcmc.chain._CURVATURES": 2,
+    "pyro_ops.mcmc.kernel._MAX_DOUBLINGS": 2,
+    "pyro_ops.mcmc.kernel._MAX_IN_LEAF": 1,
+    "pyro_ops.report.page._DOTS_PER_INCH": 30,
+}
+
+
+@pytest.fixture
+def small_and_offline(monkeypatch, tmp_path):
+    """An empty folder beside the sample files, in which all training, sampling and solving is cut short."""
+
+    def overrule(owner, name, **settings):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, **named: real(*given, **named | settings))
+
+    fitting = importlib.import_module("pyro_ops.fitting.fit")
+    request, sample, on_grid = fitting.Request, Problem.sample, GridProblem.sample
+
+    def few_steps(**given):
+        return request(**given | {"schedule": given["schedule"] | {"steps": STEPS}})
+
+    def few_functions(problem, split="train", functions=None, points=None, seed=0):
+        return sample(
+            problem, split, min(functions or FUNCTIONS, FUNCTIONS if split == "train" else 3), points, seed
+        )
+
+    def few_fields(problem, split="train", functions=None, points=None, seed=0):
+        count = (4 if problem.trajectories else FUNCTIONS) if split == "train" else 2
+        arrays = on_grid(problem, split, count, 32 if problem.dim == 1 else 8, seed)
+        return {"outputs": arrays["outputs"][:, :6]} if problem.trajectories else arrays
+
+    def connect(_, address):
+        raise AssertionError(f"a snippet tried to reach {address}")
+
+    for name, value in CONSTANTS.items():
+        monkeypatch.setattr(name, value)
+    monkeypatch.setattr(fitting, "Request", few_steps)
+    monkeypatch.setattr(Problem, "sample", few_functions)
+    monkeypatch.setattr(GridProblem, "sample", few_fields)
+    monkeypatch.setattr(tqdm, "trange", lambda _: range(STEPS))
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    overrule(pyro_ops, "nuts", **CHAINS)
+    overrule(pyro_ops, "compare", **CHAINS, steps=STEPS)
+    overrule(pyro_ops, "sweep", workers=1, seeds=1)
+    overrule(pyro.infer, "MCMC", num_samples=4, warmup_steps=2)
+    overrule(pyro.infer, "NUTS", max_tree_depth=2)
+
+    samples = Path(__file__).parents[2] / "data"
+    (tmp_path / "data").mkdir()
+    for path in filter(Path.is_file, samples.iterdir()):
+        shutil.copy(path, tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
+        yield
+    pyplot.close("all")

@@ -1,0 +1,3 @@
+import pyro_ops
+
+data = pyro_ops.problems.PROBLEMS["antiderivative"].sample()

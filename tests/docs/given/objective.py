@@ -1,0 +1,1 @@
+data = small_operator(200)
