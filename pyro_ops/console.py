@@ -1,5 +1,6 @@
-"""A console that cannot end long work: it may be closed, or lack a character."""
+"""Printing: a console that cannot end long work, though it be closed or lack a character; and digits."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -46,3 +47,8 @@ def escape_unprintable_output() -> None:
     strict = getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape")
     if strict and hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def digits_for(value: float, least: int) -> int:
+    """Significant digits to print. Just below 1, as a good R² is, enough to show two of the shortfall."""
+    return max(least, 1 + math.ceil(-math.log10(1 - value))) if 0 < value < 1 else least

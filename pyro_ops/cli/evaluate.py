@@ -9,6 +9,7 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming
 from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.console import digits_for
 
 
 @click.command()
@@ -53,7 +54,7 @@ def table(scores: dict[str, Any]) -> str:
     rows = [["", *columns]] if len(columns) > 1 else []
     for name in scores:
         if name != "channels":
-            rows.append([name, *(_cell(column.get(name, ""), name) for column in columns.values())])
+            rows.append([name, *(_cell(column.get(name, "")) for column in columns.values())])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -62,6 +63,7 @@ def _printable(name: str) -> str:
     return name if name.isprintable() and name != "all" else repr(name)
 
 
-def _cell(value: Any, metric: str) -> str:
-    digits = 8 if metric == "r2" else 4  # a good fit's would otherwise read as 1
-    return "n/a" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits_for(value, 4)}g}"
+    return "n/a" if value is None else str(value)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pyro_ops.atomic import replacing
+from pyro_ops.console import digits_for
 
 _DOTS_PER_INCH = 160
 
@@ -45,7 +46,7 @@ def number(value: Any) -> str:
     if value is None:
         return "n/a"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.{digits_for(value, 3)}g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.stats import binom
 
+from pyro_ops.console import digits_for
 from pyro_ops.errors import Caution
 from pyro_ops.metrics import reliability_bins
 from pyro_ops.plots.assessment import Assessment
@@ -38,7 +39,7 @@ def _tolerance(level: float) -> float:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g}%" if share < 10 else f"{share:,.0%}"
+    return f"{100 * share:.{digits_for(share, 3)}g}%" if share < 10 else f"{share:,.0%}"
 
 
 def coverage(

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from pyro_ops.cli.evaluate import table
 from pyro_ops.metrics import classification_scores
 from pyro_ops.plots.assessment import Assessment
 from pyro_ops.report import verdict
+from pyro_ops.report.page import number
 
 
 def grades(findings):
@@ -65,3 +67,16 @@ def test_a_classifier_that_is_right_four_times_in_five(confidence, grade):
 )
 def test_chains(statistics, grade):
     assert verdict.chains(*statistics, "every prediction").grade == grade
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(1 - 7.2e-9, "0.9999999928"), (0.99961, "0.99961"), (0.95312, "0.953"), (1.0, "1"), (-3.14159, "-3.14")],
+)
+def test_a_score_just_below_one_is_not_rounded_up_to_it(value, shown):
+    assert number(value) == shown
+
+
+def test_nor_is_it_in_the_commands_table_or_as_a_percentage():
+    assert table({"r2": 1 - 7.2e-11}).split() == ["r2", "0.999999999928"]
+    assert verdict.percent(0.99961) == "99.961%"
