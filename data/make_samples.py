@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import h5py
+import meshio
 import numpy as np
 import pandas as pd
 import torch
 from scipy.io import savemat
+from scipy.stats import qmc
 
 FUNCTIONS = 40
 SENSORS = np.linspace(0, 1, 20)
@@ -75,6 +77,7 @@ def main(folder: Path) -> None:
     moons = np.stack([np.cos(angles) + labels, np.sin(angles) + labels / 2], -1)
     np.savez(folder / "labels.npz", inputs=moons + random.normal(0, 0.1, moons.shape), outputs=labels)
     design_studies(folder, random)
+    board(folder, random)
 
 
 def design_studies(folder: Path, random: np.random.Generator) -> None:
@@ -104,6 +107,29 @@ def design_studies(folder: Path, random: np.random.Generator) -> None:
     header = "    ".join(["x", *(f"T (K) @ k={k:.4f}" for k, _, _ in runs[:12])])
     table = np.column_stack([POINTS, *(values for _, _, values in runs[:12])])
     np.savetxt(folder / "sweep.txt", table, "%.5f", header=header, comments="% ")
+
+
+def board(folder: Path, random: np.random.Generator, runs: int = 30) -> None:
+    """A chip's hot spot on a board that is cooled at one edge, as a solver would save it: a mesh a run."""
+
+    def designs(unit_cube):
+        names, low, high = ["power (W)", "position (mm)", "conductivity (W/m/K)"], [2, 30, 20], [6, 70, 40]
+        return pd.DataFrame(qmc.scale(unit_cube, low, high).round(2), columns=names)
+
+    x, y = np.meshgrid(np.linspace(0, 100, 16), np.linspace(0, 60, 9))
+    nodes = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()]).astype(np.float32)
+    corners = np.arange(x.size, dtype=np.int32).reshape(x.shape)[:-1, :-1].reshape(-1, 1)
+    cells = [("quad", corners + np.int32([0, 1, 17, 16]))]
+    design = designs(qmc.LatinHypercube(3, seed=random).random(runs))
+    design.to_csv(folder / "board.csv", index_label="run")
+    designs(random.beta(3, 3, (200, 3))).to_csv(folder / "board_service.csv", index=False)
+    (folder / "board").mkdir(exist_ok=True)
+    for run, (power, position, conductivity) in enumerate(design.to_numpy()):
+        spot = np.exp(-((x - position) ** 2 + (y - 30) ** 2) / (20 * conductivity))
+        heat = 300 + 400 * power / conductivity * np.tanh(x / 50) * spot
+        meshio.write_points_cells(
+            folder / f"board/run{run}.vtu", nodes, cells, {"T": np.float32(heat.ravel())}
+        )
 
 
 if __name__ == "__main__":

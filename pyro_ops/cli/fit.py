@@ -54,7 +54,8 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
         click.echo(f"{out} is kept as it was, because this fit is unfinished.", err=True)
         out = out.with_name(f"{out.stem}.interrupted{out.suffix}")
     posterior.save(out)
-    click.echo(f"Wrote {out}: {summary['steps']} steps in {summary['seconds']:.0f} s.")
+    work = f"{summary['steps']} steps" if summary["steps"] else "fitted"  # kernels alone take no step
+    click.echo(f"Wrote {out}: {work} in {summary['seconds']:.0f} s.")
     for line in _error_bars(summary):
         click.echo(line)
     if shares := summary.get("readout_share"):
@@ -62,7 +63,7 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
         click.echo(
             f"The nonlinear read-out's share is {listed}."
             if any(shares.values())
-            else "The kernels serve alone."
+            else "The kernels alone were chosen, without the nonlinear read-out."
         )
     if "validation" in summary:
         click.echo(_held_out(summary))

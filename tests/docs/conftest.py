@@ -66,10 +66,11 @@ def small_and_offline(monkeypatch, tmp_path):
     overrule(pyro.infer, "MCMC", num_samples=4, warmup_steps=2)
     overrule(pyro.infer, "NUTS", max_tree_depth=2)
 
-    samples = Path(__file__).parents[2] / "data"
-    (tmp_path / "data").mkdir()
-    for path in filter(Path.is_file, samples.iterdir()):
-        shutil.copy(path, tmp_path / "data")
+    samples, generated = (
+        Path(__file__).parents[2] / "data",
+        shutil.ignore_patterns("train.npz", "test.npz", "ood-*"),
+    )
+    shutil.copytree(samples, tmp_path / "data", ignore=generated)
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     with warnings.catch_warnings():
