@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import pyro
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -12,7 +11,8 @@ from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices
-from pyro_ops.predictors import Linearised, Predictor
+from pyro_ops.predictors import Factored, Linearised, Predictor
+from pyro_ops.predictors.factored import is_factored
 
 
 class Guide(nn.Module):
@@ -31,14 +31,16 @@ class Guide(nn.Module):
         """The layers in any flat parameter that is not a site's mean, by name, for the optimiser."""
         return {}
 
-    def draw(self, draws: int) -> Latents:
-        """The model's latents, each `(draws, *event)`. `forward` must return them and need no data."""
-        with torch.no_grad(), pyro.plate("draws", draws, dim=-1):
-            return dict(self())
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> Latents:
+        """The model's latents, each `(draws, *event)`, from a CPU generator or else from torch's own.
 
-    def predictor(self, model: Surrogate, draws: int) -> Predictor:
+        Given a generator, it reads and changes nothing global, so that threads can draw at once.
+        """
+        raise NotImplementedError
+
+    def predictor(self, model: Surrogate, draws: int, generator: torch.Generator | None = None) -> Predictor:
         """The model's outputs at new draws of the latents."""
-        return Predictor(model, self.draw(draws))
+        return Predictor(model, self.draw(draws, generator))
 
     def centre(self) -> Latents:
         """The mean of each latent, as a single draw."""
@@ -58,22 +60,34 @@ class Guide(nn.Module):
 class GaussianGuide(Guide):
     """Its draws are a mean plus deviations, and a linearised model needs the two apart."""
 
-    def deviations(self, draws: int) -> Latents:
+    independent_layers = True
+
+    def deviations(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         raise NotImplementedError
 
-    def draw(self, draws: int) -> Latents:
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         centre = self.centre()
-        return {site: centre[site] + deviation for site, deviation in self.deviations(draws).items()}
+        return {
+            site: centre[site] + deviation for site, deviation in self.deviations(draws, generator).items()
+        }
 
-    def predictor(self, model: Surrogate, draws: int) -> Predictor:
+    def predictor(self, model: Surrogate, draws: int, generator: torch.Generator | None = None) -> Predictor:
         if not isinstance(model, Linearisable) or model.anchor is None:
-            return super().predictor(model, draws)
-        centre, deviations = self.centre(), self.deviations(draws)
+            return super().predictor(model, draws, generator)
+        centre, deviations = self.centre(), self.deviations(draws, generator)
         latents = {site: centre[site] + deviation for site, deviation in deviations.items()}
-        return Linearised(model, latents, loc=model.joined(centre)[0], deviations=model.joined(deviations))
+        loc = model.joined(centre)[0]
+        factored = self.independent_layers and is_factored(model) and torch.equal(loc, model.anchor)
+        kind: type[Linearised] = Factored if factored else Linearised
+        return kind(model, latents, loc=loc, deviations=model.joined(deviations))
 
 
-def centred_noise(draws: int, like: Float[Tensor, "*event"]) -> Float[Tensor, "draws *event"]:
+def centred_noise(
+    draws: int, like: Float[Tensor, "*event"], generator: torch.Generator | None = None
+) -> Float[Tensor, "draws *event"]:
     """Standard normal draws that sum to zero, which removes the first-order error from a predicted mean."""
-    noise = torch.randn(draws, *like.shape, dtype=like.dtype).to(like.device)  # the same on every device
+    # Drawn on the CPU, so that they are the same on every device.
+    noise = torch.randn(draws, *like.shape, dtype=like.dtype, generator=generator, device="cpu").to(
+        like.device
+    )
     return noise if draws == 1 else (noise - noise.mean(0)) * (draws / (draws - 1)) ** 0.5

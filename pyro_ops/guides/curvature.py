@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.func import jvp, vmap
+from torch.func import vmap
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
@@ -16,6 +16,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable, SiteLayout
 from pyro_ops.networks.part import pack, unpack
+from pyro_ops.networks.tangents import jvp
 
 MAX_DENSE_WEIGHTS = 5000
 _LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal

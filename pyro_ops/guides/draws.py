@@ -38,7 +38,7 @@ class Draws(Guide):
     def config(self) -> dict[str, Any]:
         return {"draws": self.draws, "chains": self.chains}
 
-    def draw(self, draws: int) -> Latents:
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         """Evenly spaced, so that every chain takes part."""
         chosen = torch.arange(draws) * self.draws // draws
         return {name: stored[chosen] for name, stored in self.named_buffers()}

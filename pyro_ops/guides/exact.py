@@ -37,14 +37,16 @@ class Exact(Guide):
     def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
         self.locs[site].data.copy_(loc)
 
-    def draw(self, draws: int) -> Latents:
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         latents = {site: loc.expand(draws, *loc.shape[1:]) for site, loc in self.centre().items()}
-        noise = centred_noise(draws, self.locs[REMAINDER])
+        noise = centred_noise(draws, self.locs[REMAINDER], generator)
         return latents | {REMAINDER: latents[REMAINDER] + self.scale * noise}
 
-    def predictor(self, model: Surrogate, draws: int) -> Predictor:
+    def predictor(self, model: Surrogate, draws: int, generator: torch.Generator | None = None) -> Predictor:
         assert isinstance(model, KernelDeepONet)
-        return _ClosedForm(model, self.draw(draws), centre=self.centre(), scale=self.scale.flatten())
+        return _ClosedForm(
+            model, self.draw(draws, generator), centre=self.centre(), scale=self.scale.flatten()
+        )
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         pyro.module(self.store_name, self)

@@ -103,6 +103,7 @@ class GaussNewton(GaussianGuide):
                 f"the Gauss–Newton guide does not suit {model.kind}, which takes {', '.join(model.guides)}"
             )
         self.layout, self.dense, self.diagonal = model.layout(), dense, diagonal
+        self.independent_layers = not dense
         priors = model.priors()
         prior = torch.cat([priors[site].stddev.flatten() for site in self.layout])
         if dense:
@@ -142,9 +143,9 @@ class GaussNewton(GaussianGuide):
     def centre(self) -> Latents:
         return self.by_site(self.loc[None]) | self.noise.centre()
 
-    def deviations(self, draws: int) -> Latents:
-        weights = self.basis(self.scale * centred_noise(draws, self.loc), back=True)
-        return self.by_site(weights) | self.noise.deviations(draws)
+    def deviations(self, draws: int, generator: torch.Generator | None = None) -> Latents:
+        weights = self.basis(self.scale * centred_noise(draws, self.loc, generator), back=True)
+        return self.by_site(weights) | self.noise.deviations(draws, generator)
 
     def evident_prior(self, curvature_weight: float) -> Float[Tensor, " weights"]:
         """The `prior` that maximises the evidence, with the curvature so weighted: one scale a block."""

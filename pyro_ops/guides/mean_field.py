@@ -5,10 +5,11 @@ from typing import Any
 
 import pyro
 import pyro.distributions as dist
+import torch
 from pyro.infer.autoguide import AutoNormal, init_to_value
 from pyro.nn import PyroModule
 from torch import Tensor
-from torch.distributions import biject_to
+from torch.distributions import biject_to, transform_to
 
 from pyro_ops.guides.base import GaussianGuide, Guide, centred_noise
 from pyro_ops.isolation import unique_name
@@ -60,17 +61,18 @@ class MeanField(AutoNormal, GaussianGuide):
 
     def moments(self, site: str) -> tuple[Tensor, Tensor]:
         """A site's mean and standard deviation."""
-        loc, scale = getattr(self.locs, site), getattr(self.scales, site)
-        return loc.detach(), scale.detach()
+        # The constrained attributes would go through Pyro's store while another thread calls the guide.
+        loc, raw = (getattr(part, f"{site}_unconstrained").detach() for part in (self.locs, self.scales))
+        return loc, transform_to(self.scale_constraint)(raw)
 
     def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
         setattr(self.locs, site, loc.clone())
         if scale is not None:
             setattr(self.scales, site, scale.clone())
 
-    def deviations(self, draws: int) -> Latents:
+    def deviations(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         scales = {site: self.moments(site)[1] for site in self.sites}
-        return {site: scale * centred_noise(draws, scale) for site, scale in scales.items()}
+        return {site: scale * centred_noise(draws, scale, generator) for site, scale in scales.items()}
 
     def centre(self) -> Latents:
         return {site: self.moments(site)[0][None].clone() for site in self.sites}

@@ -4,6 +4,7 @@ from typing import Any
 
 import pyro
 import pyro.distributions as dist
+import torch
 from torch import Tensor, nn
 
 from pyro_ops.guides.base import Guide
@@ -26,7 +27,7 @@ class Point(Guide):
     def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
         self.locs[site].data.copy_(loc)
 
-    def draw(self, draws: int) -> dict[str, Tensor]:
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> dict[str, Tensor]:
         return {name: loc.expand(draws, *loc.shape[1:]) for name, loc in self.centre().items()}
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:

@@ -78,6 +78,6 @@ class SDEPath(Guide):
         return values | (self.mean_field() if self.mean_field else {})
 
     @torch.no_grad()
-    def draw(self, draws: int) -> Latents:
-        values = {site: self.increments(site).rsample((draws,)) for site in self.paths}
-        return values | (self.mean_field.draw(draws) if self.mean_field else {})
+    def draw(self, draws: int, generator: torch.Generator | None = None) -> Latents:
+        values = {site: self.increments(site).rsample((draws,), generator) for site in self.paths}
+        return values | (self.mean_field.draw(draws, generator) if self.mean_field else {})

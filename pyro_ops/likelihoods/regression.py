@@ -78,7 +78,9 @@ class LocationScale(Likelihood):
         log_noise = latents[LEVEL][:, None, None]
         if self.field:
             field = self.field(latents[FIELD], batch._replace(fields=(flattened(batch.fields),)))
-            log_noise = log_noise + _FIELD_RANGE * torch.tanh(field / _FIELD_RANGE)
+            # range · tanh(field / range), by the sigmoid, which some processors compute several times faster.
+            squashed = field.mul_(2 / _FIELD_RANGE).sigmoid_()
+            log_noise = torch.add(log_noise - _FIELD_RANGE, squashed, alpha=2 * _FIELD_RANGE)
         return log_noise.exp() + self.floor
 
     def pin_level(self, mean: Float[Tensor, " channels"], scale: Float[Tensor, " channels"]) -> None:

@@ -213,10 +213,12 @@ class DeepONet(Architecture):
         return torch.cat([branch.projected(weights[: branch.size], axes), weights[branch.size :]])
 
     def encode(self, batch: Batch) -> Batch:
-        standard = self.scaling(batch)
-        if isinstance(self.features, Modes) and self._is_own_grid(batch.locations):
-            return standard._replace(locations=self.features.modes.flatten(1))
-        return standard._replace(locations=self.features(standard.locations))
+        return Batch(self.scaling.inputs(batch.fields), self.trunk_features(batch.locations), batch.index)
+
+    def trunk_features(self, locations: Float[Tensor, "points dim"]) -> Float[Tensor, "points features"]:
+        if isinstance(self.features, Modes) and self._is_own_grid(locations):
+            return self.features.modes.flatten(1)
+        return self.features(self.scaling.coords(locations))
 
     def _is_own_grid(self, locations: Float[Tensor, "points dim"]) -> bool:
         """By identity, because comparing values at each step would make a GPU wait."""

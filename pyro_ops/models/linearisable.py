@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.func import jvp, vmap
+from torch.func import vmap
 
 from pyro_ops.data import Batch
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.base import Output
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices, Weights, size_of
+from pyro_ops.networks.tangents import jvp
 from pyro_ops.paths.weight_path import WeightsInDepth
 
 
@@ -80,7 +81,7 @@ class Linearisable(Surrogate):
         def network(weights: Weights) -> Output:
             return self.nonlinear_output(by_site(weights, layout), batch)
 
-        value, changes = vmap(lambda step: jvp(network, (at[None],), (step[None],))[:2])(steps)
+        value, changes = vmap(lambda step: jvp(network, (at[None],), (step[None],)))(steps)
         return value[0, 0], changes[:, 0]
 
     def initial_values(self) -> dict[str, Tensor]:

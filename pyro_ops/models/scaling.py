@@ -62,8 +62,12 @@ class Scaling(nn.Module):
         self.register_buffer("varies", torch.ones(signature.channels, dtype=torch.float32))
 
     def forward(self, batch: Batch) -> Batch:
-        fields = tuple(affine(field) for affine, field in zip(self.fields, batch.fields, strict=True))
-        return Batch(fields, self.coords(batch.locations), batch.index)
+        return Batch(self.inputs(batch.fields), self.coords(batch.locations), batch.index)
+
+    def inputs(
+        self, fields: tuple[Shaped[Tensor, "functions ..."], ...]
+    ) -> tuple[Float[Tensor, "functions ..."], ...]:
+        return tuple(affine(field) for affine, field in zip(self.fields, fields, strict=True))
 
     def measure(self, data: Data) -> None:
         assert data.coords is not None and data.values is not None

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.networks.mlp import MLP
-from pyro_ops.networks.part import Part, Sites, Weights, size_of, unpack
+from pyro_ops.networks.part import Expanded, Part, Sites, Weights, size_of, unpack
 
 MAX_SENSORS = 256
 
@@ -128,6 +128,20 @@ class Branch(Part):
             return coefficients
         linear = next(pieces).unflatten(-1, self.linear_shape)
         return torch.baddbmm(coefficients, _joined(vectors).expand(draws, -1, -1), linear)
+
+    def expanded(
+        self, sites: Sites, site_steps: Sites, at: Weights, steps: Weights, *inputs: Tensor
+    ) -> Expanded:
+        if self.encoders:
+            return super().expanded(sites, site_steps, at, steps, *inputs)
+        vector, size = _joined(self.vectors(inputs)), self.head.size
+        value, changes = self.head.expanded(sites, site_steps, at[:, :size], steps[:, :size], vector)
+        if self.linear_shape is None:
+            return Expanded(value, changes)
+        linear, moves = (own[:, size:].unflatten(-1, self.linear_shape) for own in (at, steps))
+        return Expanded(
+            value.addmm(vector, linear[0]), changes.baddbmm(vector.expand(len(steps), -1, -1), moves)
+        )
 
 
 def _joined(features: list[Tensor]) -> Tensor:

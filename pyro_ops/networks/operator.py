@@ -25,6 +25,8 @@ def combine(
             return everywhere
         return everywhere.gather(2, index[None, :, :, None].expand(len(everywhere), -1, -1, channels))
     own = basis.index_select(1, index.flatten()).reshape(len(basis), functions, -1, latent)
+    if len(basis) == 1 < draws:  # broadcasting would copy the basis for every draw
+        return (coefficients.transpose(0, 1) @ own[0].mT).transpose(0, 1).unflatten(-1, (-1, channels))
     return (coefficients[:, :, None] @ own.mT).reshape(max(draws, len(basis)), functions, -1, channels)
 
 

@@ -2,14 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.func import vmap
+
+from pyro_ops.networks.tangents import jvp
 
 Matrices = list[tuple[int, int]]
 Sites = Mapping[str, Float[Tensor, "draws *event"]]
 Weights = Float[Tensor, "draws weights"]
+
+
+class Expanded(NamedTuple):
+    """A part's output, and its first-order change for each step in the weights."""
+
+    value: Float[Tensor, "rows outputs"]
+    changes: Float[Tensor, "draws rows outputs"]
 
 
 def size_of(matrices: Matrices) -> int:
@@ -18,8 +29,8 @@ def size_of(matrices: Matrices) -> int:
 
 def unpack(weights: Float[Tensor, "*draws weights"], matrices: Matrices) -> list[Tensor]:
     """Views of a flat vector, each `(*draws, rows, columns)`."""
-    pieces = weights.split([rows * columns for rows, columns in matrices], -1)
-    return [piece.unflatten(-1, shape) for piece, shape in zip(pieces, matrices, strict=True)]
+    pieces = weights.split_with_sizes([rows * columns for rows, columns in matrices], -1)
+    return [torch.unflatten(piece, -1, shape) for piece, shape in zip(pieces, matrices, strict=True)]
 
 
 def pack(matrices: Iterable[Tensor]) -> Float[Tensor, "*draws weights"]:
@@ -37,8 +48,8 @@ def initial_layer(fan_in: int, fan_out: int, gain: float = 1.0, bias: float = 0.
 def affine(
     layer: Float[Tensor, "draws fan_in_and_bias fan_out"], x: Float[Tensor, "*draws rows fan_in"]
 ) -> Float[Tensor, "draws rows fan_out"]:
-    if len(layer) == 1:  # a batched product of one is slower, above all backwards
-        weight, bias = layer.squeeze(0).split([layer.shape[1] - 1, 1])
+    if layer.shape[0] == 1:  # a batched product of one is slower, above all backwards
+        weight, bias = layer.squeeze(0).split_with_sizes([layer.shape[1] - 1, 1])
         return torch.addmm(bias, x.reshape(-1, x.shape[-1]), weight).view(-1, x.shape[-2], weight.shape[1])
     weight, bias = layer.split([layer.shape[1] - 1, 1], 1)
     return torch.baddbmm(bias, x.expand(len(layer), -1, -1), weight)
@@ -65,6 +76,22 @@ class Part(nn.Module, ABC):
     def given(self, sites: Sites, weights: Weights, *inputs: Tensor) -> Tensor:
         """Run with the model's other sample sites at hand, for a part that has one of its own."""
         return self(weights, *inputs)
+
+    def expanded(
+        self, sites: Sites, site_steps: Sites, at: Weights, steps: Weights, *inputs: Tensor
+    ) -> Expanded:
+        """`given`, expanded about a single draw. A subclass may write it out, for speed."""
+
+        def changed(site_step: Sites, step: Tensor) -> tuple[Tensor, Tensor]:
+            direction = {name: own[None] for name, own in site_step.items()}, step[None]
+            return jvp(lambda *weights: self.given(*weights, *inputs), (sites, at), direction)
+
+        if not self.size:  # jvp refuses an output that depends on nothing
+            value = self.given(sites, at, *inputs)
+            return Expanded(value[0], torch.zeros_like(value).expand(len(steps), -1, -1))
+        # A few draws at a time, since each carries a copy of every hidden layer.
+        value, changes = vmap(changed, chunk_size=8)(site_steps, steps)
+        return Expanded(value[0, 0], changes[:, 0])
 
     @abstractmethod
     def initial_weights(self) -> Float[Tensor, " weights"]: ...

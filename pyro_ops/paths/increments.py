@@ -51,14 +51,20 @@ class ShiftedIncrements(TorchDistribution):
         detached.weights = self.weights.detach()
         return detached
 
-    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Increments:
+    def rsample(
+        self, sample_shape: tuple[int, ...] = (), generator: torch.Generator | None = None
+    ) -> Increments:
         shape = self._extended_shape(torch.Size(sample_shape))
-        noise, control = self.simulate(shape[:-2].numel())
+        noise, control = self.simulate(shape[:-2].numel(), generator=generator)
         return noise.add(control, alpha=self.length**0.5).view(shape)
 
-    def simulate(self, paths: int, strength: float = 1.0) -> tuple[Increments, Control]:
+    def simulate(
+        self, paths: int, strength: float = 1.0, generator: torch.Generator | None = None
+    ) -> tuple[Increments, Control]:
         """Fresh noise z, and u along the paths that it drives under the drift −w + strength · σ u."""
-        noise = torch.randn(paths, *self.event_shape, dtype=self.weights.dtype, device=self.weights.device)
+        like, shape = self.weights, (paths, *self.event_shape)
+        noise = torch.randn(shape, generator=generator, dtype=like.dtype, device=(generator or like).device)
+        noise = noise.to(like.device)
         trend, feedback = self.drift(self.weights[None])
         trend = [vector / self.scale for vector in trend]
         controls = {}

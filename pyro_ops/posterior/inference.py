@@ -1,6 +1,5 @@
 """A model and a distribution over its latents."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,6 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.errors import require_count
 from pyro_ops.guides import Draws, Guide
-from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.snapshot import Snapshot
@@ -55,8 +53,8 @@ class Inference:
     def draw(self, draws: int | None = None, seed: int = 0) -> Latents:
         """The latents, each `(draws, *event)`. The same arguments always give the same values."""
         require_count(MAX_DRAWS, draws=draws)
-        with isolated(seed, self.model.device), torch.no_grad():
-            return self._sampler.draw(draws or self.summary["draws"])
+        with torch.no_grad():
+            return self._sampler.draw(draws or self.summary["draws"], torch.Generator().manual_seed(seed))
 
     def predictor(self, draws: int | None = None, seed: int = 0, *, exactly: bool = False) -> Predictor:
         """The model at those draws. Unless `exactly`, a regression gets enough of them for a variance."""
@@ -64,13 +62,13 @@ class Inference:
         draws = draws or self.summary["draws"]
         if not (exactly or self.model.classes):
             draws = max(draws, min(_MIN_DRAWS, self.summary["draws"]))
-        predictor = copy.copy(self._predictors().get(partial(self._drawn, draws, seed), (draws, seed)))
-        predictor.misfit = self.misfit
-        return predictor
+        return self._predictors().get(partial(self._drawn, draws, seed), (draws, seed, id(self.misfit)))
 
     def _drawn(self, draws: int, seed: int) -> Predictor:
-        with isolated(seed, self.model.device), full_precision(self.model.device):
-            return self._sampler.predictor(self.model, draws)
+        with full_precision(self.model.device):
+            predictor = self._sampler.predictor(self.model, draws, torch.Generator().manual_seed(seed))
+        predictor.misfit = self.misfit
+        return predictor
 
     def _predictors(self) -> Memo[Predictor]:
         """The latest few, since drawing takes longer than a small prediction. Any change drops them."""

@@ -114,7 +114,9 @@ def regression_prediction(
 ) -> Prediction:
     (shift, scale), columns = output_units(model), model.signature.output_columns
     dtype = scale.dtype
-    fields = [torch.empty(len(data), data.points, len(scale), dtype=dtype) for _ in range(8)]
+    # NumPy asks the system for huge pages, which are several times quicker to fill.
+    shape, kind = (len(data), data.points, len(scale)), scale.numpy().dtype
+    fields = [torch.from_numpy(np.empty(shape, kind)) for _ in range(8)]
     offsets = [sign * torch.as_tensor(width, dtype=dtype) for width in widths for sign in (-1, 1)]
     for rows, (standard, epistemic, aleatoric) in blocks:
         # Written in place, since a large prediction would spend as long on temporaries as on its network.

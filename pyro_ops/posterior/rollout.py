@@ -20,7 +20,6 @@ from tqdm.auto import trange
 from pyro_ops.data import Batch, Data
 from pyro_ops.data.columns import decode, encode
 from pyro_ops.errors import Caution, few
-from pyro_ops.isolation import isolated
 from pyro_ops.models import FNO, Surrogate
 from pyro_ops.posterior.prediction import Prediction, Widths, regression_prediction
 from pyro_ops.predictors import Linearised, Moments, Predictor
@@ -86,28 +85,23 @@ def roll_out(
     pointwise = widths.pointwise.clamp(min=student)
     horizon, blow_up = torch.full((2, len(starts)), torch.inf)
     frames, lost = [], torch.zeros(count, len(starts), dtype=torch.bool)
-    ensemble = _ensemble(predictor, starts.to(model.device), bound)
-    with isolated(seed, model.device):
-        for step in trange(1, steps + 1, desc="stepping", disable=not progress, delay=2, leave=False):
-            members, noise = next(ensemble)
-            if starts.input_grid and isinstance(model, FNO):
-                members, noise = (model.interpolated(part, starts.coords) for part in (members, noise))
-            members, central = members.cpu().split([count, len(members) - count])
-            lost |= (members.abs() >= bound).flatten(2).any(2)
-            moments = Moments(
-                members.mean(0), members.var(0, correction=min(1, count - 1)), noise.cpu().abs()
-            )
-            shares = (moments.std.square().mean(1) / variance)[:, variance > 0].mean(1).nan_to_num()
-            blow_up[blow_up.isinf() & (lost.float().mean(0) > 1 - level)] = step
-            horizon[horizon.isinf() & ((shares > _NO_SKILL**2) | blow_up.isfinite())] = step
-            own = Widths(pointwise, max(widths.band, _band(members, moments, level), float(pointwise.max())))
-            if len(central):
-                # The central run is the best guess while there is skill, and then the members' mean is.
-                moments = moments._replace(
-                    mean=central[0].lerp(moments.mean, shares.clamp(max=1)[:, None, None])
-                )
-            drawn = members[:samples].clone() if samples else None
-            frames.append(regression_prediction(model, starts, [(slice(None), moments)], own, novelty, drawn))
+    ensemble = _ensemble(predictor, starts.to(model.device), bound, torch.Generator().manual_seed(seed))
+    for step in trange(1, steps + 1, desc="stepping", disable=not progress, delay=2, leave=False):
+        members, noise = next(ensemble)
+        if starts.input_grid and isinstance(model, FNO):
+            members, noise = (model.interpolated(part, starts.coords) for part in (members, noise))
+        members, central = members.cpu().split([count, len(members) - count])
+        lost |= (members.abs() >= bound).flatten(2).any(2)
+        moments = Moments(members.mean(0), members.var(0, correction=min(1, count - 1)), noise.cpu().abs())
+        shares = (moments.std.square().mean(1) / variance)[:, variance > 0].mean(1).nan_to_num()
+        blow_up[blow_up.isinf() & (lost.float().mean(0) > 1 - level)] = step
+        horizon[horizon.isinf() & ((shares > _NO_SKILL**2) | blow_up.isfinite())] = step
+        own = Widths(pointwise, max(widths.band, _band(members, moments, level), float(pointwise.max())))
+        if len(central):
+            # The central run is the best guess while there is skill, and then the members' mean is.
+            moments = moments._replace(mean=central[0].lerp(moments.mean, shares.clamp(max=1)[:, None, None]))
+        drawn = members[:samples].clone() if samples else None
+        frames.append(regression_prediction(model, starts, [(slice(None), moments)], own, novelty, drawn))
     arrays = {
         part.name: np.stack([getattr(frame, part.name) for frame in frames], 1)
         for part in fields(Prediction)
@@ -120,7 +114,9 @@ def roll_out(
     return Rollout(**arrays, novelty=novelty.numpy(), horizon=horizon.numpy(), blow_up=blow_up.numpy())
 
 
-def _ensemble(predictor: Predictor, starts: Data, bound: float) -> Iterator[tuple[Members, Tensor]]:
+def _ensemble(
+    predictor: Predictor, starts: Data, bound: float, generator: torch.Generator
+) -> Iterator[tuple[Members, Tensor]]:
     """At each step, every member's frame and the variance of the noise, at the model's own points.
 
     Where the posterior has a mean, one more run follows the members: at that mean, and without noise.
@@ -142,7 +138,9 @@ def _ensemble(predictor: Predictor, starts: Data, bound: float) -> Iterator[tupl
         noise = predictor.noise_variance(Batch((states[0], *fixed), coords, None), block.draws)
         noise = noise + predictor.misfit.constant.to(noise) if predictor.misfit else noise
         yield frames, noise.expand_as(frames[0])
-        kicks = noise.sqrt() * torch.randn_like(frames)
+        kicks = noise.sqrt() * torch.randn(frames.shape, generator=generator, dtype=frames.dtype).to(
+            frames.device
+        )
         kicks[predictor.draws :] = 0
         noisy = model.scaling.outputs.restore(frames + kicks)
         user = decode(noisy, signature.output_columns).reshape(count, *start.shape)

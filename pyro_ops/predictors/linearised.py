@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Batch
+from pyro_ops.likelihoods.regression import FIELD, LEVEL
 from pyro_ops.models.architecture import Means
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.predictors.sampled import Field, Predictor
+
+_PROBES, _NOISE_TOLERANCE = 16, 0.005
 
 
 @dataclass
@@ -23,6 +27,50 @@ class Linearised(Predictor):
     model: Linearisable
     loc: Float[Tensor, " weights"] = field(kw_only=True)
     deviations: Float[Tensor, "draws weights"] = field(kw_only=True)
+    exact_mean = True
+
+    def mean(self, batch: Batch, at_once: int) -> Field:
+        model, encoded = self.model, self.model.encode(batch)
+        assert model.anchor is not None
+        if torch.equal(self.loc, model.anchor):
+            return (
+                model.nonlinear_output(model.by_site(model.anchor[None]), encoded)[0] * model.scaling.varies
+            )
+        value, drift = model.expansion(model.anchor, (self.loc - model.anchor)[None], encoded)
+        return (value + drift[0]) * model.scaling.varies
+
+    def noise_variance(self, batch: Batch, at_once: int) -> Float[Tensor, "#functions #points channels"]:
+        if FIELD not in self.latents:
+            return super().noise_variance(batch, at_once)
+        return self._noise_draws.noise_variance(batch, at_once)
+
+    @cached_property
+    def _noise_draws(self) -> Predictor:
+        """A few draws of a noise field, which at every draw would cost more than all the rest.
+
+        In pairs mirrored about the mean, the first order cancels. If log σ has a standard deviation s
+        between draws, the relative error left in σ is then s² √(2 / pairs).
+        """
+        model, drawn = self.model, {site: self.latents[site] for site in (LEVEL, FIELD)}
+        generator, shapes = (
+            torch.Generator().manual_seed(0),
+            (*model.signature.input_shapes, (model.signature.dim,)),
+        )
+        *fields, points = (
+            torch.randn(_PROBES, *shape, generator=generator, dtype=torch.float32).to(model.device)
+            for shape in shapes
+        )
+        first = {site: own[:_PROBES] for site, own in drawn.items()}
+        noise = model.likelihood.noise(first, Batch(tuple(fields), points.tanh(), None))
+        assert noise is not None
+        needed = 2 * (float(noise.log().var(0, correction=0).max()) / _NOISE_TOLERANCE) ** 2
+        if not 2 * needed + 2 < self.draws:
+            return Predictor(model, drawn)
+        pairs = int(needed) + 1
+        mirrored = {
+            site: torch.cat([own[:pairs], 2 * own.mean(0) - own[:pairs]]) for site, own in drawn.items()
+        }
+        return Predictor(model, mirrored)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         # Misfit is shaped as the weights' error is, so a whole function can carry it.

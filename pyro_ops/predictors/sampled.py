@@ -110,7 +110,7 @@ class Predictor:
         for count, latents in self._chunks(at_once if likelihood.field else self.draws):
             noise = self.model.noise(latents, batch)
             assert noise is not None
-            power = power + count * noise.square().mean(0)
+            power = torch.add(power, noise.square().sum(0), alpha=count / len(noise))
         return power * (likelihood.variance / self.draws)
 
     def _chunks(self, at_once: int) -> Iterator[tuple[int, Latents]]:

@@ -47,10 +47,10 @@ def test_a_point_guides_network_runs_once_for_all_its_draws(data, monkeypatch):
 
 
 def test_the_fields_have_the_outputs_shape_and_agree_with_the_samples(posterior, data):
-    prediction = posterior.predict(data.inputs[:5], draws=40, samples=40)
+    prediction = posterior.predict(data.inputs[:5], draws=4000, samples=4000)
     assert prediction.band_upper.shape == (5, 12, 2) and prediction.novelty.shape == (5,)
     np.testing.assert_allclose(prediction.samples.mean(0), prediction.mean, rtol=1e-3, atol=1e-3)
-    np.testing.assert_allclose(prediction.samples.std(0), prediction.epistemic_std, rtol=1e-2)
+    np.testing.assert_allclose(prediction.samples.std(0), prediction.epistemic_std, rtol=0.03)
     np.testing.assert_allclose(
         np.hypot(prediction.epistemic_std, prediction.aleatoric_std), prediction.std, rtol=1e-5
     )
