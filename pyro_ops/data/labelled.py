@@ -15,7 +15,8 @@ from pyro_ops.data.columns import Column, Columns
 from pyro_ops.errors import InputError, ReliabilityWarning, few
 
 _RUN = "run|case|sample|sim|simulation|job"
-ID_NAME = re.compile(rf"({_RUN}|design|experiment|specimen)[\s_.-]*(id|no\.?|number|#)|id|uuid", re.I)
+_RUN_ID = re.compile(rf"({_RUN}|design|experiment|specimen)[\s_.-]*(id|no\.?|number|#)", re.I)
+ID_NAME = re.compile(rf"{_RUN_ID.pattern}|id|uuid", re.I)
 # These label the rows only from the first column, where a parameter is unlikely to go by such a name.
 INDEX_NAME = re.compile(
     rf"|unnamed: 0|#|index|row|function|name|({_RUN}|file)([\s_.-]*(name|idx|index))?|{ID_NAME.pattern}", re.I
@@ -46,11 +47,15 @@ class Labelled:
         return replace(self, values=np.asarray(self.values).transpose(order), axes=other.axes)
 
 
-def as_ids(values: Any) -> list[str]:
-    """Words or whole numbers, as text."""
+def as_ids(values: Any, name: str = "") -> list[str]:
+    """Words or whole numbers, as text. Fractions are ids only under a `name` that can mean nothing else."""
     values = np.ravel(values)
     if values.dtype.kind == "f" and (np.mod(np.nan_to_num(values, nan=0.5), 1) == 0).all():
         values = values.astype(np.int64)
+    elif values.dtype.kind == "f" and name and np.isfinite(values).all():
+        if _RUN_ID.fullmatch(name):
+            return [np.format_float_positional(item, trim="-") for item in values]
+        doubt(f"{name} holds fractions, so it is read as data; if it labels the runs, name it run_id")
     ids = (item.decode() if isinstance(item, bytes) else str(item) for item in values)
     return list(ids) if values.dtype.kind in "iuOSU" else []
 

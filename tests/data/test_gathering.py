@@ -227,3 +227,25 @@ def test_runs_agree_in_the_order_of_their_axes_and_in_units():
     grids[5].assign_attrs(units="degC").to_dataset(name="T").to_netcdf("5.nc", engine="scipy")
     with pytest.raises(InputError, match=r"5\.nc has degC"):
         read_data(inputs="mu.npy", outputs="*.nc:T")
+
+
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+@pytest.mark.parametrize(
+    ("stored", "attributes", "expected"),
+    [
+        (np.float32([0.1, 0.3, -5, 9]), {"valid_min": 0.1, "valid_max": 0.3}, [0.1, 0.3, np.nan, np.nan]),
+        (
+            np.int16([0, 10, 11, 4]),
+            {"scale_factor": 0.5, "valid_range": np.int16([0, 10])},
+            [0, 5, np.nan, 2],
+        ),
+        (np.int16([0, 10, 11, 4]), {"scale_factor": 0.5, "valid_range": [0.0, 5.0]}, [0, 5, np.nan, 2]),
+        (np.int8([1, -6, -5, 2]), {"_Unsigned": "true", "valid_max": np.int8(-6)}, [1, 250, np.nan, 2]),
+    ],
+)
+def test_values_outside_netcdfs_valid_range_are_not_observed(engine, stored, attributes, expected):
+    pytest.importorskip(engine)
+    level = (("run", "x"), np.tile(stored, (len(MU), 1)), attributes)
+    xarray.Dataset({"mu": (("run", "k"), MU), "level": level}).to_netcdf("a.nc", engine=engine)
+    with pytest.warns(ReliabilityWarning, match="level has .* values outside its valid range"):
+        same(read_data("a.nc", inputs="mu", outputs="level").outputs[0], expected, rtol=1e-6)

@@ -133,3 +133,14 @@ def test_the_native_file_keeps_names_words_and_ids():
     assert (again.columns, again.ids.tolist()) == (data.columns, ["b7", "a2"])
     same(again.inputs, [[1.5, 0], [2.5, 1]])
     same(again.outputs, [[0.1, 1, 2], [0.3, 3, -1]])
+
+
+def test_fractional_ids_join_tables_or_are_named_in_a_warning():
+    Path("results.csv").write_text("run_id,peak\n2,40\n1.2,20\n1.1,10\n1.25,30\n")
+    design = "run_id,a,b\n1.1,1,5\n1.2,2,6\n1.25,3,8\n2.0,4,7\n"
+    data = read(design, outputs="results.csv:peak")
+    assert names(data) == ["a", "b"] and data.ids.tolist() == ["1.1", "1.2", "1.25", "2"]
+    same(data.outputs.flatten(), [10, 20, 30, 40])
+    for name in ("ID", "case"):
+        with pytest.warns(ReliabilityWarning, match=f"{name} holds fractions"):
+            assert names(read(design.replace("run_id", name))) == [name, "a", "b"]

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared
-from pyro_ops.data.formats.netcdf import PACKING, unpacked
+from pyro_ops.data.formats.netcdf import CONVENTIONS, decoded
 from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import Index, take
@@ -38,8 +38,8 @@ def _values(dataset: h5py.Dataset, matlab: bool, index: Index = ()) -> Any:
     values = np.asarray(dataset[index])
     if _attribute(dataset, "MATLAB_class") == "char":
         return "".join(map(chr, values.flat))
-    if packing := {key: _attribute(dataset, key) for key in PACKING if key in dataset.attrs}:
-        values = unpacked(values, packing)
+    if attributes := {key: _attribute(dataset, key) for key in CONVENTIONS if key in dataset.attrs}:
+        values = decoded(name, values, attributes)
     if values.dtype.names == ("real", "imag"):
         values = values["real"] + 1j * values["imag"]
     return values.T if matlab else values

@@ -7,27 +7,72 @@ from typing import Any
 import numpy as np
 
 from pyro_ops.data.formats.entry import Contents, Options, declared
-from pyro_ops.data.labelled import Labelled, labelled
+from pyro_ops.data.labelled import Labelled, doubt, labelled
+from pyro_ops.errors import InputError
 
-PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+CONVENTIONS = (*_PACKING, "valid_range", "valid_min", "valid_max")
 
 
-def unpacked(values: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-    """With the packing undone, and NaN for fill values."""
+def decoded(name: str, stored: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
+    """With the packing undone, and NaN for fill values and for those outside the valid range."""
     import xarray
 
-    variable = xarray.Variable([f"axis{n}" for n in range(values.ndim)], values, attributes)
-    return xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].to_numpy()
+    packing = {key: attributes[key] for key in _PACKING if key in attributes}
+    variable = xarray.Variable([f"axis{n}" for n in range(stored.ndim)], stored, packing)
+    values = xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].to_numpy()
+    if values.dtype.kind not in "iuf":
+        return values
+    invalid = _outside_valid_range(name, stored, values, attributes) & ~np.isnan(values)
+    if not invalid.any():
+        return values
+    doubt(
+        f"{name} has {invalid.sum()} of {invalid.size} values outside its valid range; they are read as NaN"
+    )
+    return np.where(invalid, np.nan, values)
+
+
+def _outside_valid_range(
+    name: str, stored: np.ndarray, values: np.ndarray, attributes: dict[str, Any]
+) -> np.ndarray:
+    limits = list(np.ravel(attributes.get("valid_range", (None, None))))
+    if len(limits) != 2:
+        raise InputError(
+            f"{name} has a valid_range of {len(limits)} items; give it the lowest and the highest"
+        )
+    outside = np.zeros(stored.shape, bool)
+    for key, limit, beyond in zip(("valid_min", "valid_max"), limits, (np.less, np.greater), strict=True):
+        if (limit := attributes.get(key, limit)) is None:
+            continue
+        limit, compared = np.asarray(limit), stored
+        if limit.dtype.kind not in "iuf" or limit.size != 1:
+            raise InputError(f"{name} has a {key} or valid_range that is not a number; correct or remove it")
+        if limit.dtype.kind == "f":
+            # The convention is for packed limits, but much published data gives them in physical units.
+            compared = stored if stored.dtype.kind == "f" else values
+            limit = limit.astype(compared.dtype) if compared.dtype.kind == "f" else limit
+        elif stored.dtype.kind == "i" and attributes.get("_Unsigned") == "true":
+            limit, compared = (array.astype(f"u{stored.itemsize}") for array in (limit, stored))
+        outside |= beyond(compared, limit)
+    return outside
 
 
 def classic_contents(path: Path, options: Options) -> Contents:
     import xarray
 
-    opened = partial(xarray.open_dataset, path, engine="scipy", decode_times=False, decode_timedelta=False)
+    opened = partial(
+        xarray.open_dataset,
+        path,
+        engine="scipy",
+        mask_and_scale=False,
+        decode_times=False,
+        decode_timedelta=False,
+    )
 
     def load(name: str) -> Labelled:
         with opened() as file:
-            return labelled(name, file[name].load())
+            variable = file[name].load()
+        return labelled(name, variable.copy(data=decoded(name, variable.values, variable.attrs)))
 
     with opened() as file:
         variables = {str(name): variable for name, variable in file.variables.items()}

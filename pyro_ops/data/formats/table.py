@@ -57,10 +57,14 @@ class Table(Contents):
         for position, values in enumerate(self.by_column):
             name = names[position] if position < len(names) else None
             alone = not listed and position == len(self.by_column) - 1
-            first = not (listed or self.ids) and values.dtype.kind != "f"
-            labels = name is not None and (INDEX_NAME if first else ID_NAME).fullmatch(name)
+            leading = not (listed or self.ids)
+            first = leading and values.dtype.kind != "f"
+            fractions = values.dtype.kind == "f" and not as_ids(values)
+            labels = name is not None and (
+                INDEX_NAME if first or (leading and fractions) else ID_NAME
+            ).fullmatch(name)
             diameter = name == "ID" and not first and len(set(values)) < len(values)
-            if labels and not (alone or diameter) and (ids := as_ids(values)):
+            if labels and not (alone or diameter) and (ids := as_ids(values, str(name))):
                 if values.dtype.kind == "i" and str(name).lower() in ("", "unnamed: 0"):
                     self.row_numbers = ids
                 else:
