@@ -10,6 +10,7 @@ from torch import Tensor
 
 Points = Float[Tensor, "functions points channels"]
 ECE_BINS = 10
+_EXACT = 1e-10  # a relative squared error that is only rounding
 
 
 class _Variation:
@@ -90,7 +91,12 @@ class RegressionScores:
             "band_coverage": (inside & seen).sum(0) / seen.sum(0),
         }
         zero_norm = (seen & ~scored).sum(0)
-        overall: dict[str, Any] = {name: _number(values.nanmean()) for name, values in channels.items()}
+        # A constant that is known exactly has an NLL near −∞, and would flatter every mean.
+        trivial = self._variation.total(False).isnan() & (
+            sums["error"].sum(0) <= _EXACT * sums["norm"].sum(0)
+        )
+        counted = trivial if trivial.all() else ~trivial
+        overall: dict[str, Any] = {name: _number(each[counted].nanmean()) for name, each in channels.items()}
         if len(channel_names) > 1:
             overall["rmse"] = None  # the channels' units differ
         overall["band_coverage"] = _number(inside.all(1)[seen.any(1)].double().mean())

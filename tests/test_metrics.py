@@ -60,3 +60,20 @@ def test_rmse_and_r2_are_about_the_mean_field_and_survive_an_offset():
     assert scores.summary(("T",))["rmse"] == pytest.approx(float(squares.sqrt()))
     assert scores.summary(("T",))["r2"] == pytest.approx(float(1 - squares / truth.var(0, False).mean()))
     assert scores.summary(("T",), False)["r2"] == pytest.approx(float(1 - squares / truth.var(False)))
+
+
+@pytest.mark.parametrize("constant", [0.0, 300.0])
+def test_a_known_constant_channel_is_left_out_of_the_means(constant):
+    def scored(truth, mean, std):
+        scores = RegressionScores()
+        scores.add(truth, mean, torch.tensor(std).expand_as(mean), torch.tensor([1.0]), 1.96, 3.0)
+        return scores.summary(("u", "p")[: len(std)])
+
+    truth, mean, flat = *torch.randn(2, 5, 7, 1), torch.full((5, 7, 1), constant)
+    both = torch.cat([truth, flat], -1)
+    alone, beside = scored(truth, mean, [1.0]), scored(both, torch.cat([mean, flat], -1), [1.0, 1e-9])
+    for name in ("nll", "nmse", "crps", "coverage"):
+        assert beside[name] == pytest.approx(alone[name])
+    assert beside["channels"]["p"]["nll"] == scored(flat, flat, [1e-9])["nll"] < -19
+    missed = scored(both, torch.cat([mean, flat + 3], -1), [1.0, 1.0])
+    assert missed["nll"] == pytest.approx((alone["nll"] - stats.norm.logpdf(3)) / 2)
