@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -58,19 +59,33 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
         return *(vector.clone() for vector in vectors), torch.tensor(0.1).float(), torch.eye(size).float()
 
     plain(*arguments())  # a model's own error is raised here, and whatever it caches is cached
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    for prepare in (_in_torchscript, _in_python):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
             graph = make_fx(plain, _error_on_data_dependent_ops=False)(*arguments())
             if _branches_on_arguments(graph):
-                return plain
-            graph = _with_fewer_views(graph).eval()
-            compiled = torch.jit.freeze(torch.jit.trace(graph, arguments(), check_trace=False)).forward
+                break
+            compiled = prepare(_with_fewer_views(graph), arguments())
             trials = [(given, compiled(*given)) for given in (arguments() for _ in range(3))]
-    except Exception:
-        return plain
-    pairs = (pair for given, found in trials for pair in zip(found, plain(*given), strict=True))
-    holds = all((found - expected).norm() <= 1e-4 * expected.norm() for found, expected in pairs)
-    return compiled if holds else plain
+            pairs = (pair for given, found in trials for pair in zip(found, plain(*given), strict=True))
+            if all((found - expected).norm() <= 1e-4 * expected.norm() for found, expected in pairs):
+                return compiled
+    return plain
+
+
+def _in_torchscript(module: GraphModule, example: tuple[Tensor, ...]) -> Leapfrog:
+    """Twice as quick as `_in_python`, but deprecated. `torch.compile` would need a C++ compiler."""
+    return torch.jit.freeze(torch.jit.trace(module.eval(), example, check_trace=False)).forward
+
+
+def _in_python(module: GraphModule, _: tuple[Tensor, ...]) -> Leapfrog:
+    """Through the tensors' own methods, which take half as long to call as the graph's operators."""
+    for node in module.graph.nodes:
+        name = node.target.overloadpacket.__name__ if hasattr(node.target, "overloadpacket") else ""
+        # `Tensor.where` alone takes its arguments in another order.
+        if hasattr(Tensor, name) and name != "where" and isinstance(node.args[0], Node):
+            node.op, node.target = "call_method", name
+    module.recompile()
+    return module.forward
 
 
 def _branches_on_arguments(module: GraphModule) -> bool:

@@ -44,18 +44,26 @@ def test_the_potential_is_the_models_own_log_joint(case, data):
 def test_the_curvature_is_the_gauss_newton_matrix_plus_the_prior(model, data):
     density = Density(model, data)
     position = torch.randn(len(density.loc))
-    exact = 0.3**2 * dense_curvature(model, density.latents(position[None]), "weights", data)
+    exact = 0.3**2 * dense_curvature(model, density.latents(position[None]), data)
     torch.testing.assert_close(
         density.curvature(position), exact + torch.eye(len(position)), atol=1e-2, rtol=1e-3
     )
 
 
+def is_plain(leapfrog):
+    return getattr(leapfrog, "__qualname__", "").startswith("plain_leapfrog")
+
+
 @pytest.mark.parametrize("case", ["learned noise", "pod", "sde classifier"])
-def test_the_compiled_step_is_the_plain_one_and_is_reversible(case, data):
+@pytest.mark.parametrize("torchscript", [True, False])
+def test_the_compiled_step_is_the_plain_one_and_is_reversible(case, torchscript, data, monkeypatch):
+    if not torchscript:
+        monkeypatch.delattr(torch.jit, "trace", raising=False)
     model, data = CASES[case](data)
     density = Density(model.requires_grad_(False), model.conform(data))
     compiled, size = compiled_leapfrog(density), len(density.loc)
-    assert isinstance(compiled, torch.ScriptMethod)
+    assert not is_plain(compiled)
+    assert (type(compiled).__name__ == "ScriptMethod") == hasattr(torch.jit, "trace")
     position, momentum, root = 0.3 * torch.randn(size), torch.randn(size), 0.02 * torch.randn(size, size)
     start = compiled(position, momentum, torch.zeros(size), torch.tensor(0.0), root)[:3]
     there = compiled(*start, torch.tensor(0.2), root)
@@ -73,11 +81,11 @@ def test_a_network_that_branches_on_its_weights_is_not_compiled(data):
             return super().forward(x) * (2 if self.weight.sum() > 5 else 1)
 
     model = pyro_ops.DeepONet(data, branch=Branching(3, 2), width=2, depth=2, noise=1.0)
-    assert not isinstance(compiled_leapfrog(Density(model, data)), torch.ScriptMethod)
+    assert is_plain(compiled_leapfrog(Density(model, data)))
 
 
 def test_a_chain_runs_where_tracing_fails(model, data, monkeypatch):
-    monkeypatch.delattr(torch.jit, "trace")
+    monkeypatch.setattr("pyro_ops.mcmc.leapfrog.make_fx", None)
     density = Density(model, data)
     stretch = advance(density, Chain.started(density, 0), 2, 0, None, False)
     assert stretch.statistics["acceptance_rate"].min() > 0.5
