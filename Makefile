@@ -1,9 +1,11 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
-demo: .venv/installed
+demo: .venv/library
 	$(BIN)/python experiments/demo.py
 
 test: .venv/installed
@@ -14,7 +16,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+gpu-check: .venv/installed
+	$(BIN)/python experiments/gpu_check.py --device $(DEVICE)
+
+.venv/library: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,ray]"
-	touch $@
+	$(INSTALL) ".[dev,ray]"
+	touch $@ .venv/library

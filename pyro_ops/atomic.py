@@ -1,12 +1,17 @@
 """Writing a file whole or not at all."""
 
+import errno
 import os
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count, filterfalse
 from pathlib import Path
 
 from pyro_ops.errors import InputError
+
+_PAUSES = (0, 0.02, 0.1, 0.5)  # seconds before each try
 
 
 def _draft_beside(path: Path) -> Path:
@@ -28,8 +33,11 @@ def require_writable(path: str | Path) -> None:
 
 
 @contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` only once it is safely on disk."""
+def replacing(path: str | Path, keep: bool = True) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of `path` only once it is safely on disk.
+
+    If `path` cannot be replaced, that is a `PermissionError`, and with `keep` the draft stays beside it.
+    """
     require_writable(path)
     target = Path(path).resolve()
     draft = _draft_beside(target)
@@ -37,6 +45,20 @@ def replacing(path: str | Path) -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
-        draft.replace(target)
+        _replace(draft, target, keep)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, target: Path, keep: bool) -> None:
+    """Windows refuses while any program has either file open: a virus scanner briefly, a spreadsheet not."""
+    for pause in _PAUSES:
+        time.sleep(pause)
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+    reason = "it cannot be replaced, perhaps because another program has it open"
+    if keep:
+        names = (target.with_stem(f"{target.stem}.new{number or ''}") for number in count())
+        reason += f"; the new one is {draft.rename(next(filterfalse(Path.exists, names))).name}"
+    raise PermissionError(errno.EACCES, reason, str(target))

@@ -1,9 +1,12 @@
 """What the library raises and warns with."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from numbers import Integral, Real
+from traceback import walk_stack
 from typing import NamedTuple
 
 
@@ -31,11 +34,13 @@ class Caution(NamedTuple):
     def __str__(self) -> str:
         return f"{self.claim}; {self.detail}"
 
-    def warn(self, stacklevel: int = 3) -> None:
-        """By default, at the line that called the caller."""
+    def warn(self) -> None:
+        """Warn at the user's own line."""
         warning = ReliabilityWarning(str(self))
         warning.kind = self.kind
-        warnings.warn(warning, stacklevel=stacklevel)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
+        ours = list(takewhile(lambda name: name.partition(".")[0] in ("pyro_ops", "contextlib"), modules))
+        warnings.warn(warning, stacklevel=len(ours) + 1)
 
 
 def few(names: Iterable[object], most: int = 6) -> str:

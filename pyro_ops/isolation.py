@@ -2,13 +2,13 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pyro
 import torch
 
-from pyro_ops.errors import InputError
+from pyro_ops.devices import plain_torch
 
 
 def unique_name(prefix: str) -> str:
@@ -24,30 +24,32 @@ def state_for_a_copy(module: torch.nn.Module, prefix: str) -> dict[str, Any]:
 
 
 def reseed(seed: int, device: torch.device) -> None:
-    """Only inside `isolated`, which puts the caller's generators back."""
+    """Only inside `forked_generators`, which puts the caller's back."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
 
 
+def forked_generators(*devices: torch.device) -> AbstractContextManager[None]:
+    """The CPU's generator, and those of `devices`, are afterwards as they were before."""
+    return torch.random.fork_rng({device for device in devices if device.type == "cuda"}, device_type="cuda")
+
+
 @contextmanager
-def isolated(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeded, with an empty parameter store, and hidden from the caller's effect handlers."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), pyro.get_param_store().scope(), pyro.poutine.block():
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with forked_generators(device):
         reseed(seed, device)
         yield
 
 
-def usable_device(name: str | torch.device) -> torch.device:
+@contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeded, with an empty parameter store, and hidden from the caller's effect handlers and defaults."""
+    precision = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)  # a seed gives other numbers in another precision
     try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise InputError(f"{name!r} is not a device; use cpu, cuda or cuda:N") from error
-    if device.type not in ("cpu", "cuda"):
-        raise InputError(f"device {name} is not supported; use cpu, cuda or cuda:N")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        found = torch.cuda.device_count()
-        raise InputError(f"device {name} is absent: torch finds {found} CUDA GPUs here; use --device cpu")
-    return device
+        with seeded(seed, device), pyro.get_param_store().scope(), pyro.poutine.block(), plain_torch():
+            yield
+    finally:
+        torch.set_default_dtype(precision)

@@ -7,6 +7,7 @@ import pyro_ops
 # A layer may import its own members and those of earlier layers.
 LAYERS = [
     {"errors"},
+    {"devices"},
     {"arviz_versions", "atomic", "console", "isolation", "metrics", "ridge", "spreadsheet", "threads"},
     {"data"},
     {"problems", "networks"},

@@ -24,11 +24,22 @@ from pyro_ops.errors import FitError, InputError
 
 # torch's allocators raise a plain RuntimeError.
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|bad_alloc|ALLOC_FAILED")
-_USE_LESS = "use fewer functions (--select) or points (a slice), or a smaller --batch, --width or --samples"
+_SIZES = ("--batch", "--particles", "--width", "--workers", "--draws", "--samples")
 
 
 class _BadInput(click.ClickException):
     exit_code = 2
+
+
+def _out_of_memory(error: Exception, command: click.Command) -> str:
+    flags = {flag for parameter in command.params for flag in parameter.opts}
+    sizes = " or ".join(flag for flag in _SIZES if flag in flags)
+    on_gpu = re.search("CUDA|CUBLAS|CUDNN|HIP", str(error))
+    remedies = [f"a smaller {sizes}"] if sizes else []
+    remedies += ["fewer functions (--select) or points (a slice)"] if "--select" in flags else []
+    remedies += ["--device cpu"] if on_gpu and "--device" in flags else []
+    advice = f"; use {', or '.join(remedies)}" if remedies else ""
+    return f"there is not enough memory{' on the GPU' if on_gpu else ''}{advice}"
 
 
 def _on_free_cores(callback: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +71,8 @@ class _Program(click.Group):
             except (MemoryError, RuntimeError) as error:
                 if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
                     raise
-                raise click.ClickException(f"there is not enough memory; {_USE_LESS}") from error
+                command = self.commands[ctx.invoked_subcommand or ""]
+                raise click.ClickException(_out_of_memory(error, command)) from error
             except OSError as error:
                 where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
                 raise click.ClickException(f"{where}{error.strerror or error}") from error

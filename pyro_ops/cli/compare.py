@@ -38,7 +38,8 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
         require_output(out / name, source, settings.fit_options.get("validation"))
     import pyro_ops
     from pyro_ops.comparison.page import findings
-    from pyro_ops.isolation import isolated, usable_device
+    from pyro_ops.devices import CPU
+    from pyro_ops.isolation import isolated
 
     data, keywords = source.read(), settings.keywords(source)
     keywords.pop("calibrate", None)
@@ -47,7 +48,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
             click.echo(f"Warning: --{name.replace('_', '-')} has no effect here: {reason}.", err=True)
     alphas = (0.5, 2.0, keywords.pop("alpha", 1.0))
     with naming(source):
-        with isolated(keywords.get("seed", 0) % 2**32, usable_device("cpu")):
+        with isolated(keywords.get("seed", 0) % 2**32, CPU):
             network = "fno" if "modes" in settings.model_options else "deeponet"
             model = (replace(settings, kind=network) if settings.kind == "auto" else settings).model(data)
         comparison = pyro_ops.compare(model, data, alphas=alphas, **keywords, **sampling)

@@ -56,6 +56,8 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
     posterior.save(out)
     work = f"{summary['steps']} steps" if summary["steps"] else "fitted"  # kernels alone take no step
     click.echo(f"Wrote {out}: {work} in {summary['seconds']:.0f} s.")
+    for option, reason in summary.get("ignored", {}).items():
+        click.echo(f"--{option.replace('_', '-')} had no effect: {reason}.", err=True)
     for line in _error_bars(summary):
         click.echo(line)
     if shares := summary.get("readout_share"):

@@ -29,13 +29,13 @@ class Settings:
             return self._built(data)
 
     def _built(self, data: "Data") -> "Surrogate":
+        from pyro_ops.fitting.design import SVI_OPTIONS
         from pyro_ops.models import MODELS, model_for
         from pyro_ops.models.choice import build, is_design_study
 
         if self.kind != "auto":
             return build(MODELS[self.kind], data, self.model_options)
-        # The kernel model is solved, not trained by SVI.
-        of_svi = [name for name in ("batch", "particles", "prior_weight") if name in self.fit_options]
+        of_svi = [name for name in SVI_OPTIONS if name in self.fit_options]
         given = (
             ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
         )

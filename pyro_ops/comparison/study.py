@@ -16,6 +16,7 @@ from pyro_ops.comparison.distances import Predictions, distances
 from pyro_ops.comparison.page import write_comparison
 from pyro_ops.comparison.variational import Fitter
 from pyro_ops.data import Data
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import require_count, require_positive
 from pyro_ops.fitting.holdout import hold_out
 from pyro_ops.guides import GaussNewton, MeanField
@@ -47,6 +48,7 @@ class Comparison:
     data: Data
 
     @fewer_threads()
+    @plain_torch()
     def save(self, folder: str | Path) -> None:
         """Write summary.json, report.html, nuts.nc and a svi-*.nc for each guide."""
         folder = Path(folder)
@@ -59,6 +61,7 @@ class Comparison:
 
 
 @fewer_threads()
+@plain_torch()
 def compare(
     model: Surrogate,
     data: Data,

@@ -14,6 +14,7 @@ from pyro_ops.data.arrays import device_of
 from pyro_ops.data.columns import Column, Columns
 from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.layout import Layout, arrange
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, few
 
 Selection = slice | Int[Tensor, " chosen"]
@@ -49,6 +50,7 @@ class Data(Layout):
         keep_outliers: fit runs that look diverged, and values that look like markers, as they are.
     """
 
+    @plain_torch()
     def __init__(
         self,
         inputs: Any,
@@ -131,7 +133,7 @@ class Data(Layout):
     def __getitem__(self, functions: Selection | int) -> "Data":
         """A subset of the functions."""
         if not isinstance(functions, slice):
-            functions = torch.atleast_1d(torch.as_tensor(functions))
+            functions = torch.atleast_1d(torch.as_tensor(functions, device=self.fields[0].device))
         result = self._mapped(lambda array: array[functions], shared=lambda array: array)
         if self.ids is not None:
             result.ids = self.ids[functions.cpu().numpy() if isinstance(functions, Tensor) else functions]
@@ -175,7 +177,7 @@ class Data(Layout):
         if self.coords is None:
             return Batch(fields, torch.zeros(1, 1, device=fields[0].device), None)
         if self.coords.ndim == 2:
-            return Batch(fields, self.coords[points], None)
+            return Batch(fields, self.coords if points is EVERYTHING else self.coords[points], None)
         locations, index = self._distinct
         index = index[functions][:, points]
         if len(locations) > index.numel():

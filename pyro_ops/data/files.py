@@ -24,6 +24,7 @@ from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.screening import doubtful_axes
 from pyro_ops.data.selecting import fits, span
 from pyro_ops.data.trajectories import transitions
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, few, require_positive
 
 Name = str | os.PathLike[str]
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     inner: str  # its name in the file, if any
 
 
+@plain_torch()
 def read(
     path: Name | None = None,
     *,
@@ -238,7 +240,9 @@ def _ids_beside(contents: Contents, name: str) -> list[str]:
         if alike and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
             array = labelled(key, entry.load())
             words = array.columns[0].categories if array.columns else ()
-            return as_ids(np.array(words)[array.values.astype(int)] if words else array.values)
+            return as_ids(
+                np.array(words)[array.values.astype(int)] if words else array.values, key.removeprefix(folder)
+            )
     return []
 
 

@@ -13,9 +13,11 @@ from pyro_ops.data.columns import curves
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats.numpy_files import NAMES
 from pyro_ops.data.signature import Signature
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 
 
+@plain_torch()
 def write(path: str | os.PathLike[str], data: Data) -> None:
     """Write the native `.npz`, whole or not at all. Several inputs are stored as `inputs/NAME`."""
     if Path(path).suffix.lower() != ".npz":

@@ -12,11 +12,13 @@ from pyro_ops.data.arrays import as_tensor, by_name, padded
 from pyro_ops.data.columns import Column
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.labelled import Labelled, join, labelled
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 
 STATE = "state"
 
 
+@plain_torch()
 def transitions(outputs: Any, inputs: Any = None, coords: Any = None, **layout: Any) -> Data:
     """Data in which each function is one time step: from a frame and its run's inputs, to the next frame.
 

@@ -30,6 +30,8 @@ from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.predictors import Moments, residuals
 from pyro_ops.training.checkpoint import fingerprint
 
+SVI_OPTIONS = ("batch", "particles", "prior_weight")  # of `fit`, which this model refuses
+_TRAINING_OPTIONS = ("steps", "learning_rate", "max_seconds")
 _MIN_POINTS = 16  # for the read-out; fewer are a list of results, where nothing can move
 _GOOD_ENOUGH = 0.005  # of the outputs' variation: an error that the read-out does not reach
 _MIN_NOISE = 0.02  # of the error at a typical point, since a likelihood needs some
@@ -40,8 +42,11 @@ _MAX_RUNS_DRAWN = 200
 def _(model: KernelDeepONet, request: Request) -> list[Stage]:
     if not isinstance(request.guide, str):
         return stages.stages_for.dispatch(object)(model, request)
-    for name in request.schedule.keys() & {"particles", "prior_weight"}:
-        raise InputError(f"the kernel model is solved exactly, so {name} does not apply; leave it out")
+    for name in sorted(request.schedule.keys() & set(SVI_OPTIONS)):
+        raise InputError(
+            f"the kernel model is solved exactly, so {name} does not apply;"
+            " leave it out, or use --model read-out"
+        )
     study = _Study()
     own = [study.cross_validate, study.add_readout, study.size_error_bars, study.allow_for_few]
     return [_split, *own, stages.assemble, study.calibrate, stages.score, study.score]
@@ -88,7 +93,7 @@ class _Study:
         relative = self.errors.residuals.square().mean((0, 1)) / runs.results.var(0, correction=0).mean(0)
         may_win = data.points >= _MIN_POINTS and (relative[model.scaling.varies > 0] > _GOOD_ENOUGH**2).any()
         if not (asked or (asked is None and may_win and len(runs.parameters) >= MIN_TO_SPLIT)):
-            return state
+            return state.ignoring("the kernels are solved, and no read-out is trained", *_TRAINING_OPTIONS)
         state.run.threads.suit(0)  # the read-out's steps are small
         trainer = ReadoutTrainer(state, data[runs.first], runs.results)
         if not (blend := cross_validation.blend(model, runs, self.by_fold, trainer)):

@@ -12,12 +12,13 @@ from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import findings, screened
 from pyro_ops.decisions.space import DesignSpace
+from pyro_ops.devices import usable_device
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
 from pyro_ops.fitting import design  # noqa: F401 (it registers its stages)
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request
-from pyro_ops.isolation import isolated, usable_device
+from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.storage import require_loadable
@@ -27,6 +28,7 @@ from pyro_ops.training.loop import Run
 
 _MAX_STEPS, _MAX_PARTICLES = 10**7, 1000
 _ESTIMATING_PARTICLES = 8  # for a guide whose divergence may have no closed form
+_USE_LESS = "To need less, lower fit's batch or particles, or the model's width, or give fewer functions."
 
 
 def fit(
@@ -91,7 +93,8 @@ def fit(
         require_choice(model.guides, **{f"the {model.kind} model's guide": guide})
     elif given_alpha not in (None, 1) and particles is None:
         particles = _ESTIMATING_PARTICLES
-    run = Run(int(seed), progress, device=usable_device(device))
+    run = Run(progress=progress, device=usable_device(device))
+    run.seed, split_seed = run.processes.of_first(int(seed), int(seed if split_seed is None else split_seed))
     run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint, resume)
     given = {"steps": steps, "batch": batch, "rate": learning_rate, "particles": particles}
     request = Request(
@@ -101,11 +104,15 @@ def fit(
         max_seconds=max_seconds,
         validation=validation,
         calibrate=calibrate,
-        split_seed=run.seed if split_seed is None else int(split_seed),
+        split_seed=split_seed,
         start=start,
     )
     with forgiving_stderr(), isolated(run.seed, run.device), fewer_threads() as run.threads:
-        posterior, cautions = _fitted(model, data, request, run)
+        try:
+            posterior, cautions = _fitted(model, data, request, run)
+        except torch.OutOfMemoryError as error:
+            error.add_note(_USE_LESS)
+            raise
     for caution in cautions:
         caution.warn()
     posterior.summary["seconds"] = time.monotonic() - began
@@ -117,12 +124,12 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     attempted = [model.observed(data)]
     data, failures = findings(attempted[0])
     for caution in failures:
-        caution.warn(stacklevel=4)
+        caution.warn()
     if isinstance(request.validation, Data):
         attempted.append(screened(model.observed(request.validation), model.scaling.outputs))
         request = replace(request, validation=attempted[1])
     state = FitState(request, run, model, Split(data, None, None))
-    with run.interrupt, torch.inference_mode(False), torch.enable_grad():
+    with run.interrupt, torch.enable_grad():
         require_loadable(model)
         for stage in stages_for(model, request):
             state = stage(state)

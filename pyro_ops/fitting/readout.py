@@ -47,7 +47,8 @@ class ReadoutTrainer:
         def errors(rows: Tensor, targets: Tensor) -> Float[Tensor, " pairs"]:
             return (self.network.mlp(weights[None], rows)[0] - targets).square() @ self.importance
 
-        def loss(_: Data) -> Float[Tensor, ""]:
+        def loss(_: Data, batch: Tensor | None = None) -> Float[Tensor, ""]:
+            """It draws its own pairs, so several processes all take the same step."""
             if not batches:
                 run = runs[torch.randint(len(runs), (_POOL,), device=runs.device)]
                 point = torch.randint(len(self.points), (_POOL,), device=runs.device)

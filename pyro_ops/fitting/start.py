@@ -8,7 +8,7 @@ from torch import nn
 from pyro_ops.data import Data
 from pyro_ops.decisions.space import fingerprints
 from pyro_ops.errors import Caution
-from pyro_ops.fitting.holdout import Split, hold_out
+from pyro_ops.fitting.holdout import Split, copies, hold_out
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import MeanField, Point
 from pyro_ops.models import Surrogate
@@ -41,11 +41,9 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
         claim = "the held-out functions may have trained the starting model"
         return usual, [Caution("leak", claim, "so the intervals may be too narrow; give --validation FILE")]
     pool = unseen.nonzero()[:, 0]
-    # Copies of a function have one fingerprint, so this keeps them together.
-    groups = fingerprints(start.model, data[pool].fields).unique(dim=0, return_inverse=True)[1]
-    places = torch.randperm(
-        int(groups.max()) + 1, generator=torch.Generator().manual_seed(state.request.split_seed)
-    )
+    groups = copies(*data[pool].fields)
+    generator = torch.Generator().manual_seed(state.request.split_seed)
+    places = torch.randperm(int(groups.max()) + 1, generator=generator)
     held = pool[places[groups] < max(1, wanted * len(places) // len(pool))]
     every = torch.arange(len(data))
     train = data[every[~torch.isin(every, held)]]

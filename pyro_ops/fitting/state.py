@@ -30,6 +30,11 @@ class Request:
     split_seed: int
     start: Posterior | None = None
 
+    def gives(self, option: str) -> bool:
+        """By its name in `fit`."""
+        name = "rate" if option == "learning_rate" else option
+        return self.schedule.get(name, getattr(self, name, None)) is not None
+
 
 @dataclass(frozen=True)
 class FitState:
@@ -62,6 +67,11 @@ class FitState:
 
     def noting(self, **choices: Any) -> "FitState":
         return replace(self, summary=self.summary | choices)
+
+    def ignoring(self, reason: str, *options: str) -> "FitState":
+        """Note those of `fit`'s options that were given, since they have no effect."""
+        ignored = {option: reason for option in options if self.request.gives(option)}
+        return self.noting(ignored=self.summary.get("ignored", {}) | ignored) if ignored else self
 
     def doubting(self, *cautions: Caution) -> "FitState":
         return replace(self, cautions=self.cautions + cautions)

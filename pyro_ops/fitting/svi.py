@@ -17,7 +17,7 @@ from pyro_ops.fitting.start import take_weights
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point
 from pyro_ops.guides.foreign import adopt
-from pyro_ops.isolation import isolated
+from pyro_ops.isolation import isolated, seeded
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import FIELD, LEVEL
 from pyro_ops.models.schedule import Schedule
@@ -43,6 +43,10 @@ def train(state: FitState) -> FitState:
         guide: nn.Module = GUIDES[MeanField.kind if choice == GaussNewton.kind else choice](model)
     else:
         guide = adopt(choice, model, state.split.train)
+    if isinstance(guide, Point):
+        state = state.ignoring(
+            "a point guide has no distribution to draw from or to widen", "alpha", "particles"
+        )
     if state.request.start:
         take_weights(guide, model, state.request.start)
     objective = objective_for(schedule, state.alpha)
@@ -158,12 +162,13 @@ def train_latents(
 
     def score() -> float:
         assert split.validation is not None
-        with torch.no_grad(), torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(run.seed)
+        with torch.no_grad(), seeded(run.seed, model.device):
             return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
 
     if run.threads.ceiling > 1 and model.device.type == "cpu":
         run.threads.suit(values_in_a_step(model, split.train, schedule))
+    # A user's own layers were initialised before `fit` set the seed.
+    run.processes.broadcast([*model.parameters(), *model.buffers()])
     groups = parameter_groups(model, [model, guide], schedule)
     limiter = scale_limiter(model, guide, objective.alpha)
     limiter()

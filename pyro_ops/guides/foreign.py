@@ -29,11 +29,11 @@ def adopt(choice: Callable[..., Any], model: Surrogate, data: Data) -> nn.Module
         raise InputError("fit needs a guide that is a torch.nn.Module; train any other with pyro.infer.SVI")
     if getattr(guide, "prototype_trace", True) is None:
         guide._pyro_name = unique_name(type(guide).__name__)  # type: ignore[assignment]
-    drawn = guide(data)
+    drawn = guide(data)  # one that the user built is set up where the user's own model is
     for name, prior in model.priors().items():
         if isinstance(drawn, dict) and (name not in drawn or drawn[name].shape != prior.event_shape):
             raise InputError(
                 f"the guide's site {name} does not fit the model that fit builds on the training functions;"
                 " pass the guide's class, or a function from model to guide"
             )
-    return guide
+    return guide.to(model.device)

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
 from pyro_ops.mcmc.density import Density
@@ -32,6 +33,7 @@ _TRIAL_DRAWS, _MAX_RETRIES, _SHORTER_STEP = 100, 2, 0.6
 
 
 @fewer_threads()
+@plain_torch()
 def nuts(
     model: Surrogate,
     data: Data,

@@ -8,6 +8,7 @@ import torch
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.data.screening import findings
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
@@ -38,6 +39,7 @@ class Choice(NamedTuple):
     reason: str
 
 
+@plain_torch()
 def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
     """The model that suits `data`, built with `options`. An option of one model selects that model.
 

@@ -44,7 +44,9 @@ class InputChannel(Affine):
 
     def _compressed(self, user: Tensor) -> Tensor:
         taken = self.knee > 0
-        return torch.where(taken, (user / self.knee.where(taken, 1)).asinh(), user) if taken.any() else user
+        if taken.is_cpu and not taken.any():  # looking would make a GPU wait
+            return user
+        return torch.where(taken, (user / self.knee.where(taken, 1)).asinh(), user)
 
     def measure(self, field: OnGrid) -> None:
         values = field.flatten(0, 1).double()
@@ -161,8 +163,10 @@ class FNO(Architecture):
 
     def _cells(self, batch: Batch) -> Float[Tensor, "distinct axes"]:
         """Empty at the grid's own points, where there is nothing to interpolate."""
-        own = batch.index is None and torch.equal(batch.locations.double(), self.default_coords)
-        return self.domain.cells(batch.locations[: 0 if own else None], self.default_coords)
+        own, asked = self.default_coords, batch.locations
+        if batch.index is None and (asked is own or torch.equal(asked.double(), own)):
+            return own[:0]
+        return self.domain.cells(asked, own)
 
     def encode(self, batch: Batch) -> Batch:
         shape = self.domain.shape

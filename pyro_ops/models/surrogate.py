@@ -1,8 +1,11 @@
 """What every model shares: Gaussian priors, standard units and a likelihood in plates."""
 
 import copy
+import functools
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, ClassVar, NamedTuple, Self
 
 import pyro
@@ -14,6 +17,7 @@ from torch import Tensor, nn
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.dataset import EVERYTHING, Selection
 from pyro_ops.data.screening import findings
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, LocationScale, NoiseOption
@@ -43,6 +47,18 @@ def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor,
     return array if len(array) == draws else array.expand(draws, *array.shape[1:])
 
 
+def _on_the_cpu(constructor: Callable[..., None]) -> Callable[..., None]:
+    """A model measures its data on the CPU, whatever torch's defaults are, and is moved afterwards."""
+
+    @functools.wraps(constructor)
+    def construct(model: Any, *given: Any, **named: Any) -> None:
+        outline = any(isinstance(argument, Signature) for argument in given)  # `load` sizes one up on "meta"
+        with nullcontext() if outline else plain_torch():
+            constructor(model, *given, **named)
+
+    return construct
+
+
 class Surrogate(nn.Module, ABC):
     """A Pyro model, called as `model(data)`, that observes the site "obs" in the user's units.
 
@@ -58,6 +74,11 @@ class Surrogate(nn.Module, ABC):
     likelihood: Likelihood
     default_coords: Float[Tensor, "points dim"] | None
     arguments: dict[str, Any]  # those after `data` that the outermost constructor was given
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = _on_the_cpu(cls.__init__)  # type: ignore[method-assign]
 
     def __new__(cls, *given: Any, **named: Any) -> Self:
         # Noted here, so that a subclass's own arguments are not lost when `fit` or `load` builds it again.
@@ -201,6 +222,7 @@ class Surrogate(nn.Module, ABC):
         `batch` and `point_batch` subsample the functions and the points: a number, or indices.
         """
         data = self.conform(data)
+        data = data if data.fields[0].device == self.device else data.to(self.device)
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
                 pyro.param(f"{self.store_name}.{name}", parameter)

@@ -32,7 +32,7 @@ class FourierAxis(nn.Module):
         period = cells or size * _PADDED_PERIOD
         self.modes = min(modes, math.ceil(period / 2))
         index = torch.arange(size, dtype=torch.float64)
-        angles = math.tau / period * torch.arange(self.modes)[:, None] * index
+        angles = math.tau / period * torch.arange(self.modes).float()[:, None] * index
         waves = torch.stack([angles.cos(), angles.sin()], 1).flatten(0, 1).float() / period**0.5
         # A last node that repeats the first is not counted twice.
         self.register_buffer("analysis", waves * (index < period), persistent=False)

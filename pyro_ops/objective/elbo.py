@@ -16,6 +16,7 @@ from pyro.util import check_if_enumerated, check_model_guide_match, check_site_s
 from torch import Tensor
 
 from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
+from pyro_ops.isolation import forked_generators
 from pyro_ops.objective.dependence import has_density, parents_in
 from pyro_ops.objective.divergence import log_mean_power, site_divergence
 
@@ -195,8 +196,9 @@ def _independent_sites(model: Program, guide: Program, drawn: Any, args: Any, kw
 
     The guide replays the trace `drawn`. A new draw could change its sites, or the cache of a flow.
     """
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.no_grad(), torch.random.fork_rng(gpus), poutine.block():
+    given = [*(site["value"] for site in _sample_sites(drawn).values()), *args, *kwargs.values()]
+    devices = [value.device for value in given if isinstance(value, Tensor)]
+    with torch.no_grad(), forked_generators(*devices), poutine.block():
         in_guide, trace = parents_in(lambda: poutine.replay(guide, drawn)(*args, **kwargs), True)
         in_model, _ = parents_in(lambda: poutine.replay(model, trace)(*args, **kwargs), False)
     links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]

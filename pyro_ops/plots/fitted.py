@@ -8,6 +8,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from pyro_ops.data import Data, Signature
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.plots.assessment import LEVELS, Assessment, Predicted, regression_data
 from pyro_ops.plots.functions import band, draw_maps, maps, parity
@@ -29,12 +30,14 @@ from pyro_ops.posterior import Posterior
 Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
 
 
+@plain_torch()
 def calibration(posterior: Posterior, data: Data, *, ax: Axes | None = None) -> Axes:
     """The share of the outputs in `data` that the pointwise interval holds, at each stated level."""
     data = regression_data(posterior, data)
     return draw_calibration(Assessment.of(posterior, data, posterior.predictor(), 0.95), ax)
 
 
+@plain_torch()
 def prediction(
     posterior: Posterior,
     data: Data,

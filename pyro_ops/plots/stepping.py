@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.plots.style import BLUE, GREY, ORANGE, as_array, legend_above, new_axes, prepared
 from pyro_ops.posterior.rollout import Rollout
 
 
+@plain_torch()
 def rollout(
     result: Rollout, truth: Any, *, level: float = 0.95, axes: Sequence[Axes] | None = None
 ) -> list[Axes]:

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from pyro_ops.arviz_versions import Convergence, Group, container, convergence_of
 from pyro_ops.data import Data
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, require_count
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
@@ -37,6 +38,7 @@ def to_arviz(posterior: Inference, data: Data | None = None, draws: int | None =
     return container(arviz_groups(posterior, data, draws))
 
 
+@plain_torch()
 def convergence(posterior: Inference, data: Data | None = None, *, progress: bool = True) -> Convergence:
     """The largest R-hat and the smallest bulk ESS over every prediction for `data`.
 

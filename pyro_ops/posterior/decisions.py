@@ -6,6 +6,7 @@ from pyro_ops.data import Data
 from pyro_ops.decisions import sensitivity, suggestion
 from pyro_ops.decisions.reductions import REDUCTIONS
 from pyro_ops.decisions.space import DesignSpace
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, require_choice, require_count
 from pyro_ops.posterior.inference import Inference
 
@@ -20,6 +21,7 @@ class Decisions(Inference):
 
     _space: DesignSpace | None = None
 
+    @plain_torch()
     def sensitivity(
         self,
         reduce: str = "max",
@@ -44,6 +46,7 @@ class Decisions(Inference):
         )
         return sensitivity.sensitivity(predictor, self._design_space(), reduce, runs, level, seed, progress)
 
+    @plain_torch()
     def suggest(self, count: int, candidates: Any = None, *, seed: int = 0, progress: bool = False) -> Any:
         """A pandas frame of the `count` runs that together would most reduce the uncertainty, the best first.
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, decoded_std, encode
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.predictors import Predictor
 
@@ -35,6 +36,7 @@ class Embedding:
             raise InputError("an embedding has the same points for every input; give coords as (points, dim)")
         self._predictor, self._widening = predictor, widening.to(model.device)
 
+    @plain_torch()
     def __call__(
         self, *inputs: Float[Tensor, "*batch sensors"], noise: float | Float[Tensor, "*#batch #outputs"] = 0.0
     ) -> dist.Distribution:

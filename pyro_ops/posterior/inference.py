@@ -10,13 +10,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import require_count
 from pyro_ops.guides import Draws, Guide
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.snapshot import Snapshot
 from pyro_ops.predictors import Misfit, Predictor
-from pyro_ops.predictors.blocks import full_precision
 from pyro_ops.predictors.memo import Memo
 
 MAX_DRAWS = 100_000
@@ -50,6 +50,7 @@ class Inference:
         """How many Markov chains the draws come from; 0 for SVI."""
         return self._sampler.chains if isinstance(self._sampler, Draws) else 0
 
+    @plain_torch()
     def draw(self, draws: int | None = None, seed: int = 0) -> Latents:
         """The latents, each `(draws, *event)`. The same arguments always give the same values."""
         require_count(MAX_DRAWS, draws=draws)
@@ -65,7 +66,7 @@ class Inference:
         return self._predictors().get(partial(self._drawn, draws, seed), (draws, seed, id(self.misfit)))
 
     def _drawn(self, draws: int, seed: int) -> Predictor:
-        with full_precision(self.model.device):
+        with plain_torch():
             predictor = self._sampler.predictor(self.model, draws, torch.Generator().manual_seed(seed))
         predictor.misfit = self.misfit
         return predictor

@@ -10,9 +10,10 @@ from pyro import poutine
 from pyro_ops.data import Data
 from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.decisions.space import DesignSpace
+from pyro_ops.devices import plain_torch, usable_device
 from pyro_ops.errors import InputError
 from pyro_ops.guides import Draws, GaussNewton, Guide
-from pyro_ops.isolation import usable_device
+from pyro_ops.isolation import seeded
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior import storage
 from pyro_ops.posterior.calibration import Calibration
@@ -32,6 +33,7 @@ class Posterior(Scoring):
     _left_out: LeftOut | None = None
 
     @classmethod
+    @plain_torch()
     def from_guide(cls, model: Surrogate, guide: Callable[..., Any], data: Data) -> "Posterior":
         """Wrap a guide that was trained on `data`. Any Pyro guide will do."""
         data = model.conform(data)
@@ -49,6 +51,7 @@ class Posterior(Scoring):
         return posterior
 
     @classmethod
+    @plain_torch()
     def from_mcmc(cls, model: Surrogate, mcmc: Any, data: Data) -> "Posterior":
         """Wrap a `pyro.infer.MCMC` that has run on `model(data)`."""
         posterior = cls.from_guide(model, Draws.holding(model, mcmc.get_samples(), mcmc.num_chains), data)
@@ -59,6 +62,7 @@ class Posterior(Scoring):
         posterior.summary["guide"] = "mcmc"
         return posterior
 
+    @plain_torch()
     def to_arviz(self, data: Data | None = None, *, draws: int | None = None) -> Any:
         """ArviZ's container, with predictions for `data`: by default the training functions."""
         from pyro_ops.posterior.arviz import to_arviz  # importing ArviZ takes seconds
@@ -73,6 +77,7 @@ class Posterior(Scoring):
         self._kept = None  # frees the old device's memory at once
         return self
 
+    @plain_torch()
     def save(self, path: str | Path) -> None:
         extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
         extras["calibration"] = vars(self._calibration) if self._calibration else {}
@@ -84,12 +89,7 @@ class Posterior(Scoring):
 
 def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
     # Not `isolated`: a hand-written guide keeps its parameters in the caller's store.
-    with (
-        torch.random.fork_rng([model.device] if model.device.type == "cuda" else []),
-        torch.no_grad(),
-        poutine.block(),
-    ):
-        torch.default_generator.manual_seed(0)
+    with seeded(0, model.device), torch.no_grad(), poutine.block():
         traces = (poutine.trace(guide).get_trace(data).nodes for _ in range(_KEPT_DRAWS))
         names = list(model.priors())
         try:
@@ -99,6 +99,7 @@ def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
     return Draws.holding(model, dict(zip(names, map(torch.stack, zip(*drawn, strict=True)), strict=True)))
 
 
+@plain_torch()
 def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any) -> Posterior:
     """Open a model file. A model with the user's own modules needs them again, as in `branch=module`."""
     with storage.blaming(path):

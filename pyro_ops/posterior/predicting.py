@@ -12,6 +12,7 @@ from pyro_ops.data import Data
 from pyro_ops.data.arrays import as_tensor
 from pyro_ops.data.trajectories import steps_of_runs, transitions
 from pyro_ops.decisions.reductions import ReductionErrors
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count
 from pyro_ops.guides import Draws, Guide
 from pyro_ops.models.surrogate import Surrogate
@@ -50,6 +51,7 @@ class Predicting(Decisions):
         self._calibration: Calibration | None = None
         self._reductions: ReductionErrors | None = None
 
+    @plain_torch()
     def predict(
         self,
         inputs: Any,
@@ -111,6 +113,7 @@ class Predicting(Decisions):
             model, data, moment_blocks(predictor, data, progress), widths, novelty, drawn
         )
 
+    @plain_torch()
     def mean(self, inputs: Any, coords: Any = None) -> Any:
         """The `mean` of `predict`, with no error bars and no warnings, for an optimiser's inner loop.
 
@@ -140,6 +143,7 @@ class Predicting(Decisions):
         with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
             return mean_prediction(self.model, data, means_of(predictor, data, progress))
 
+    @plain_torch()
     def rollout(
         self,
         start: Any,
@@ -178,6 +182,7 @@ class Predicting(Decisions):
         if "climate" not in self.summary:
             raise InputError("this model does not step through time; fit one with --trajectories")
 
+    @plain_torch()
     def embed(self, coords: Any = None, *, draws: int | None = None, seed: int = 0) -> Embedding:
         """The prediction at `coords` as a differentiable function from inputs to a Pyro distribution.
 

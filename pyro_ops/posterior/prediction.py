@@ -13,6 +13,7 @@ from torch import Tensor
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, decoded_std, join_complex
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.tables import write_mesh, write_table
@@ -30,6 +31,7 @@ class Widths(NamedTuple):
 
 
 class _Saveable:
+    @plain_torch()
     def save(self, path: str | Path, model: Surrogate | None = None, data: Data | None = None) -> None:
         """Write the fields as an .npz file; or, given the model and the data predicted, as .csv or .vtu."""
         arrays = {name: array for name, array in vars(self).items() if array is not None}

@@ -79,11 +79,11 @@ def roll_out(
     """`known` is the `climate`, and `widths` are those of one step."""
     model, count = predictor.model, predictor.draws
     assert starts.coords is not None
-    bound, variance = _BLOWN_UP * max(known["largest"], 1.0), torch.tensor(known["variance"])
+    bound, variance = _BLOWN_UP * max(known["largest"], 1.0), torch.tensor(known["variance"]).float()
     # The ensemble's standard deviation is itself an estimate.
     student = float(stats.t.ppf((1 + level) / 2, max(count - 1, 2)))
     pointwise = widths.pointwise.clamp(min=student)
-    horizon, blow_up = torch.full((2, len(starts)), torch.inf)
+    horizon, blow_up = torch.full((2, len(starts)), torch.inf, dtype=torch.float32)
     frames, lost = [], torch.zeros(count, len(starts), dtype=torch.bool)
     ensemble = _ensemble(predictor, starts.to(model.device), bound, torch.Generator().manual_seed(seed))
     for step in trange(1, steps + 1, desc="stepping", disable=not progress, delay=2, leave=False):

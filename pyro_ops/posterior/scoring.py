@@ -12,6 +12,7 @@ from pyro_ops.data import Data
 from pyro_ops.data.columns import logged
 from pyro_ops.data.screening import screened
 from pyro_ops.decisions.reductions import ReductionErrors
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
 from pyro_ops.posterior.calibration import Calibration, gaussian_width
@@ -25,6 +26,7 @@ _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 class Scoring(Predicting):
     """The part of a `Posterior` that calibrates and evaluates."""
 
+    @plain_torch()
     def calibrate(self, data: Data) -> None:
         """Set the intervals and bands from functions that have served nothing else."""
         if self.model.classes:
@@ -43,6 +45,7 @@ class Scoring(Predicting):
         factors = self._calibration.pointwise_width(0.95) / gaussian_width(0.95)
         self.summary["conformal_factor"] = dict(zip(names, factors.tolist(), strict=True))
 
+    @plain_torch()
     def evaluate(
         self,
         data: Data,

@@ -1,7 +1,6 @@
 """A predictor over a whole data set, a block at a time, so that memory stays bounded."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from jaxtyping import Float
@@ -9,6 +8,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Batch, Data
+from pyro_ops.devices import plain_torch
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors.sampled import Field, Moments, Predictor, slices
 
@@ -18,15 +18,6 @@ _KEPT_CELLS = 2**21  # points times functions that are handed on at once
 def on_device(batch: Batch, device: torch.device) -> Batch:
     index = None if batch.index is None else batch.index.to(device)
     return Batch(tuple(field.to(device) for field in batch.fields), batch.locations.to(device), index)
-
-
-def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """A caller's autocast would round by far more than the error bars."""
-    return (
-        torch.autocast(device.type, enabled=False)
-        if torch.is_autocast_enabled(device.type)
-        else nullcontext()
-    )
 
 
 def _progress(ranges: list[slice], shown: bool) -> Iterator[slice]:
@@ -47,7 +38,7 @@ def means_of(predictor: Predictor, data: Data, progress: bool = False) -> Field:
     """On the model's device, and differentiable in the data's fields."""
     model, rows = predictor.model, []
     block = model.block(data, predictor.draws)
-    with full_precision(model.device):
+    with plain_torch():
         for functions in _progress(slices(len(data), block.functions), progress):
             batches = _batches(model, data, functions, block.points)
             rows.append(_joined([predictor.mean(batch, block.draws) for batch in batches], 1))
@@ -63,7 +54,7 @@ def moment_blocks(
     block = model.block(data, predictor.draws)
     size = min(block.functions, max(64, 4 * _KEPT_CELLS // data.points))
     for functions in _progress(slices(len(data), size), progress):
-        with full_precision(model.device):
+        with plain_torch():
             pieces = predictor.moments_along(_batches(model, data, functions, block.points), block.draws)
         whole = [_joined(parts, 1).cpu() for parts in zip(*pieces, strict=True)]
         for rows in slices(len(whole[0]), max(1, _KEPT_CELLS // data.points)):
@@ -89,7 +80,7 @@ def each_draw(
         own = data[functions]
         for points in [slice(None)] if model.classes else slices(data.points, block.points):
             batch = on_device(own.batch(points=points), model.device)
-            with full_precision(model.device):
+            with plain_torch():
                 result[:, functions, points] = torch.cat(list(predictor.outputs(batch, block.draws)))
     return result
 

@@ -11,6 +11,7 @@ from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
 from pyro_ops.data.columns import curves
 from pyro_ops.data.screening import findings as without_failures
+from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.report import bodies, verdict
@@ -40,6 +41,7 @@ _MEANINGS = {
 }
 
 
+@plain_torch()
 def write_report(
     posterior: Posterior,
     data: Data,

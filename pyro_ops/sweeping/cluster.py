@@ -5,9 +5,11 @@ import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
+from pyro_ops.devices import usable_device
 from pyro_ops.errors import InputError
 from pyro_ops.sweeping.trial import Outcome, Study, Trial, attempt, failure
 
@@ -33,6 +35,8 @@ def _connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
+    if address.startswith("ray://") and not find_spec("grpc"):
+        raise InputError(f'{address} needs Ray\'s client; run `pip install "ray[client]"`')
     try:
         if address != "auto":
             _require_listening(address)
@@ -48,12 +52,28 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
+def _cuda_works() -> bool:
+    try:
+        usable_device("cuda")
+    except InputError:
+        return False
+    return True
+
+
+def _cuda_gpus(ray: Any) -> float:
+    """Ray counts any maker's GPU, whether the workers' torch can use it or not, so a worker is asked."""
+    gpus = ray.cluster_resources().get("GPU", 0)
+    return gpus if gpus and ray.get(ray.remote(num_cpus=0, num_gpus=1)(_cuda_works).remote()) else 0
+
+
 def placed(study: Study, gpus: float) -> tuple[Study, dict[str, int]]:
     """The study with its device, and what each trial asks of a cluster that has `gpus` in all."""
     device = str(study.options.get("device", "cuda" if gpus else "cpu"))
     on_gpu = device.startswith("cuda")
     if on_gpu and not gpus:
-        raise InputError(f"device {device} is absent: the Ray cluster has no GPUs; use --device cpu")
+        raise InputError(f"device {device} is absent: the Ray cluster has no GPUs for CUDA; use --device cpu")
+    if not on_gpu:
+        usable_device(device)
     # Ray shows each worker only its own GPU, so an index would name the wrong one.
     options = study.options | {"device": "cuda" if on_gpu else device}
     return replace(study, options=options), {"num_cpus": 1, "num_gpus": int(on_gpu)}
@@ -62,7 +82,7 @@ def placed(study: Study, gpus: float) -> tuple[Study, dict[str, int]]:
 def on_cluster(study: Study, trials: list[Trial], address: str) -> Generator[Outcome, None, None]:
     """Outcomes as they come."""
     with _connected(address) as ray:
-        study, needs = placed(study, ray.cluster_resources().get("GPU", 0))
+        study, needs = placed(study, 0 if str(study.options.get("device")) == "cpu" else _cuda_gpus(ray))
         task, shared = ray.remote(**needs, max_retries=_RETRIES)(attempt), ray.put(study)
         running = {task.remote(shared, trial): trial for trial in trials}
         try:

@@ -66,9 +66,9 @@ class Folder:
             with replacing(self._file(outcome.trial, "json")) as draft:
                 draft.write_text(json.dumps({"row": outcome.row, "settings": self._settings}))
 
-    def write_table(self, rows: list[dict[str, Any]]) -> None:
+    def write_table(self, rows: list[dict[str, Any]], keep: bool = True) -> None:
         columns = [name for name in _COLUMNS if name not in SCORES or any(name in row for row in rows)]
-        with replacing(self.table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        with replacing(self.table, keep) as draft, draft.open("w", newline="", encoding="utf-8") as file:
             # Quoted throughout, or a spreadsheet that splits at semicolons would cut a message into cells.
             writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC)
             writer.writeheader()

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
+from pyro_ops.devices import plain_torch, usable_device
 from pyro_ops.errors import (
     FitError,
     InputError,
@@ -23,7 +24,6 @@ from pyro_ops.errors import (
 )
 from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import hold_out
-from pyro_ops.isolation import usable_device
 from pyro_ops.models import Surrogate
 from pyro_ops.sweeping.choice import choose
 from pyro_ops.sweeping.cluster import on_cluster
@@ -54,6 +54,7 @@ class Sweep:
     best: Path
 
 
+@plain_torch()
 def sweep(
     model: Surrogate,
     data: Data,
@@ -98,15 +99,22 @@ def sweep(
                 folder.keep(outcome)
                 rows[outcome.trial] = outcome.row
                 all_bad_input &= outcome.bad_input
-                folder.write_table([rows[trial] for trial in sorted(rows)])
-    table = [rows[trial] for trial in sorted(rows)]
-    folder.write_table(table)
+                with suppress(PermissionError):  # a look at it in a spreadsheet must not end the sweep
+                    folder.write_table([rows[trial] for trial in sorted(rows)], keep=False)
+    try:
+        return _best(folder, rows, metric, left[0] if left and all_bad_input else None)
+    finally:
+        folder.write_table([rows[trial] for trial in sorted(rows)])
 
+
+def _best(folder: Folder, rows: dict[Trial, dict[str, Any]], metric: str, refused: Trial | None) -> Sweep:
+    """`refused` is one of the trials, if all that ran were refused for their input."""
+    table = [rows[trial] for trial in sorted(rows)]
     scored = {t: rows[t][metric] for t in sorted(rows) if rows[t].get(metric) is not None}
     scored = {trial: score for trial, score in scored.items() if math.isfinite(score)}
     if not scored:
-        if left and all_bad_input:
-            raise InputError(rows[left[0]]["message"].partition(": ")[2])
+        if refused:
+            raise InputError(rows[refused]["message"].partition(": ")[2])
         raise FitError(f"no run has a validation {metric}; see {folder.table}. {table[0]['message']}")
     by_alpha: dict[float, list[float]] = {}
     for trial, score in scored.items():

@@ -64,7 +64,7 @@ class Checkpoint:
         self.tensors |= {f"{stage}/{name}": value.cpu().contiguous() for name, value in state.items()}
         content = safetensors.torch.save(self.tensors, {"settings": json.dumps(self.settings)})
         try:
-            with replacing(self.path) as draft:
+            with replacing(self.path, keep=False) as draft:
                 draft.write_bytes(content)
         except (OSError, InputError) as error:  # a checkpoint is insurance, and must not end the fit
             if not self.failing:

@@ -81,7 +81,8 @@ class Trainer:
         run, steps = self.run, self.schedule.steps
         if run.checkpoint and (saved := run.checkpoint.load(self.name)):
             self._restore(saved)
-        else:
+        self._follow_first_process()
+        if not self.step:
             self._validate()
         good = self._snapshot()
         began, saved_at = time.monotonic() - self.seconds, time.monotonic()
@@ -93,6 +94,7 @@ class Trainer:
                 done = max(self.step / steps, 1.05 * self.seconds / (max_seconds or math.inf) - 0.05)
                 last, since = done >= 1 or bool(stop), int(good["counters"][0])
                 if self.step > since and (last or self.step % _WINDOW == 0):
+                    self._follow_first_process()
                     if self._diverged(since):
                         good = self._roll_back(good)
                         continue
@@ -118,6 +120,13 @@ class Trainer:
             for parameter, best in zip(self.parameters, self.best, strict=True):
                 parameter.data.copy_(best)
         return self.losses[: self.step].cpu().numpy()
+
+    def _follow_first_process(self) -> None:
+        """Processes on unlike hardware round differently, and the optimiser would magnify that."""
+        if self.run.processes.size > 1:
+            state = self._snapshot()
+            self.run.processes.broadcast(state.values())
+            self._restore(state)
 
     def _take_step(self, done: float) -> None:
         schedule, processes = self.schedule, self.run.processes

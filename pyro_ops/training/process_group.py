@@ -1,7 +1,7 @@
 """Data-parallel training: the processes of a `torch.distributed` group, or one process alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -9,7 +9,7 @@ import torch.distributed as distributed
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pyro_ops.isolation import usable_device
+from pyro_ops.devices import usable_device
 
 
 class ProcessGroup:
@@ -20,6 +20,8 @@ class ProcessGroup:
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
+        # A caller's own group may have NCCL alone, which carries nothing that is on the CPU.
+        self._carrier = "cuda" if joined and distributed.get_backend() == "nccl" else "cpu"
 
     def share(self, batch: Int[Tensor, " functions"]) -> tuple[Int[Tensor, " share"], float]:
         """This member's functions, and their weight in the mean. A member with none still takes a step."""
@@ -43,9 +45,28 @@ class ProcessGroup:
         """Agree on what differs between processes, such as the clock."""
         if self.size == 1:
             return list(values)
-        shared = torch.tensor(values, dtype=torch.float64)
+        shared = torch.tensor(values, dtype=torch.float64, device=self._carrier)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Give every member the first one's values, in place."""
+        if self.size == 1:
+            return
+        by_type: dict[torch.dtype, list[Tensor]] = {}
+        for tensor in tensors:
+            by_type.setdefault(tensor.dtype, []).append(tensor.detach())
+        for alike in by_type.values():
+            flat = torch.cat([tensor.flatten().to(self._carrier) for tensor in alike])
+            distributed.broadcast(flat, 0)
+            for tensor, first in zip(alike, flat.split([each.numel() for each in alike]), strict=True):
+                tensor.copy_(first.view(tensor.shape))
+
+    def of_first(self, *values: int) -> list[int]:
+        agreed = list(values)
+        if self.size > 1:
+            distributed.broadcast_object_list(agreed, 0, device=torch.device(self._carrier))
+        return agreed
 
 
 @contextmanager

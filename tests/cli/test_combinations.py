@@ -77,3 +77,11 @@ def test_a_constant_channel_is_centred_without_rounding():
 def test_novelty_just_above_one_is_not_printed_as_one():
     (caution,) = of_inputs(torch.tensor([0.5, 1.001]))
     assert "up to 1.01," in caution.detail
+
+
+def test_an_option_without_effect_is_refused_or_named():
+    assert "batch does not apply" in run("fit study.npz --model kernel --batch 4 --out m", 2).stderr
+    said = run("fit study.npz --steps 5 --learning-rate 0.1 --out m").stderr
+    assert "--steps had no effect" in said and "--learning-rate had no" in said and "--max-s" not in said
+    said = run("fit study.npz --guide point --width 2 --steps 1 --alpha 2 --out m").stderr
+    assert "--alpha had no effect" in said and said.count("had no effect") == 1

@@ -44,6 +44,19 @@ def test_running_out_of_memory_is_one_message(allocate, monkeypatch):
     assert result.exit_code == 1 and "not enough memory" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "sizes"), [(["fit"], "--batch or --particles or --width"), (["predict", "m"], "--draws or")]
+)
+def test_a_full_gpu_names_the_commands_own_options(arguments, sizes, monkeypatch):
+    def fill(**_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(main.commands[arguments[0]], "callback", fill)
+    result = CliRunner().invoke(main, [*arguments, "data.npz", "--out", "out"], catch_exceptions=False)
+    assert result.exit_code == 1 and f"memory on the GPU; use a smaller {sizes}" in result.stderr
+    assert "--device cpu" in result.stderr
+
+
 @pytest.mark.parametrize("name", ["run1.npz:y", "run*.npz:y", "run1.npz[:,0]", ".", "run1.npz:y[:,1:]"])
 @pytest.mark.parametrize("command", [["fit"], ["predict", "model"]])
 def test_an_input_is_never_overwritten(name, command, tmp_path, monkeypatch):

@@ -173,6 +173,43 @@ def test_each_run_gets_a_gpu_where_there_are_any():
     assert place(4) == place(4, device="cuda:3") == ("cuda", 1)
     with pytest.raises(InputError, match="no GPUs"):
         place(0, device="cuda")
+    with pytest.raises(InputError, match="double precision"):
+        place(4, device="mps")
+
+
+@pytest.mark.parametrize(("cuda", "placement"), [(True, ("cuda", 1)), (False, ("cpu", 0))])
+def test_gpus_that_are_not_cudas_are_left_alone(cuda, placement, monkeypatch):
+    from pyro_ops.sweeping import cluster
+    from pyro_ops.sweeping.trial import Study, Trial
+
+    def remote(num_gpus, **_):
+        return lambda task: mock.Mock(
+            remote=lambda *arguments: task(*arguments, *[num_gpus] * bool(arguments))
+        )
+
+    ray = mock.Mock(remote=remote, cluster_resources=lambda: {"GPU": 2}, wait=lambda each: (each[:1], []))
+    ray.get = ray.put = lambda value: value
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(cluster, "attempt", lambda study, _, gpus: (study.options["device"], gpus))
+    monkeypatch.setattr("pyro_ops.devices._cuda_obstacle", lambda _: None if cuda else "is absent")
+    assert list(cluster.on_cluster(Study(None, None, {}), [Trial(1.0, 0)], "auto")) == [placement]
+
+
+def test_a_client_address_names_the_package_that_it_needs(monkeypatch):
+    from pyro_ops import InputError
+    from pyro_ops.sweeping import cluster
+
+    ray = mock.Mock(is_initialized=lambda: False)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(cluster, "_require_listening", lambda _: None)
+    monkeypatch.setattr(cluster, "find_spec", lambda _: None)
+    with pytest.raises(InputError, match=r"ray\[client\]"), cluster._connected("ray://127.0.0.1:10001"):
+        pass
+    assert not ray.init.called
+    monkeypatch.setattr(cluster, "find_spec", lambda _: object())
+    with cluster._connected("ray://127.0.0.1:10001"):
+        assert ray.init.call_args.args == ("ray://127.0.0.1:10001",)
+    assert ray.shutdown.called
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class PretendGPU(TorchFunctionMode):
             return self._attribute(func, args[0])
         if name in ("to", "cpu"):
             return self._moved(func, name, args, kwargs)
-        given = _tensors((args, kwargs))
+        given = _tensors(args[0] if name == "__deepcopy__" else (args, kwargs))
         there = [_on_device(tensor) for tensor in given]
         self._check(name, args, given, there)
         result = func(*args, **kwargs)

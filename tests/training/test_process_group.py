@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import pyro_ops
+from pyro_ops.training.process_group import ProcessGroup
 from pyro_ops.training.soap import Soap
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
@@ -38,6 +39,30 @@ def first_step(kind, batch, prior_weight=5.0):
     return torch.cat([g.flatten() for g in gradients if g is not None]), float(posterior.losses[0])
 
 
+def unlike_replica(rank):
+    """Its own layers start elsewhere, it has its own seed, and its optimiser rounds in its own way."""
+    data, step = pyro_ops.Data(INPUTS, outputs=OUTPUTS), Soap.step
+
+    def nudged(optimiser, *arguments):
+        step(optimiser, *arguments)
+        optimiser.groups[0].parameter.data.mul_(1 + 1e-4 * rank)
+
+    torch.manual_seed(rank)
+    branch = torch.nn.Sequential(torch.nn.Linear(4, 4).requires_grad_(False), torch.nn.Linear(4, 3))
+    model = pyro_ops.DeepONet(data, branch=branch, width=4, depth=2)
+    with mock.patch.object(Soap, "step", nudged):
+        posterior = pyro_ops.fit(model, data, steps=5, seed=rank, progress=False)
+    return torch.from_numpy(posterior.predict(data).upper)
+
+
+@mock.patch.multiple("pyro_ops.fitting.cross_validation", FOLDS=2, TUNING_STEPS=2)
+@mock.patch("pyro_ops.fitting.design.TUNING_STEPS", 2)
+def kernel_fit():
+    data = pyro_ops.Data(INPUTS[:10, :2], outputs=OUTPUTS[:10])
+    posterior = pyro_ops.fit(pyro_ops.KernelDeepONet(data, readout=True), data, steps=2, progress=False)
+    return torch.from_numpy(posterior.losses)
+
+
 @pytest.fixture(scope="module")
 def members(tmp_path_factory):
     folder = tmp_path_factory.mktemp("processes")
@@ -62,6 +87,25 @@ def test_the_gradient_is_the_single_process_one_with_the_prior_once(members, cas
     assert not torch.allclose(twice, gradient, rtol=1e-2, atol=1e-3)
 
 
+def test_replicas_that_start_and_round_differently_end_equal(members):
+    assert members[0]["unlike"].equal(members[1]["unlike"])
+
+
+@pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+def test_the_kernel_model_is_the_single_process_one(members):
+    torch.testing.assert_close(members[1]["kernel"], kernel_fit(), rtol=1e-3, atol=0)
+
+
+def test_a_callers_group_with_nccl_alone_is_given_no_cpu_tensor():
+    joined = {"is_initialized": lambda: True, "get_rank": lambda: 0, "get_world_size": lambda: 2}
+    with mock.patch.multiple(
+        torch.distributed, **joined, get_backend=lambda: "nccl", all_reduce=mock.DEFAULT
+    ):
+        with mock.patch.object(torch, "tensor") as tensor:
+            ProcessGroup().maximum(1.0)
+        assert tensor.call_args.kwargs["device"] == "cuda"
+
+
 def test_torchrun_writes_one_file_with_the_single_process_fit(tmp_path):
     np.savez(tmp_path / "data.npz", inputs=INPUTS, outputs=OUTPUTS)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -82,5 +126,6 @@ def test_torchrun_writes_one_file_with_the_single_process_fit(tmp_path):
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), int(sys.argv[2])
     torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
-    torch.save({case: first_step(*case) for case in CASES}, folder / f"{rank}.pt")
+    results = {"unlike": unlike_replica(rank), "kernel": kernel_fit()}
+    torch.save(results | {case: first_step(*case) for case in CASES}, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()

@@ -3,9 +3,11 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from pyro.infer.autoguide import AutoDiagonalNormal, AutoNormal
 
 import pyro_ops
-from pyro_ops import Data, DeepONet, SDEDeepONet, SDENet
+from pyro_ops import FNO, Data, DeepONet, KernelDeepONet, NonlinearReadout, SDEDeepONet, SDENet
+from pyro_ops.models import MODELS
 from pyro_ops.training.loop import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -17,6 +19,10 @@ def problem(kind):
     first = inputs.reshape(24, -1)[:, :1]
     if kind in ("labels", "images"):
         return Data(inputs, outputs=(first[:, 0] > 0).astype(int))
+    if kind == "fields":
+        return Data(inputs.cumsum(1), outputs=np.sin(inputs.cumsum(1)))
+    if kind == "runs":
+        return pyro_ops.transitions(np.sin(inputs[:6, None] + np.arange(5)[:, None]))
     if kind == "own":
         coords = generator.random((24, 6, 1))
         return Data(inputs, coords, np.where(coords[..., 0] > 0.1, first * coords[..., 0], np.nan))
@@ -28,6 +34,12 @@ CASES = {
     "pod-conv": (DeepONet, "grid", {"trunk": "pod"}, {"guide": "mean-field", "alpha": 2.0}),
     "point": (DeepONet, "shared", {"noise": 0.1}, {"guide": "point"}),
     "paper": (DeepONet, "shared", {"preset": "paper"}, {"alpha": 0.5, "particles": 2}),
+    "autoguide-class": (DeepONet, "shared", {}, {"guide": AutoDiagonalNormal}),
+    "autoguide": (NonlinearReadout, "shared", {}, {"guide": "the user's own"}),
+    "fno": (FNO, "fields", {"modes": 2}, {}),
+    "fno-runs": (FNO, "runs", {"modes": 2}, {}),
+    "kernel": (KernelDeepONet, "shared", {"readout": True}, {}),
+    "read-out": (NonlinearReadout, "own", {}, {}),
     "sde-images": (SDENet, "images", {}, {}),
     "sde-horizontal": (SDENet, "labels", {"cut": "horizontal"}, {"alpha": 2.0}),
     "sde-fixed-w2": (SDENet, "shared", {"cut": "fixed-w2", "ratio": 0.5}, {}),
@@ -37,11 +49,46 @@ CASES = {
 }
 
 
+FURTHER = {
+    "kernel": [
+        lambda posterior, data: posterior.predict(data, reduce="max", above=0.0, draws=4),
+        lambda posterior, data: posterior.predict(data.inputs, np.array([[0.25], [0.4]])),
+        lambda posterior, _: posterior.suggest(2),
+        lambda posterior, _: posterior.sensitivity(runs=8),
+        lambda posterior, data: pyro_ops.fit(
+            posterior.model, data, start=posterior, steps=1, device=posterior.model.device, progress=False
+        ),
+    ],
+    "fno": [
+        lambda posterior, data: posterior.to_arviz(data[:2], draws=2),
+        lambda posterior, data: pyro_ops.fit(
+            posterior.model, data, start=posterior, steps=1, device=posterior.model.device, progress=False
+        ),
+    ],
+    "fno-runs": [lambda posterior, data: posterior.rollout(data, 2, draws=4)],
+}
+
+
+@pytest.fixture(autouse=True)
+def _brief_tuning(monkeypatch):
+    for name in (
+        "fitting.design.TUNING_STEPS",
+        "fitting.cross_validation.TUNING_STEPS",
+        "models.kernel._FIRST_STEPS",
+    ):
+        monkeypatch.setattr(f"pyro_ops.{name}", 2)
+    monkeypatch.setattr("pyro_ops.fitting.cross_validation.FOLDS", 2)
+    monkeypatch.setattr("pyro_ops.fitting.readout._POOL", 64)
+
+
 def fitted(case, device, steps):
     build, kind, model_options, options = CASES[case]
     data = problem(kind)
-    model = build(data, width=4, depth=2, **model_options)
-    return pyro_ops.fit(model, data, steps=steps, batch=8, device=device, progress=False, **options), data
+    model = build(data, **({} if build is KernelDeepONet else {"width": 4, "depth": 2}), **model_options)
+    options = options if build is KernelDeepONet else options | {"batch": 8}
+    if options.get("guide") == "the user's own":
+        options = options | {"guide": AutoNormal(model)}
+    return pyro_ops.fit(model, data, steps=steps, device=device, progress=False, **options), data
 
 
 def mean(prediction):
@@ -88,10 +135,16 @@ def test_no_tensor_is_on_the_wrong_device_and_no_ordinary_step_waits(gpu, counti
         predicted = posterior.predict(data, draws=2, samples=2)
         posterior.save(tmp_path / "model")
         pyro_ops.load(tmp_path / "model", device=gpu.device).evaluate(data, draws=2)
+        for use in FURTHER.get(case, ()):
+            use(posterior, data)
     assert not sorted(gpu.faults)
     np.testing.assert_allclose(
         mean(pyro_ops.load(tmp_path / "model").predict(data, draws=2)), mean(predicted), rtol=1e-4, atol=1e-5
     )
+
+
+def test_every_model_is_among_the_cases():
+    assert {build for build, *_ in CASES.values()} == set(MODELS.values())
 
 
 def test_the_host_waits_only_every_50_steps(gpu, counting):

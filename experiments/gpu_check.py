@@ -1,0 +1,135 @@
+"""Run the GPU tests, and set a short fit of every model on a GPU beside the same fit on the CPU.
+
+With `--device cpu` the CPU stands in, under another seed, since a GPU's random numbers are not the CPU's.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import pyro_ops
+from pyro_ops import Data
+from pyro_ops.devices import usable_device
+from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS
+
+# Short fits under different seeds differ this much. A fault of the device is far larger.
+ERROR_RATIO, NEGLIGIBLE_ERROR, COVERAGE_GAP = 3.0, 0.02, 0.15
+RELOADED_GAP = 0.5  # in standard deviations, between one model's predictions on the two devices
+
+
+def operator(split: str) -> Data:
+    return PROBLEMS["swinging-pendulum"].sample(split, 200)
+
+
+def grid(split: str) -> Data:
+    return Data(**GRID_PROBLEMS["darcy"].sample(split, 100, 16), log="inputs")
+
+
+def study(split: str) -> Data:
+    """A bump that moves and grows."""
+    parameters, x = np.random.default_rng(list(split.encode())).random((60, 2)), np.linspace(0, 1, 50)
+    centre, height = parameters.T[..., None]
+    return Data(parameters, x[:, None], (1 + height) * np.exp(-20 * (x - centre) ** 2))
+
+
+def images(split: str) -> Data:
+    """Stripes that run across or down, under noise."""
+    generator = np.random.default_rng(list(split.encode()))
+    labels, stripes = generator.integers(2, size=300), np.tile(np.arange(16) % 4 < 2, (16, 1))
+    return Data(np.stack([stripes, stripes.T])[labels] + generator.normal(size=(300, 16, 16)), outputs=labels)
+
+
+CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
+    "deeponet": (pyro_ops.DeepONet, operator, 400),
+    "fno": (pyro_ops.FNO, grid, 150),
+    "kernel": (partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
+    "read-out": (pyro_ops.NonlinearReadout, study, 400),
+    "sde-net": (pyro_ops.SDENet, images, 60),
+    "sde-deeponet": (pyro_ops.SDEDeepONet, operator, 200),
+}
+
+
+def error(scores: dict) -> float:
+    return 1 - scores["accuracy"] if "accuracy" in scores else scores["nmse"] ** 0.5
+
+
+def reloaded_gap(posterior: pyro_ops.Posterior, data: Data) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        posterior.save(path := Path(folder) / "model.safetensors")
+        here, there = pyro_ops.load(path).predict(data), posterior.predict(data)
+    if posterior.model.classes:
+        return float(np.mean(abs(here.probs - there.probs) / np.sqrt(here.probs * (1 - here.probs) + 1e-4)))
+    return float(np.mean(abs(here.mean - there.mean) / here.std))
+
+
+def faults(on_cpu: dict, on_device: dict, gap: float) -> list[str]:
+    """Each is written so that a NaN fails it."""
+    passed = {
+        "error": error(on_device) <= ERROR_RATIO * error(on_cpu) + NEGLIGIBLE_ERROR,
+        "coverage": abs(on_device.get("coverage", 0) - on_cpu.get("coverage", 0)) <= COVERAGE_GAP,
+        "reloaded": gap <= RELOADED_GAP,
+    }
+    return [name for name, holds in passed.items() if not holds]
+
+
+def check(name: str, device: torch.device, steps: int | None) -> bool:
+    build, sample, usual_steps = CASES[name]
+    train, test = sample("train"), sample("test")
+    fit = partial(pyro_ops.fit, build(train), train, split_seed=0, progress=False)
+    fit(steps=1, device=device)  # loads what both timings would otherwise not share
+    scores, seconds = [], []
+    for seed, where in enumerate(("cpu", device)):
+        began = time.monotonic()
+        posterior = fit(steps=steps or usual_steps, device=where, seed=seed)
+        seconds.append(time.monotonic() - began)
+        scores.append(posterior.evaluate(test))
+    found = faults(*scores, gap := reloaded_gap(posterior, test))
+    errors = " / ".join(f"{error(each):.3f}" for each in scores)
+    coverages = " / ".join(f"{each['coverage']:.2f}" for each in scores if "coverage" in each)
+    verdict = f"FAILED: {', '.join(found)}" if found else "ok"
+    times = f"{seconds[0]:.1f} / {seconds[1]:.1f}"
+    print(row(name, errors, coverages, f"{gap:.2f}", times, f"{seconds[0] / seconds[1]:.1f}", verdict))
+    return not found
+
+
+def row(*cells: str) -> str:
+    return "".join(f"{cell:<15}" for cell in cells).rstrip()
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--steps", type=int, help="for every model")
+    options = parser.parse_args(arguments)
+    try:
+        device = usable_device(options.device)
+    except pyro_ops.InputError as problem:
+        parser.error(str(problem))
+    passed = []
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        print(f"{card.name}, {card.total_memory / 2**30:.0f} GiB; torch {torch.__version__}", flush=True)
+        tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
+        passed.append(subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode == 0)
+    else:
+        print(f"No card: the CPU stands in, and the GPU tests are not run; torch {torch.__version__}")
+    print(f"Each pair is cpu / {device}.")
+    print(row("model", "error", "coverage", "reloaded gap", "seconds", "speed-up"))
+    with warnings.catch_warnings(action="ignore", category=pyro_ops.ReliabilityWarning):
+        passed += [check(name, device, options.steps) for name in options.only]
+    print("All passed." if all(passed) else "Some failed.")
+    return int(not all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
