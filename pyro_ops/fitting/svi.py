@@ -44,9 +44,7 @@ def train(state: FitState) -> FitState:
     else:
         guide = adopt(choice, model, state.split.train)
     if isinstance(guide, Point):
-        state = state.ignoring(
-            "a point guide has no distribution to draw from or to widen", "alpha", "particles"
-        )
+        state = state.ignoring("every draw of a point guide is the same", "particles")
     if state.request.start:
         take_weights(guide, model, state.request.start)
     objective = objective_for(schedule, state.alpha)

@@ -83,5 +83,5 @@ def test_an_option_without_effect_is_refused_or_named():
     assert "batch does not apply" in run("fit study.npz --model kernel --batch 4 --out m", 2).stderr
     said = run("fit study.npz --steps 5 --learning-rate 0.1 --out m").stderr
     assert "--steps had no effect" in said and "--learning-rate had no" in said and "--max-s" not in said
-    said = run("fit study.npz --guide point --width 2 --steps 1 --alpha 2 --out m").stderr
-    assert "--alpha had no effect" in said and said.count("had no effect") == 1
+    said = run("fit study.npz --guide point --width 2 --steps 1 --alpha 2 --particles 2 --out m").stderr
+    assert "--particles had no effect" in said and said.count("had no effect") == 1
