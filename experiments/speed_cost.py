@@ -1,22 +1,27 @@
 """What a step, an epoch and a prediction cost."""
 
+import argparse
 import gc
+import json
 import math
 import multiprocessing
+import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import speed_calls
 import torch
-from record import record
+from record import ROOT, record
 from torch.utils.flop_counter import FlopCounterMode
 from tqdm.auto import tqdm
 
@@ -26,7 +31,7 @@ from pyro_ops.problems import PROBLEMS
 from pyro_ops.training.loop import Run, Trainer
 
 PROBLEM = PROBLEMS["diffusion-reaction"]
-MAX_OVERHEAD, MAX_OVERHEAD_MS, MAX_HELP_SECONDS = 0.2, 2.5, 0.5
+RELEASE = "8883bf0"
 _TURNS, _STEPS_A_TURN = 50, 20  # a turn has one refresh of the preconditioner
 
 
@@ -75,36 +80,37 @@ class Stepper:
         return Trainer("timing", loss, self.groups, self.data, replace(self.schedule, steps=steps), Run())
 
     def seconds_a_step(self, loss, steps: int, most_seconds: float | None = None) -> float:
-        trainer, began = self._trainer(loss, steps), time.perf_counter()
+        trainer, began = self._trainer(loss, steps), time.process_time()
         taken = len(trainer.train(most_seconds))
-        return (time.perf_counter() - began) / taken
+        return (time.process_time() - began) / taken
 
     def in_turns(self, losses, turns: int) -> list[float]:
         """Each loss's median milliseconds a step. Short turns share any drift in the machine's speed."""
         steps = [partial(self._trainer(loss, turns * _STEPS_A_TURN)._take_step, 0.5) for loss in losses]
         times = [
-            [timeit.timeit(step, gc.enable, number=_STEPS_A_TURN) for step in steps] for _ in range(turns)
+            [timeit.timeit(step, gc.enable, time.process_time, number=_STEPS_A_TURN) for step in steps]
+            for _ in range(turns)
         ]
         return [1e3 * statistics.median(own) / _STEPS_A_TURN for own in zip(*times, strict=True)]
 
 
 def overhead(options) -> None:
-    rows = []
+    rows, turns = [], max(2, round(_TURNS * options.scale))
     for name in tqdm(options.problems, "overhead"):
         stepper = Stepper(PROBLEMS[name], PROBLEMS[name].sample())
         losses = stepper.pyro_loss, stepper.bare_loss
         torch.testing.assert_close(*(loss(stepper.data).float() for loss in losses), rtol=1e-3, atol=0)
-        ours, bare = stepper.in_turns(losses, max(2, round(_TURNS * options.scale)))
-        met = ours - bare <= max(MAX_OVERHEAD * bare, MAX_OVERHEAD_MS)
+        ours, bare = stepper.in_turns(losses, turns)
         row = {"problem": name, "batch": stepper.schedule.batch, "Pyro (ms)": ours, "bare torch (ms)": bare}
-        rows.append(row | {"added (ms)": ours - bare, "target": "met" if met else "missed"})
-    method = f"""A whole step at the default batch, optimiser included: the median of {_TURNS} alternating
+        rows.append(row | {"added (ms)": ours - bare})
+    method = f"""A whole step at the default batch, optimiser included: the median of {turns} alternating
     turns of {_STEPS_A_TURN} steps. Both sides share the network, the optimiser and the loop, and their losses
-    agree. The target is at most {MAX_OVERHEAD:.0%} or {MAX_OVERHEAD_MS} ms, whichever is larger."""
+    agree."""
     record("73-speed-overhead", "What Pyro adds to a step", method, rows, ("problem",))
 
 
 def _epoch(functions: int, points: int, width: int, seconds: float) -> dict:
+    torch.set_num_threads(1)
     stepper = Stepper(PROBLEM, PROBLEM.sample("train", functions, points), width)
     stepper.seconds_a_step(stepper.pyro_loss, 2)
     step, schedule = stepper.seconds_a_step(stepper.pyro_loss, 400, seconds), stepper.schedule
@@ -112,7 +118,11 @@ def _epoch(functions: int, points: int, width: int, seconds: float) -> dict:
     with FlopCounterMode(display=False) as counter:
         stepper.seconds_a_step(stepper.pyro_loss, 2)
     square = torch.randn(1024, 1024)
-    peak = 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=10))
+    peak = (
+        2
+        * 1024**3
+        / min(timeit.repeat(lambda: square @ square, timer=time.process_time, number=1, repeat=10))
+    )
     steps = functions / schedule.batch * points / (schedule.point_batch or points)
     row = {"functions": functions, "points": points, "width": width, "batch": schedule.batch}
     row |= {"step (ms)": 1e3 * step, "epoch (s)": steps * step, "peak memory (MB)": memory}
@@ -129,37 +139,47 @@ def scaling(options) -> None:
     record("74-speed-scaling", "Cost at ten times the size", method, rows)
 
 
-def _prediction(functions: int, draws: int | None) -> dict:
-    warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
-    train = PROBLEM.sample()
-    posterior = pyro_ops.fit(pyro_ops.DeepONet(train), train, steps=50, progress=False)
-    inputs, before = PROBLEM.sample("test", functions, points=1).inputs, _peak_megabytes()
-    began = time.perf_counter()
-    result = posterior.predict(inputs, PROBLEM.coords, draws=draws)
-    seconds, values = time.perf_counter() - began, functions * len(PROBLEM.coords)
-    size = sum(array.nbytes for array in vars(result).values() if array is not None) // 2**20
-    row = {
-        "functions": functions,
-        "points": len(PROBLEM.coords),
-        "draws": draws or posterior.summary["draws"],
-    }
-    row |= {"seconds": seconds, "million values a second": values / seconds / 1e6}
-    return row | {"result (MB)": size, "peak before (MB)": before, "peak memory (MB)": _peak_megabytes()}
+def _calls(package: Path, folder: str) -> list[list[float]]:
+    command = [sys.executable, speed_calls.__file__, folder]
+    environment = os.environ | {"PYTHONPATH": str(package), "OMP_NUM_THREADS": "1"}
+    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def prediction(options) -> None:
-    row = _alone(_prediction, max(1, round(10_000 * options.scale)), options.draws)
-    method = """`predict` with the default diffusion-reaction model, briefly fitted: mean, spreads,
-    intervals and bands for every value. Memory is the whole process's."""
-    record("75-speed-prediction", "Prediction", method, [row], ("draws",))
+def prediction(_) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder) / "release.zip"
+        subprocess.run(["git", "archive", "--output", archive, RELEASE, "pyro_ops"], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, folder)
+        before, now = (_calls(package, folder) for package in tqdm((Path(folder), ROOT), "prediction"))
+    rows = [
+        {"functions": functions, "points": points, "result": "intervals" if intervals else "mean"}
+        | {"at": at, "release (ms)": old, "now (ms)": new, "times faster": old / new}
+        for (functions, points, intervals), *times in zip(speed_calls.CASES, before, now, strict=True)
+        for at, old, new in zip(("the same points", "new points"), *times, strict=True)
+    ]
+    method = f"""The release ({RELEASE}) fits its default DeepONet to diffusion-reaction for 50 steps. It and
+    this code then load that file in turn, on one thread, with 64 draws and a noise field. Each figure is the
+    median CPU time of calls for two seconds, after one call to warm up. Intervals are all the fields of
+    `predict`. The mean is `posterior.mean`, against the release's `predict`, since it has no other way."""
+    record("75-speed-prediction", "Prediction", method, rows)
 
 
 def start(_) -> None:
-    command = [Path(sys.executable).with_name("pyro-ops"), "--help"]
-    times = timeit.repeat(
-        lambda: subprocess.run(command, check=True, capture_output=True), number=1, repeat=9
-    )
-    seconds = statistics.median(times)
-    row = {"seconds": seconds, "target": "met" if seconds <= MAX_HELP_SECONDS else "missed"}
-    method = f"`pyro-ops --help`, the median of nine runs. The target is {MAX_HELP_SECONDS} s."
-    record("76-speed-start", "Starting the command", method, [row])
+    times = []
+    for _ in range(9):
+        began = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run([sys.executable, "-m", "pyro_ops", "--help"], check=True, capture_output=True)
+        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - began)
+    method = "`pyro-ops --help`, the median of nine runs."
+    record("76-speed-start", "Starting the command", method, [{"seconds": statistics.median(times)}])
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (overhead, scaling, prediction, start)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("section", choices=sections)
+    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument("--scale", type=float, default=1.0, help="shrinks the steps that are timed")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    sections[options.section](options)

@@ -12,6 +12,7 @@ import click
 from pyro_ops.cli.compare import compare
 from pyro_ops.cli.decisions import sensitivity, suggest
 from pyro_ops.cli.evaluate import evaluate
+from pyro_ops.cli.export import export
 from pyro_ops.cli.fit import fit
 from pyro_ops.cli.generate import generate
 from pyro_ops.cli.inspect import inspect
@@ -90,6 +91,7 @@ class _Program(click.Group):
         report,
         sensitivity,
         suggest,
+        export,
         compare,
         sweep,
     ],

@@ -97,6 +97,12 @@ def read(
     raise errors[0]
 
 
+def read_coords(name: str) -> dict[str, Labelled] | None:
+    """Coordinates by themselves, from `FILE` or `FILE:ARRAY`, as `Data` takes them."""
+    files = Files(None, Options(False, None, MAX_GB, HEADER_LIKENESSES[None][0]))
+    return files._loaded(files._find("coords", name))
+
+
 class Files:
     """The files of one reading, each opened once."""
 

@@ -14,6 +14,7 @@ from pyro_ops.networks.tangents import jvp
 Matrices = list[tuple[int, int]]
 Sites = Mapping[str, Float[Tensor, "draws *event"]]
 Weights = Float[Tensor, "draws weights"]
+_INPUTS_AT_ONCE = 2**18
 
 
 class Expanded(NamedTuple):
@@ -90,7 +91,8 @@ class Part(nn.Module, ABC):
             value = self.given(sites, at, *inputs)
             return Expanded(value[0], torch.zeros_like(value).expand(len(steps), -1, -1))
         # A few draws at a time, since each carries a copy of every hidden layer.
-        value, changes = vmap(changed, chunk_size=8)(site_steps, steps)
+        at_once = max(1, _INPUTS_AT_ONCE // sum(own.numel() for own in inputs))
+        value, changes = vmap(changed, chunk_size=at_once)(site_steps, steps)
         return Expanded(value[0, 0], changes[:, 0])
 
     @abstractmethod

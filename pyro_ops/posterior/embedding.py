@@ -12,9 +12,25 @@ from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, decoded_std, encode
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
+from pyro_ops.models import Surrogate
 from pyro_ops.predictors import Predictor
 
 _MAX_DENSE = 256  # outputs; beyond it the covariance stays low-rank
+
+
+def at_shared_points(model: Surrogate, coords: Any) -> Data:
+    """Placeholder inputs at `coords`, conformed, on the model's device."""
+    signature = model.signature
+    # Two unequal functions, so that no coordinates can be taken for a table with a row a point.
+    # Both values have a logarithm, and round down to the first category.
+    inputs = zip(signature.input_names, signature.given_shapes, strict=True)
+    rows = {name: torch.stack([torch.full(shape, 0.5), torch.full(shape, 0.25)]) for name, shape in inputs}
+    blanks = Data(rows, coords)
+    blanks.input_columns = signature.input_columns
+    template = model.conform(blanks).to(model.device)
+    if template.batch().index is not None:
+        raise InputError("every input must have the same points here; give coords as (points, dim)")
+    return template
 
 
 class Embedding:
@@ -23,17 +39,8 @@ class Embedding:
     def __init__(self, predictor: Predictor, coords: Any, widening: Float[Tensor, " #channels"]) -> None:
         """`widening` matches the Gaussian to the calibrated 95% interval."""
         self.model = model = predictor.model
-        signature = model.signature
-        self.shapes = signature.given_shapes
-        # Two functions, so that one point's coordinates cannot be taken for a table with a row a point.
-        # A half has a logarithm, and rounds down to the first category.
-        inputs = zip(signature.input_names, self.shapes, strict=True)
-        blanks = Data({name: torch.full((2, *shape), 0.5) for name, shape in inputs}, coords)
-        blanks.input_columns = signature.input_columns
-        template = model.conform(blanks).to(model.device)
-        self._batch = template.batch()
-        if self._batch.index is not None:
-            raise InputError("an embedding has the same points for every input; give coords as (points, dim)")
+        self.shapes = model.signature.given_shapes
+        self._batch = at_shared_points(model, coords).batch()
         self._predictor, self._widening = predictor, widening.to(model.device)
 
     @plain_torch()

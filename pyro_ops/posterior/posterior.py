@@ -1,5 +1,6 @@
 """`Posterior`: how one is made, moved and stored. Its bases predict, score and decide."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from pyro import poutine
 
+from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
 from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.decisions.space import DesignSpace
@@ -17,6 +19,7 @@ from pyro_ops.isolation import seeded
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior import storage
 from pyro_ops.posterior.calibration import Calibration
+from pyro_ops.posterior.export import export
 from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.rollout import climate
@@ -76,6 +79,17 @@ class Posterior(Scoring):
         self._sampler.to(target)
         self._kept = None  # frees the old device's memory at once
         return self
+
+    @plain_torch()
+    def export(self, path: str | Path, coords: Any = None, *, draws: int | None = None) -> None:
+        """Write an ONNX file that takes rows of `inputs`, and gives `predict`'s `mean` and `std`.
+
+        They are at `coords`, by default the points that the training functions shared.
+        """
+        self._require_regression("export")
+        require_writable(path)
+        here = self if self.model.device.type == "cpu" else copy.deepcopy(self).to("cpu")
+        export(here.predictor(draws), path, coords, self._novelty.centre, self._widths(0.95, True).pointwise)
 
     @plain_torch()
     def save(self, path: str | Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -24,6 +25,7 @@ from pyro_ops.models import MODELS, Surrogate
 
 FORMAT, VERSION = "pyro_ops", 2
 Sections = dict[str, dict[str, Tensor]]
+_BUILDING = threading.RLock()  # constructors use Pyro's global state, so threads load in turn
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
@@ -167,7 +169,7 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
             f" load it in Python with pyro_ops.load(path{arguments})"
         )
     build, state = _class_of(parts["model"]), sections.pop("model")
-    with isolated(0, torch.device("cpu")):
+    with _BUILDING, isolated(0, torch.device("cpu")):
         _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
         if header["checksum"] != _checksum(header["description"], tensors):
             raise ValueError("its checksum does not match")
