@@ -97,10 +97,14 @@ def read(
     raise errors[0]
 
 
-def read_coords(name: str) -> dict[str, Labelled] | None:
+def read_coords(name: str, header: bool | None = None) -> dict[str, Labelled] | None:
     """Coordinates by themselves, from `FILE` or `FILE:ARRAY`, as `Data` takes them."""
-    files = Files(None, Options(False, None, MAX_GB, HEADER_LIKENESSES[None][0]))
-    return files._loaded(files._find("coords", name))
+    files = Files(None, Options(False, header, MAX_GB, HEADER_LIKENESSES[header][0]))
+    files.found = {"inputs": [], "coords": files._find("coords", name), "outputs": []}
+    coords = files._loaded(files.found["coords"])
+    for message in files.doubts():
+        doubt(message)
+    return coords
 
 
 class Files:

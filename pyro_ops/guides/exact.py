@@ -69,6 +69,13 @@ class _ClosedForm(Predictor):
         for weights in self.latents[REMAINDER].split(at_once):
             yield expansion.mean + expansion.remainder(weights)
 
+    def mean(self, batch: Batch, at_once: int) -> Field:
+        if self.centre[REMAINDER].any():  # the guide was trained further
+            return super().mean(batch, at_once)
+        return (
+            self.model.without_remainder(self.centre, self.model.encode(batch))[0] * self.model.scaling.varies
+        )
+
     def _mean_and_variance(self, batch: Batch, at_once: int) -> tuple[Field, Field]:
         expansion = self._expansion(batch)
         mean = expansion.mean + expansion.remainder(self.centre[REMAINDER])

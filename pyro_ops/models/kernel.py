@@ -182,8 +182,12 @@ class KernelDeepONet(Surrogate):
     def network_matrices(self) -> dict[str, Matrices]:
         return {WEIGHTS: self.readout.matrices} if self.readout else {}
 
-    def expansion(self, latents: Latents, batch: Batch) -> Expansion:
-        """All that does not depend on the remainder's weights."""
+    def without_remainder(self, latents: Latents, batch: Batch) -> Means:
+        trunk, _, _, departure = self._departure(latents, batch)
+        return trunk[..., 0] + departure
+
+    def _departure(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Means]:
+        """The modes, the runs' parameters, their kernel features, and the departure from the mean field."""
         trunk = self.trunk(batch.locations).unflatten(1, self.trunk.modes.shape[1:])
         trunk = trunk if batch.index is None else trunk[batch.index]
         runs = self.parameters_of(batch)
@@ -194,6 +198,11 @@ class KernelDeepONet(Surrogate):
             corrected = self.readout(latents[WEIGHTS], batch) - trunk[..., 0]
             corrected = corrected + _at_points(coefficients, trunk[..., self._columns(CORRECTION)])
             departure = torch.lerp(departure, corrected, self.share)
+        return trunk, runs, features, departure
+
+    def expansion(self, latents: Latents, batch: Batch) -> Expansion:
+        """All that does not depend on the remainder's weights."""
+        trunk, runs, features, departure = self._departure(latents, batch)
         variance = (self.branch.variance(runs, features) + self.unresolved).float()[:, None] + 1e-16
         scale = (variance * (1 + self.focus * departure.square())).sqrt()
         directions = self.branch.directions(runs, features).float()

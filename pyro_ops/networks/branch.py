@@ -117,7 +117,7 @@ class Branch(Part):
     def given(
         self, sites: Sites, weights: Weights, *fields: Float[Tensor, "functions *sensors"]
     ) -> Float[Tensor, "draws functions latent"]:
-        pieces, draws = iter(weights.split(self.sizes, -1)), len(weights)
+        pieces, draws = iter(weights.split_with_sizes(self.sizes, -1)), weights.shape[0]
         vectors = self.vectors(fields)
         encoded = [vector.expand(draws if self.encoders else 1, -1, -1) for vector in vectors]
         for name, encoder in self.encoders.items():

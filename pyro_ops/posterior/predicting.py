@@ -95,7 +95,7 @@ class Predicting(Decisions):
         for caution in self._cautions(data, novelty, level if calibrated and not mean_only else None):
             caution.warn()
         if mean_only:
-            return MeanPrediction(self._mean(data, draws, seed, progress).numpy(force=True), novelty.numpy())
+            return MeanPrediction(self._mean(data, draws, seed, progress).cpu().numpy(), novelty.numpy())
         predictor = self.predictor(draws, seed)
         sampler = self.predictor(samples, seed, exactly=True) if samples else None
         if reduce is not None:
@@ -127,7 +127,7 @@ class Predicting(Decisions):
         mean = self._mean(
             self.model.conform(asked if live is None else live), differentiable=live is not None
         )
-        return mean.numpy(force=True) if live is None else mean.to(live.fields[0].device)
+        return mean.cpu().numpy() if live is None else mean.to(live.fields[0].device)
 
     def _mean(
         self,

@@ -31,7 +31,8 @@ def _contents(roots: tuple[nn.Module, ...]) -> tuple[list[object], list[int], li
     # Torch's own iterators build every name, which takes longer than a small prediction.
     modules = list(roots)
     for module in modules:
-        modules.extend(child for child in module._modules.values() if child is not None)
+        if module._modules:
+            modules += [child for child in module._modules.values() if child is not None]
     parameters = [own for module in modules for own in module._parameters.values() if own is not None]
     buffers = [own for module in modules for own in module._buffers.values() if own is not None]
     versions = [buffer._version for buffer in buffers if not buffer.is_inference()]

@@ -38,10 +38,9 @@ def means_of(predictor: Predictor, data: Data, progress: bool = False) -> Field:
     """On the model's device, and differentiable in the data's fields."""
     model, rows = predictor.model, []
     block = model.block(data, predictor.draws)
-    with plain_torch():
-        for functions in _progress(slices(len(data), block.functions), progress):
-            batches = _batches(model, data, functions, block.points)
-            rows.append(_joined([predictor.mean(batch, block.draws) for batch in batches], 1))
+    for functions in _progress(slices(len(data), block.functions), progress):
+        batches = _batches(model, data, functions, block.points)
+        rows.append(_joined([predictor.mean(batch, block.draws) for batch in batches], 1))
     return _joined(rows, 0)
 
 

@@ -32,7 +32,8 @@ class Memo(Generic[Value]):
 
     def get(self, compute: Callable[[], Value], key: Hashable, array: Tensor | None = None) -> Value:
         """The value for `key` and the contents of `array`, which is copied, since its owner may change it."""
-        entries = self._entries
+        # The sum tells most arrays apart, far sooner than comparing each would.
+        entries, key = self._entries, (key, None if array is None else array.sum().item())
         found = next((entry for entry in entries if entry.key == key and same(entry.array, array)), None)
         if found is None:
             # A later call may differentiate through the value, which inference mode would forbid.

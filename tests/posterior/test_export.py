@@ -14,6 +14,7 @@ from torch import nn
 import pyro_ops
 from pyro_ops import Data, DeepONet, InputError, Posterior, SDEDeepONet, SDENet
 from pyro_ops.cli import main
+from pyro_ops.data.files import read_coords
 from pyro_ops.guides import Draws, Point, SDEPath, gauss_newton, mean_field
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -50,6 +51,13 @@ def test_the_command_exports_model_files(name, tmp_path):
     expected = posterior.predict(inputs, coords)
     width = checked(out, inputs, expected)["interval_95"]
     np.testing.assert_allclose(expected.mean + width * expected.std, expected.upper, atol=1e-4)
+
+
+def test_a_first_point_that_may_be_a_header_is_not_dropped_in_silence(tmp_path):
+    (path := tmp_path / "points.csv").write_text("0,1\n0.75,0.25\n0.5,0.5\n", encoding="utf-8")
+    with pytest.warns(pyro_ops.ReliabilityWarning, match="--no-header"):
+        read_coords(str(path))
+    assert Data([[1.0]], read_coords(str(path), header=False)).points == 3
 
 
 def test_a_kernel_model_takes_categories_and_undoes_its_logarithm(tmp_path):

@@ -133,6 +133,8 @@ def test_no_tensor_is_on_the_wrong_device_and_no_ordinary_step_waits(gpu, counti
         posterior, data = fitted(case, gpu.device, steps=11 if case == "pod-conv" else 3)
         assert posterior.model.device == gpu.device
         predicted = posterior.predict(data, draws=2, samples=2)
+        if not posterior.model.classes:
+            posterior.mean(data)
         posterior.save(tmp_path / "model")
         pyro_ops.load(tmp_path / "model", device=gpu.device).evaluate(data, draws=2)
         for use in FURTHER.get(case, ()):
