@@ -63,15 +63,16 @@ def timed(function, *args, **kwargs):
 
 def measure(name: str, path: Path, options: dict, **fitting) -> dict:
     train, test = images(name, "train"), images(name, "test")
-    posterior, cpu, wall = timed(pyro_ops.fit, pyro_ops.SDENet(train, **options), train, **fitting)
     RUNS.mkdir(exist_ok=True)
+    posterior, cpu, wall = timed(pyro_ops.fit, pyro_ops.SDENet(train, **options), train, **fitting)
     posterior.save(path)
     scores, predicting, _ = timed(posterior.evaluate, test)
     summary = posterior.summary
     epochs = summary["steps"] / (summary["functions"]["train"] // posterior.model.schedule(train).batch)
-    row = {score: scores[score] for score in ("accuracy", "ece", "nll", "brier")}
+    row = {score: scores[score] for score in ("accuracy", "ece", "nll")}
+    row["mutual information over entropy"] = scores["mutual_information"] / scores["entropy"]
     row |= {"epochs": epochs, "fit CPU s": cpu, "fit wall s": wall}
-    return row | {"CPU s an epoch": cpu / epochs, "test CPU s": predicting}
+    return row | {"test CPU s": predicting}
 
 
 def published(name: str, row: str) -> dict:
@@ -81,11 +82,12 @@ def published(name: str, row: str) -> dict:
 
 
 def default(name: str) -> None:
-    row = {"data": TITLES[name]} | measure(name, model_path(name), {})
+    checkpoint = model_path(name).with_suffix(".checkpoint")
+    row = {"data": TITLES[name]} | measure(name, model_path(name), {}, checkpoint=checkpoint)
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    method = f"""`fit(SDENet(data), data)` with no options, one seed: the cut `ode-first` at r = 0.1. Scored
-        on the whole official test set with 16 draws; ECE has 10 bins. The settings were chosen on 5,000
-        training images. The SDE paper's figures come from a far larger network and 100 epochs. {SHARED}"""
+    method = f"""`fit(SDENet(data), data)` with no options, one seed. Scored on the whole official test set;
+        ECE has 10 bins. The design was chosen on held-out training images. The published figures are Calvo
+        Ordoñez et al.'s for `ode-first`, from a far larger network and 100 epochs. {SHARED}"""
     row |= published(name, "ode-first")
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 

@@ -111,8 +111,8 @@ _MODEL: dict[str, dict[str, Any]] = {
     },
     "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
     "preset": {
-        "type": click.Choice(["paper"]),
-        "help": "The method's published network and training recipe.",
+        "type": click.Choice(["paper", "strided"]),
+        "help": "paper: the published network and recipe. strided: the smaller image network of an sde-net.",
     },
 }
 _FIT: dict[str, dict[str, Any]] = {

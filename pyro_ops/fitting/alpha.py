@@ -48,16 +48,6 @@ def measure_curvature(state: FitState) -> FitState:
     return state.but(model=model, guide=guide)
 
 
-def solve_classifier(state: FitState) -> FitState:
-    """At the given α, or at 1, and under the prior that maximises the evidence."""
-    model, guide, prior_weight = state.model, state.guide, state.schedule.prior_weight
-    assert isinstance(model, Linearisable) and isinstance(guide, GaussNewton)
-    if model.prior_scale is None:
-        guide.prior = guide.evident_prior(1 / max(prior_weight, 1e-12))
-    guide.solve(model, state.alpha, prior_weight)
-    return state
-
-
 def choose_alpha(state: FitState) -> FitState:
     """The largest α up to 1 whose 95% intervals cover the validation functions. A given α is kept."""
     model, guide, held_out, schedule = state.model, state.guide, judged(state), state.schedule

@@ -9,8 +9,9 @@ import torch
 from scipy.special import stdtrit
 
 from pyro_ops.errors import Caution, InputError, few
-from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, solve_classifier, to_mean_field
+from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
 from pyro_ops.fitting.baseline import ridge_nmse
+from pyro_ops.fitting.classifier import choose_classifier_alpha
 from pyro_ops.fitting.excitation import drop_unlearned_inputs
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise, set_noise_level
@@ -94,7 +95,7 @@ def size_error_bars(state: FitState) -> FitState:
     stages: list[Stage] = []
     variances: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
     if guide == GaussNewton.kind:
-        stages = [measure_curvature, solve_classifier] if model.classes else variances
+        stages = [measure_curvature, choose_classifier_alpha] if model.classes else variances
     elif model.classes or state.schedule.plain_svi or not isinstance(guide, str):
         pass
     elif guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):

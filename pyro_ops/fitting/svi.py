@@ -85,7 +85,8 @@ def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Sched
         else:
             fits = layout is not None and parameter.shape[-1:] == (size_of(layout),)
             steps = parameter.shape[:-1].numel()  # a path holds the layers once for each
-            group = Group(parameter, rate, layout * steps if layout and fits else None)
+            layers = layout * steps if layout and fits else None
+            group = Group(parameter, rate, layers, orthogonalise=schedule.orthogonalise)
         groups[id(parameter)] = group
     return list(groups.values())
 

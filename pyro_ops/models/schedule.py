@@ -14,6 +14,7 @@ class Schedule:
     particles: int = 1
     prior_weight: float = 1.0
     precondition: bool = True  # SOAP on the weight matrices; otherwise Adam throughout
+    orthogonalise: bool = False  # Muon in place of SOAP, with a rate that falls in a straight line
     anneal: bool = True  # warm up, then decay to zero; otherwise a constant rate
     scale_rate: float | None = None  # for a mean-field guide's scales; `rate` if None
     monte_carlo: bool = False  # estimate the divergence even where it has a closed form

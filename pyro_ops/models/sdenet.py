@@ -10,27 +10,22 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.data.screening import findings
 from pyro_ops.errors import InputError, require_choice, require_count
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
+from pyro_ops.models.image_networks import PRESETS, ImageNetwork, Strided, Whitening, image_axes
 from pyro_ops.models.linearisable import Linearisable, SiteLayout
-from pyro_ops.models.scaling import grid_axes
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, centred_normal
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
-from pyro_ops.networks.dynamics_images import (
-    ImageDynamics,
-    ImageStem,
-    PaddingStem,
-    PublishedDynamics,
-    quadrants,
-)
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
+from pyro_ops.networks.whitening_images import WhiteningStem
+from pyro_ops.paths.cuts import chosen_cut
 from pyro_ops.paths.flow import Flow
 
 PATH, HEAD = "path", "head"
-_IMAGE_PRIOR_WEIGHT = 2e-3  # twice the κ of Calvo Ordoñez et al.
 _IMAGES_MEASURED = 5000
 
 
@@ -52,17 +47,19 @@ class SDENet(Linearisable):
         dynamics: a `torch.nn.Module` called as `dynamics(t, h)`, whose parameters follow the path.
         augmentation: of training images: "warp", "mirror" or "none". Left out, labelled images choose.
         checkpoint_depth: trade a second forward pass for memory.
-        preset: "paper" for an image network of the SDE paper's size and its training recipe. It needs a GPU.
+        preset: for images. "strided" is the smaller network that a regression gets. "paper" has the SDE
+            paper's size and training recipe, and needs a GPU.
     """
 
     kind = "sde-net"
     guides = ("sde-path", "gauss-newton", "mean-field", "point")
+    temperature: Float[Tensor, ""] | None  # which divides the logits, if a fit has chosen one
 
     def __init__(
         self,
         data: Data | Signature,
         *,
-        cut: str | Sequence[float] = "ode-first",
+        cut: str | Sequence[float] | None = None,
         ratio: float | None = None,
         width: int | None = None,
         depth: int | None = None,
@@ -78,19 +75,28 @@ class SDENet(Linearisable):
         options |= {"checkpoint_depth": checkpoint_depth, "preset": preset}
         super().__init__(data, options, "learned" if noise is None else noise, classifies=True)
         shapes = self.signature.input_shapes
-        self.image_axes = grid_axes(shapes[0]) if len(shapes) == 1 and len(grid_axes(shapes[0])) == 2 else ()
+        self.image_axes = image_axes(self.signature)
         self.grid = tuple(shapes[0][axis] for axis in self.image_axes)
         self.input_channels = sum(map(math.prod, shapes)) // math.prod(self.grid)
         self._check_options(data)
 
+        if self.classes and preset != "paper":
+            self.guides = ("gauss-newton", "sde-path", "mean-field", "point")
         self.preset = preset
-        self.width = width or (64 if self.input_channels > (1 if self.grid else 16) else 32)
-        self.depth = depth or (30 * PublishedDynamics.blocks if preset else 10)
-        self.augmentation = augmentation or self._suited_augmentation(data)
+        self.images = self._image_network()
+        cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else ("ode-first", None))
+        self.options |= {"cut": cut, "ratio": ratio}
+        if self.images:
+            self.width, self.depth = self.images.width, depth or self.images.depth
+        else:
+            self.width, self.depth = width or (64 if self.input_channels > 16 else 32), depth or 10
         stem, field, features = self._parts()
         if dynamics is not None:
             field = ModuleDynamics(dynamics)
-        stretches = 1 if preset else 3
+        self.augmentation = augmentation or "none"
+        if self.images and isinstance(data, Data):
+            self._measure_images(data, stem)
+        stretches = self.images.stretches if self.images else 3
         self.flow = Flow(
             PATH, stem, field, cut, ratio, self.depth, prior_scale, stretches, 2, checkpoint_depth
         )
@@ -99,6 +105,7 @@ class SDENet(Linearisable):
         self.prior_scale = prior_scale
         self.register_buffer("prior_scales", None)
         self.register_buffer("anchor", None)
+        self.register_buffer("temperature", None)
 
     def _check_options(self, data: Data | Signature) -> None:
         options = self.options
@@ -119,29 +126,33 @@ class SDENet(Linearisable):
         if not isinstance(options["dynamics"], nn.Module | None):
             raise InputError("dynamics must be a torch.nn.Module; for a saved model, give it again to `load`")
         if options["preset"] is not None:
-            require_choice(("paper",), preset=options["preset"])
-            if not self.grid or options["dynamics"] is not None:
-                raise InputError(
-                    "the SDE paper's network is for images, and has its own dynamics; leave out preset"
-                )
+            require_choice(tuple(PRESETS), preset=options["preset"])
+            if not self.grid:
+                raise InputError(f"the {options['preset']} network is for images; leave out preset")
+            if options["preset"] == "paper" and options["dynamics"] is not None:
+                raise InputError("the SDE paper's network has its own dynamics; leave out preset")
         if options["augmentation"] is not None:
             require_choice(AUGMENTATIONS if self.grid else ("none",), augmentation=options["augmentation"])
 
-    def _suited_augmentation(self, data: Data | Signature) -> str:
-        if not (self.grid and self.classes and isinstance(data, Data) and data.labels is not None):
-            return "none"
-        every = math.ceil(len(data) / _IMAGES_MEASURED)
-        return suited_augmentation(self._images(data.fields[0][::every].float()), data.labels[::every])
+    def _image_network(self) -> ImageNetwork | None:
+        if not self.grid:
+            return None
+        usual = Whitening if self.classes and self.options["dynamics"] is None else Strided
+        return PRESETS.get(self.preset or "", usual)(self.grid, self.input_channels, self.options["width"])
+
+    def _measure_images(self, data: Data, stem: Part) -> None:
+        some = findings(data[:: math.ceil(len(data) / _IMAGES_MEASURED)])[0].to("cpu")
+        images = self._images(self.scaling.fields[0](some.fields[0]))
+        if isinstance(stem, WhiteningStem):
+            stem.measure(images)
+        if self.classes and some.labels is not None and self.options["augmentation"] is None:
+            self.augmentation = suited_augmentation(images, some.labels)
 
     def _parts(self) -> tuple[Part, Dynamics, int]:
         """The stem, the dynamics, and the number of features that the head reads."""
-        channels, width = self.input_channels, self.width
-        if self.preset:
-            padded = math.prod(side + -side % 4 for side in self.grid)
-            return PaddingStem(), PublishedDynamics(channels, width), channels * padded
-        if self.grid:
-            return ImageStem(self.grid, channels, width), ImageDynamics(width), 4 * width
-        return MLP([channels, width]), DenseDynamics(width), width
+        if self.images:
+            return self.images.parts()
+        return MLP([self.input_channels, self.width]), DenseDynamics(self.width), self.width
 
     def _images(self, field: Tensor) -> Images:
         return field.movedim([axis + 1 for axis in self.image_axes], [1, 2]).reshape(
@@ -161,6 +172,10 @@ class SDENet(Linearisable):
     def network_matrices(self) -> dict[str, Matrices]:
         return self.flow.matrices("flow") | {HEAD: self.head.matrices}
 
+    def reset_to_nonlinear(self) -> None:
+        super().reset_to_nonlinear()
+        self.temperature = None
+
     def augment(self, batch: Batch) -> Batch:
         if self.augmentation == "none":
             return batch
@@ -171,14 +186,18 @@ class SDENet(Linearisable):
         )
 
     def nonlinear_output(self, latents: Latents, batch: Batch) -> Float[Tensor, "draws functions ..."]:
-        if self.grid:
-            hidden = self.flow(latents[PATH], self._images(batch.fields[0]).contiguous())
-            hidden = hidden.flatten(2) if self.preset else quadrants(hidden)
+        if self.images:
+            images = self._images(batch.fields[0]).contiguous()
+            # Training shows each image either way round, and the mean of the two answers is better than one.
+            both = self.images.averages_mirrored and self.augmentation == "mirror" and not self.training
+            hidden = self.images.features(self.flow(latents[PATH], images))
+            if both:
+                hidden = (hidden + self.images.features(self.flow(latents[PATH], images.flip(2)))) / 2
         else:
             hidden = self.flow(latents[PATH], torch.cat([field.flatten(1) for field in batch.fields], 1))
         output = self.head(latents[HEAD], hidden)
         if self.classes:
-            return output
+            return output if self.temperature is None else output / self.temperature
         if len(batch.locations) != self.targets[0] or batch.index is not None:
             raise InputError(
                 f"an sde-net gives all {self.targets[0]} outputs of an example at once, and no others;"
@@ -197,19 +216,15 @@ class SDENet(Linearisable):
         }
 
     def schedule(self, data: Data) -> Schedule:
+        if self.images:
+            return self.images.schedule(len(data))
         batch = min(len(data), 128)
-        epoch = len(data) / batch
-        shared: dict[str, Any] = {"most_held_out": 2000, "checks": 5}
-        if not self.grid:
-            return Schedule(int(min(max(1500, 30 * epoch), 10_000)), batch, 1e-2, scale_rate=2e-2, **shared)
-        shared |= {"prior_weight": _IMAGE_PRIOR_WEIGHT, "draws": 16}
-        if self.preset:
-            return Schedule(round(100 * epoch), batch, 7e-4, precondition=False, anneal=False, **shared)
-        return Schedule(int(min(max(500, 12 * epoch), 20_000)), batch, 1.2e-2, scale_rate=2e-2, **shared)
+        steps = int(min(max(1500, 30 * len(data) / batch), 10_000))
+        return Schedule(steps, batch, 1e-2, scale_rate=2e-2, most_held_out=2000, checks=5)
 
     def block(self, data: Data, draws: int) -> Block:
         # Draws share whatever is deterministic, so as many as possible go together.
         draws = min(draws, 16 if self.grid else 64)
-        state = self.width * max(1, math.prod(self.grid) // (1 if self.preset else 16))
+        state = self.images.state_size if self.images else self.width
         rows = max(1, 2**22 // (draws * max(state, self.head.matrices[0][1])))
         return Block(draws, min(len(data), rows), data.points)

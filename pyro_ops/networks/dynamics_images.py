@@ -18,18 +18,18 @@ _LONGEST_FLOW_SIDE = 11
 _POOLING_TIME = 0.3
 
 
-def _channels_first(operation: Callable[[Tensor], Tensor], images: Images) -> Images:
+def channels_first(operation: Callable[[Tensor], Tensor], images: Images) -> Images:
     result = operation(images.flatten(0, -4).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
     return result.unflatten(0, images.shape[:-3])
 
 
-def _convolve(layer: Tensor, images: Images, side: int = 3, stride: int = 1, time: float = 0.0) -> Images:
-    """The layer's rows are the kernel, then the bias, then perhaps the bias's slope in t."""
+def convolve(layer: Tensor, images: Images, side: int = 3, stride: int = 1, time: float = 0.0) -> Images:
+    """The layer's rows are the kernel, then perhaps the bias, then perhaps the bias's slope in t."""
     taps = side * side * images.shape[-1]
     kernel, biases = layer.split([taps, len(layer) - taps])
     kernel = kernel.T.contiguous().view(layer.shape[1], side, side, -1).permute(0, 3, 1, 2)
-    bias = biases[0] if len(biases) == 1 else biases[0].add(biases[1], alpha=time)
-    return _channels_first(lambda x: functional.conv2d(x, kernel, bias, stride, padding=1), images)
+    bias = biases[0].add(biases[1], alpha=time) if len(biases) > 1 else biases[0] if len(biases) else None
+    return channels_first(lambda x: functional.conv2d(x, kernel, bias, stride, padding=1), images)
 
 
 def _activated(images: Images) -> Images:
@@ -38,35 +38,40 @@ def _activated(images: Images) -> Images:
 
 
 def _halved(images: Images) -> Images:
-    return _channels_first(partial(functional.max_pool2d, kernel_size=2, ceil_mode=True), images)
+    return channels_first(partial(functional.max_pool2d, kernel_size=2, ceil_mode=True), images)
+
+
+def halvings(grid: tuple[int, ...]) -> int:
+    """How often an image is _halved to reach about 8 × 8, where steps through depth are cheap."""
+    return max(0, math.ceil(math.log2(math.sqrt(math.prod(grid)) / _LONGEST_FLOW_SIDE)))
 
 
 def quadrants(hidden: Hidden) -> Float[Tensor, "#draws rows features"]:
     """Each channel's mean activation in each quarter of the image."""
-    return _channels_first(
-        partial(functional.adaptive_avg_pool2d, output_size=2), _activated(hidden)
-    ).flatten(2)
+    return channels_first(partial(functional.adaptive_avg_pool2d, output_size=2), _activated(hidden)).flatten(
+        2
+    )
 
 
 class ImageStem(Part):
-    """Brings an image down to about 8 × 8, where steps through depth are cheap."""
+    """Brings an image down to about 8 × 8 by strided convolutions."""
 
     def __init__(self, grid: tuple[int, ...], channels: int, width: int) -> None:
         super().__init__()
-        halvings = max(0, math.ceil(math.log2(math.sqrt(math.prod(grid)) / _LONGEST_FLOW_SIDE)))
-        self.strides = [1] * (2 - halvings) + [2] * halvings
+        count = halvings(grid)
+        self.strides = [1] * (2 - count) + [2] * count
         first = max(1, width // 2)
         self.matrices = [(channels * (2 + self.strides[0]) ** 2 + 1, first), (9 * first + 1, width)]
-        self.matrices += [(9 * width + 1, width)] * (halvings - 2)
+        self.matrices += [(9 * width + 1, width)] * (count - 2)
 
     def initial_weights(self) -> Float[Tensor, " weights"]:
         return pack(initial_layer(rows - 1, columns) for rows, columns in self.matrices)
 
     def forward(self, weights: Float[Tensor, "1 weights"], images: Images) -> Hidden:
         first, *others = unpack(weights.squeeze(0), self.matrices)
-        images = _convolve(first, images, 2 + self.strides[0], self.strides[0])
+        images = convolve(first, images, 2 + self.strides[0], self.strides[0])
         for layer, stride in zip(others, self.strides[1:], strict=True):
-            images = _convolve(layer, _activated(images), stride=stride)
+            images = convolve(layer, _activated(images), stride=stride)
         return images[None]
 
 
@@ -83,7 +88,7 @@ class ImageDynamics(Dynamics):
 
     def forward(self, weights: Weights, time: float, hidden: Hidden) -> Hidden:
         (layer,) = unpack(self.speed * weights, self.matrices)
-        return by_draw(partial(_convolve, time=time), layer, _activated(hidden))
+        return by_draw(partial(convolve, time=time), layer, _activated(hidden))
 
     def carry(self, hidden: Hidden, earlier: float, later: float) -> Hidden:
         return _halved(hidden) if earlier < _POOLING_TIME <= later else hidden
@@ -128,12 +133,12 @@ class PublishedDynamics(Dynamics):
         own = weights.split([size_of(layers) for layers in self.layers], -1)[block]
         for number, layer in enumerate(unpack(own, self.layers[block])):
             hidden = functional.softplus(hidden) if number else hidden
-            hidden = by_draw(partial(_convolve, time=time), layer, hidden)
+            hidden = by_draw(partial(convolve, time=time), layer, hidden)
         return self.blocks * hidden
 
     def carry(self, hidden: Hidden, earlier: float, later: float) -> Hidden:
         for _ in range(self._block(earlier) // 2, self._block(later) // 2):
-            hidden = _channels_first(partial(functional.pixel_unshuffle, downscale_factor=2), hidden)
+            hidden = channels_first(partial(functional.pixel_unshuffle, downscale_factor=2), hidden)
         return hidden
 
     def _block(self, time: float) -> int:

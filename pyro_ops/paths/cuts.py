@@ -24,6 +24,18 @@ def even_steps(start: float, end: float, depth: int) -> list[Step]:
     return [Step(start + (end - start) * k / count, (end - start) / count) for k in range(count)]
 
 
+Choice = tuple[str | Sequence[float], float | None]  # a cut and its ratio
+
+
+def chosen_cut(
+    cut: str | Sequence[float] | None, ratio: float | None, usual: Choice = ("full", None)
+) -> Choice:
+    """What was given, or else the model's `usual`. A ratio by itself is that of "ode-first"."""
+    if cut is not None:
+        return cut, ratio
+    return usual if ratio is None else ("ode-first", ratio)
+
+
 @dataclass(frozen=True)
 class Cut:
     """The first `share` of the weights is driven by noise from `start` to `end`."""

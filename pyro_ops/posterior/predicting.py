@@ -32,7 +32,7 @@ from pyro_ops.posterior.prediction import (
 )
 from pyro_ops.posterior.reduced import reduced_prediction
 from pyro_ops.posterior.rollout import Rollout, roll_out
-from pyro_ops.predictors import each_draw, means_of, moment_blocks
+from pyro_ops.predictors import each_draw, logit_draws, means_of, moment_blocks
 
 
 class Predicting(Decisions):
@@ -108,7 +108,7 @@ class Predicting(Decisions):
             )
         drawn = each_draw(sampler, data, progress) if sampler else None
         if model.classes:
-            return class_prediction(each_draw(predictor, data, progress), novelty, drawn)
+            return class_prediction(logit_draws(predictor, data, progress), novelty, drawn)
         return regression_prediction(
             model, data, moment_blocks(predictor, data, progress), widths, novelty, drawn
         )

@@ -143,13 +143,15 @@ def regression_prediction(
 
 
 def class_prediction(
-    logits: Float[Tensor, "draws functions classes"],
+    logits: Iterable[Float[Tensor, "draws functions classes"]],
     novelty: Float[Tensor, " functions"],
     samples: Tensor | None,
 ) -> ClassPrediction:
-    each = logits.double().softmax(-1)
-    probs = each.mean(0)
+    """`logits` come a range of functions at a time."""
+    eaches = (some.double().softmax(-1) for some in logits)
+    means = [(each.mean(0), torch.special.entr(each).sum(-1).mean(0)) for each in eaches]
+    probs, expected_entropy = map(torch.cat, zip(*means, strict=True))
     entropy = torch.special.entr(probs).sum(-1)
-    information = (entropy - torch.special.entr(each).sum(-1).mean(0)).clamp(min=0)
+    information = (entropy - expected_entropy).clamp(min=0)
     drawn = None if samples is None else samples.softmax(-1).numpy()
     return ClassPrediction(probs.numpy(), entropy.numpy(), information.numpy(), novelty.numpy(), drawn)

@@ -18,7 +18,7 @@ from pyro_ops.metrics import RegressionScores, auroc, classification_scores
 from pyro_ops.posterior.calibration import Calibration, gaussian_width
 from pyro_ops.posterior.predicting import Predicting
 from pyro_ops.posterior.prediction import class_prediction
-from pyro_ops.predictors import Moments, each_draw, moment_blocks, moments_of, residuals
+from pyro_ops.predictors import Moments, logit_draws, moment_blocks, moments_of, residuals
 
 _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 
@@ -64,7 +64,7 @@ class Scoring(Predicting):
             novelty = self._novelty(model, data)
             if not model.classes:
                 return {"novelty": novelty.numpy()}
-            return vars(class_prediction(each_draw(predictor, data, progress), novelty, None))
+            return vars(class_prediction(logit_draws(predictor, data, progress), novelty, None))
 
         own = alarms(data)
         if model.classes:

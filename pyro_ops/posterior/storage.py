@@ -22,6 +22,7 @@ from pyro_ops.guides import GUIDES, Guide
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import LocationScale
 from pyro_ops.models import MODELS, Surrogate
+from pyro_ops.models.image_networks import image_axes
 
 FORMAT, VERSION = "pyro_ops", 2
 Sections = dict[str, dict[str, Tensor]]
@@ -161,6 +162,8 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
         sections.setdefault(section, {})[name] = tensor
 
     signature, config = Signature.from_json(parts["signature"]), parts["model"]["config"]
+    if version == 1 and parts["model"]["kind"] == "sde-net" and image_axes(signature):
+        config["preset"] = config["preset"] or "strided"  # it was every image's default
     needed = {name for name, value in config.items() if value == "custom"}
     if needed != modules.keys():
         arguments = "".join(f", {name}=module" for name in sorted(needed))

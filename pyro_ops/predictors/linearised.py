@@ -9,12 +9,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Batch
+from pyro_ops.likelihoods.base import Output
 from pyro_ops.likelihoods.regression import FIELD, LEVEL
 from pyro_ops.models.architecture import Means
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.predictors.sampled import Field, Predictor
 
 _PROBES, _NOISE_TOLERANCE = 16, 0.005
+_COMBINATIONS = 128
 
 
 @dataclass
@@ -76,6 +78,18 @@ class Linearised(Predictor):
         # Misfit is shaped as the weights' error is, so a whole function can carry it.
         widening = (1 + self.misfit.ratio.to(self.loc.device)).sqrt() if self.misfit else 1.0
         return (mean + widening * changes for mean, changes in self._expansions(batch, at_once))
+
+    def resampled(self, outputs: Output) -> Output:
+        """Outputs are linear in the deviations, so any unit combination of them is another Gaussian draw.
+        A softmax's mean needs more draws than its argument's covariance does."""
+        if not 1 < self.draws < _COMBINATIONS:
+            return outputs
+        generator, mean = torch.Generator().manual_seed(0), outputs.mean(0)
+        noise = torch.randn(_COMBINATIONS, self.draws, generator=generator, dtype=outputs.dtype, device="cpu")
+        # Orthogonal columns keep the draws' covariance exactly, and the mirrored pairs their mean.
+        mixing = torch.linalg.qr(noise).Q * (_COMBINATIONS / self.draws) ** 0.5
+        deviations = torch.tensordot(mixing, outputs - mean, 1)
+        return mean + torch.cat([deviations, -deviations])
 
     def _mean_and_variance(self, batch: Batch, at_once: int) -> tuple[Field, Field]:
         mean = squares = torch.zeros(())

@@ -74,6 +74,10 @@ class Predictor:
     def mean(self, batch: Batch, at_once: int) -> Field:
         return self._mean_and_variance(batch, at_once)[0]
 
+    def resampled(self, outputs: Output) -> Output:
+        """From every draw's outputs, as many draws of their distribution as can be had for little."""
+        return outputs
+
     def moments(self, batch: Batch, at_once: int) -> Moments:
         return self._completed(batch, *self._mean_and_variance(batch, at_once), at_once)
 

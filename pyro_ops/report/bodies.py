@@ -21,7 +21,7 @@ from pyro_ops.plots.mesh import Surface
 from pyro_ops.plots.style import as_array
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.prediction import class_prediction
-from pyro_ops.predictors import each_draw, moment_blocks
+from pyro_ops.predictors import logit_draws, moment_blocks
 from pyro_ops.report import verdict
 from pyro_ops.report.page import Finding, Picture, embedded, panel
 
@@ -203,7 +203,7 @@ def classification(
     progress: bool,
 ) -> Body:
     assert data.labels is not None
-    logits = each_draw(posterior.predictor(draws), data, progress)
+    logits = logit_draws(posterior.predictor(draws), data, progress)
     predicted, labels = class_prediction(logits, torch.from_numpy(novelty), None), data.labels.cpu().numpy()
     probs = predicted.probs
     scores = classification_scores(probs, labels) | {"novel_fraction": float((novelty > 1).mean())}

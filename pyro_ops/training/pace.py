@@ -7,6 +7,7 @@ from pyro_ops.models.schedule import Schedule
 
 _WARM_UP = 0.03  # of a cosine schedule
 _RISING_STEPS, _PEAK_STEPS = 10, 100
+_MUON_MOMENTUM = 0.8
 _REMEMBERED_SHARE = 0.1  # of the steps so far
 _SHORTEST_MEMORY, _LONGEST_MEMORY = 20, 100  # in steps
 
@@ -20,6 +21,8 @@ def pace(schedule: Schedule, step: int, done: float) -> Pace:
     """For the `step`th step, counted from 1, when a share `done` of the steps or the time is spent."""
     if schedule.front_loaded:
         return _front_loaded(step, done)
+    if schedule.orthogonalise:
+        return Pace(1 - done, (_MUON_MOMENTUM, 0.99))
     rate = 1.0
     if schedule.anneal:
         rate = min(1, (done + 1 / schedule.steps) / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2

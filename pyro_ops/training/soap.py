@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyro_ops.models.schedule import LARGEST_PRECONDITIONED_SIDE
 from pyro_ops.networks.part import Matrices, unpack
+from pyro_ops.training.muon import DECAY, orthogonalised
 
 _REFRESH = 20  # steps between eigendecompositions
 _GPU_REFRESH = 50  # each makes the host wait, so they fall where the loop waits anyway
@@ -23,6 +24,7 @@ class Group:
     rate: float
     matrices: Matrices | None = None  # None: plain Adam
     anneal: bool = True
+    orthogonalise: bool = False  # the matrices take Muon's step
 
 
 class _Rotation:
@@ -76,7 +78,9 @@ class _Averages:
     def __init__(self, group: Group) -> None:
         self.work, self.mean, self.square = flat = [torch.zeros_like(group.parameter) for _ in range(3)]
         views = [unpack(tensor.view(-1), group.matrices) for tensor in flat] if group.matrices else []
-        self.rotations = [_Rotation(*matrices) for matrices in zip(*views, strict=True)]
+        each = list(zip(*views, strict=True))
+        self.orthogonalised = [work for work, *_ in each] if group.orthogonalise else []
+        self.rotations = [] if group.orthogonalise else [_Rotation(*matrices) for matrices in each]
 
 
 class Soap:
@@ -112,6 +116,13 @@ class Soap:
                 continue
             work = own.work.copy_(group.parameter.grad)
             group.parameter.grad = None
+            rate = group.rate * rate_factor * (annealing if group.anneal else 1)
+            if own.orthogonalised:
+                work.lerp_(own.mean.lerp_(work, 1 - first), first)
+                for matrix in own.orthogonalised:
+                    matrix.copy_(orthogonalised(matrix))
+                group.parameter.mul_(1 - DECAY * rate / group.rate).add_(work, alpha=-rate)
+                continue
             for rotation in own.rotations:
                 rotation.take_in()
             own.mean.lerp_(work, 1 - first)
@@ -119,7 +130,6 @@ class Soap:
             work.lerp_(own.mean, kept / (fresh + kept)).div_(own.square.sqrt().add_(self.eps * settled))
             for rotation in own.rotations:
                 rotation.turn_back()
-            rate = group.rate * rate_factor * (annealing if group.anneal else 1)
             group.parameter.add_(work, alpha=-rate * settled * (fresh + kept))
             due = number % _REFRESH == 0 or number == 5 if work.is_cpu else number % _GPU_REFRESH == 0
             for rotation in own.rotations if due or number == 1 else ():

@@ -1,0 +1,80 @@
+"""A classifier's α and temperature, chosen by the likelihood of held-out labels.
+
+A label is one independent observation, so α = 1 is usually right, and is left only on clear evidence.
+Averaging over the posterior softens probabilities that training had sized for a single network. The
+temperature, which is to a classifier what the noise level is to a regression, makes up for that.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyro_ops.fitting.state import FitState
+from pyro_ops.guides import GaussNewton
+from pyro_ops.models import SDENet
+from pyro_ops.predictors import logit_draws
+
+_ALPHAS = (1.0, 0.1, 0.01, 0.001)
+_LOG_TEMPERATURE_STD = 0.5  # of its prior, without which a few labels that are all right would send it to 0
+
+
+class _Trial(NamedTuple):
+    alpha: float
+    temperature: float
+    losses: Float[Tensor, " examples"]
+
+    def improves_on(self, other: "_Trial") -> bool:
+        gains = other.losses - self.losses
+        return bool(gains.mean() > 2 * gains.std(correction=0) / len(gains) ** 0.5)
+
+
+def label_losses(
+    logits: Float[Tensor, "draws examples classes"], labels: Int[Tensor, " examples"]
+) -> Float[Tensor, " examples"]:
+    """−log of each label's probability, which is its mean over the draws."""
+    return math.log(len(logits)) - logits.log_softmax(-1)[:, torch.arange(len(labels)), labels].logsumexp(0)
+
+
+def best_temperature(
+    logits: Float[Tensor, "draws examples classes"], labels: Int[Tensor, " examples"]
+) -> float:
+    def loss(log_temperature: float) -> float:
+        misfit = label_losses(logits / math.exp(log_temperature), labels).double().sum()
+        return float(misfit) + (log_temperature / _LOG_TEMPERATURE_STD) ** 2 / 2
+
+    return math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 0.01}).x)
+
+
+def choose_classifier_alpha(state: FitState) -> FitState:
+    """Under the prior that maximises the evidence. A given α is kept."""
+    model, guide, held_out, request = state.model, state.guide, state.split.validation, state.request
+    assert isinstance(model, SDENet) and isinstance(guide, GaussNewton)
+    # A small weight in training only stood for a wider prior, and the prior is now fitted.
+    prior_weight = request.schedule.get("prior_weight", 1.0)
+    if model.prior_scale is None:
+        guide.prior = guide.evident_prior(1 / max(prior_weight, 1e-12))
+
+    def attempt(alpha: float) -> _Trial:
+        assert held_out is not None and held_out.labels is not None
+        guide.solve(model, alpha, prior_weight)
+        generator, labels = torch.Generator().manual_seed(0), held_out.labels.cpu()
+        predictor = guide.predictor(model, state.schedule.draws, generator)
+        logits = torch.cat(list(logit_draws(predictor, held_out)), 1)
+        temperature = best_temperature(logits, labels) if request.calibrate else 1.0
+        return _Trial(alpha, temperature, label_losses(logits / temperature, labels))
+
+    best = None
+    alphas = () if not held_out else (request.alpha,) if request.alpha else _ALPHAS
+    for trial in map(attempt, tqdm(alphas, "choosing α", disable=not state.run.progress, leave=False)):
+        if best and not trial.improves_on(best):
+            break
+        best = trial
+    alpha, temperature = best[:2] if best else (state.alpha, 1.0)
+    guide.solve(model, alpha, prior_weight)
+    model.temperature = guide.loc.new_tensor(temperature)
+    return state.noting(alpha=alpha, temperature=temperature, prior_weight=prior_weight)
