@@ -97,7 +97,10 @@ def check(name: str, device: torch.device, steps: int | None) -> bool:
     coverages = " / ".join(f"{each['coverage']:.2f}" for each in scores if "coverage" in each)
     verdict = f"FAILED: {', '.join(found)}" if found else "ok"
     times = f"{seconds[0]:.1f} / {seconds[1]:.1f}"
-    print(row(name, errors, coverages, f"{gap:.2f}", times, f"{seconds[0] / seconds[1]:.1f}", verdict))
+    print(
+        row(name, errors, coverages, f"{gap:.2f}", times, f"{seconds[0] / seconds[1]:.1f}", verdict),
+        flush=True,
+    )
     return not found
 
 

@@ -21,7 +21,7 @@ class FitError(RuntimeError):
 class ReliabilityWarning(UserWarning):
     """A result is returned, but should be trusted less than usual."""
 
-    kind: str | None = None  # that of its `Caution`
+    kind: str | None = None  # what it is about
 
 
 class Caution(NamedTuple):
@@ -35,17 +35,31 @@ class Caution(NamedTuple):
         return f"{self.claim}; {self.detail}"
 
     def warn(self) -> None:
-        """Warn at the user's own line."""
-        warning = ReliabilityWarning(str(self))
-        warning.kind = self.kind
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
-        ours = list(takewhile(lambda name: name.partition(".")[0] in ("pyro_ops", "contextlib"), modules))
-        warnings.warn(warning, stacklevel=len(ours) + 1)
+        warn(self.kind, str(self))
+
+
+def warn(kind: str, message: str) -> None:
+    """Give a `ReliabilityWarning`, at the user's own line."""
+    warning = ReliabilityWarning(message)
+    warning.kind = kind
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
+    ours = list(takewhile(lambda name: name.partition(".")[0] in ("pyro_ops", "contextlib"), modules))
+    warnings.warn(warning, stacklevel=len(ours) + 1)
+
+
+def printable(text: str) -> str:
+    """Without control characters, for text that may come from a file."""
+    return "".join(filter(str.isprintable, text))
+
+
+def flag(option: str) -> str:
+    """How the command line spells one of Python's keyword arguments."""
+    return f"--{option.replace('_', '-')}"
 
 
 def few(names: Iterable[object], most: int = 6) -> str:
-    """The first few names, for a message. They may come from a file, so control characters are left out."""
-    listed = ["".join(filter(str.isprintable, str(name)))[:60] for name in dict.fromkeys(names)]
+    """The first few names, for a message."""
+    listed = [printable(str(name))[:60] for name in dict.fromkeys(names)]
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 Points = Float[Tensor, "functions points channels"]
 ECE_BINS = 10
+MAX_RHAT, MIN_ESS, MAX_DIVERGING = 1.05, 100, 0.01
 _EXACT = 1e-10  # a relative squared error that is only rounding
 
 
@@ -143,3 +144,8 @@ def auroc(familiar: Float[np.ndarray, " functions"], shifted: Float[np.ndarray, 
     ordered = np.sort(familiar)
     below = np.searchsorted(ordered, shifted, "left") + np.searchsorted(ordered, shifted, "right")
     return float(below.mean() / 2 / len(ordered))
+
+
+def converged(max_rhat: float, min_ess: float, diverging: float) -> bool:
+    """Whether Markov chains can be trusted. `diverging` is a share of their transitions."""
+    return max_rhat <= MAX_RHAT and min_ess >= MIN_ESS and diverging < MAX_DIVERGING

@@ -9,6 +9,8 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
+from pyro_ops.cli.text import aligned
+from pyro_ops.errors import flag
 
 # Options of `fit` that a comparison fixes, each with its value there and the reason.
 _FIXED = {
@@ -45,7 +47,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     keywords.pop("calibrate", None)
     for name, (value, reason) in _FIXED.items():
         if keywords.pop(name, value) != value:
-            click.echo(f"Warning: --{name.replace('_', '-')} has no effect here: {reason}.", err=True)
+            click.echo(f"Warning: {flag(name)} has no effect here: {reason}.", err=True)
     alphas = (0.5, 2.0, keywords.pop("alpha", 1.0))
     with naming(source):
         with isolated(keywords.get("seed", 0) % 2**32, CPU):
@@ -63,5 +65,4 @@ def _table(methods: dict[str, dict[str, Any]]) -> str:
     from pyro_ops.report.page import number
 
     rows = [["", *_PRINTED], *([name, *(number(row[c]) for c in _PRINTED)] for name, row in methods.items())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return aligned(rows)

@@ -9,6 +9,7 @@ import click
 
 from pyro_ops.cli.data_options import Source
 from pyro_ops.cli.files import naming, require_output
+from pyro_ops.cli.text import escaped
 from pyro_ops.errors import InputError
 
 REDUCTIONS = click.Choice(["max", "min", "mean"])
@@ -40,12 +41,9 @@ def sensitivity(model: Path, as_json: bool, **options: Any) -> None:
 
 
 def _lines(indices: dict[str, Any]) -> Iterator[str]:
-    def printable(name: str) -> str:
-        return name if name.isprintable() else repr(name)
-
     for channel, own in indices["channels"].items():
-        width = max(len(printable(name)) for name in own["total"])
-        yield f"The {indices['reduce']} of {printable(channel)}, with {100 * indices['level']:g}% intervals:"
+        width = max(len(escaped(name)) for name in own["total"])
+        yield f"The {indices['reduce']} of {escaped(channel)}, with {100 * indices['level']:g}% intervals:"
         yield f"{'':{width}}  {'total':21}first order"
         for name in sorted(own["total"], key=own["total"].get, reverse=True):
             cells = [
@@ -53,7 +51,7 @@ def _lines(indices: dict[str, Any]) -> Iterator[str]:
                 for kind in ("total", "first")
             ]
             bar = "#" * round(_BAR * own["total"][name])
-            yield f"{printable(name):{width}}  {'  '.join(cells)}  {bar}".rstrip()
+            yield f"{escaped(name):{width}}  {'  '.join(cells)}  {bar}".rstrip()
 
 
 @click.command()

@@ -5,7 +5,7 @@ from torch import Tensor
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.columns import Column, curves
 from pyro_ops.data.dataset import Data
-from pyro_ops.errors import few
+from pyro_ops.errors import few, printable
 
 _MAX_LISTED = 24
 
@@ -92,4 +92,4 @@ def describe(data: Data) -> str:
         lines.append(
             ("prediction", f"shape {tuple(data.outputs.shape)}, {_counted(data.values.shape[-1], 'channel')}")
         )
-    return "\n".join(f"  {label:<12}{''.join(filter(str.isprintable, text))}" for label, text in lines)
+    return "\n".join(f"  {label:<12}{printable(text)}" for label, text in lines)

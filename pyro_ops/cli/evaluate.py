@@ -9,6 +9,7 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming
 from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.cli.text import aligned, escaped
 from pyro_ops.console import digits_for
 
 
@@ -49,18 +50,17 @@ def table(scores: dict[str, Any]) -> str:
     channels = scores.get("channels", {})
     columns = {
         "all": scores,
-        **{_printable(name): row for name, row in channels.items() if len(channels) > 1},
+        **{_heading(name): row for name, row in channels.items() if len(channels) > 1},
     }
     rows = [["", *columns]] if len(columns) > 1 else []
     for name in scores:
         if name != "channels":
             rows.append([name, *(_cell(column.get(name, "")) for column in columns.values())])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return aligned(rows)
 
 
-def _printable(name: str) -> str:
-    return name if name.isprintable() and name != "all" else repr(name)
+def _heading(channel: str) -> str:
+    return repr(channel) if channel == "all" else escaped(channel)
 
 
 def _cell(value: Any) -> str:

@@ -11,7 +11,7 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.evaluate import table
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, flag
 
 
 @click.command()
@@ -57,7 +57,7 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
     work = f"{summary['steps']} steps" if summary["steps"] else "fitted"  # kernels alone take no step
     click.echo(f"Wrote {out}: {work} in {summary['seconds']:.0f} s.")
     for option, reason in summary.get("ignored", {}).items():
-        click.echo(f"--{option.replace('_', '-')} had no effect: {reason}.", err=True)
+        click.echo(f"{flag(option)} had no effect: {reason}.", err=True)
     for line in _error_bars(summary):
         click.echo(line)
     if shares := summary.get("readout_share"):
@@ -80,7 +80,7 @@ def _earlier_fit(path: Path, settings: Settings) -> Any:
     import pyro_ops
 
     start = pyro_ops.load(path)
-    given = [f"--{name.replace('_', '-')}" for name in settings.model_options]
+    given = [flag(name) for name in settings.model_options]
     named = click.get_current_context().get_parameter_source("kind") is not click.core.ParameterSource.DEFAULT
     if given := given + ["--model"] * (named and settings.kind not in ("auto", start.model.kind)):
         raise InputError(f"{path} fixes the model that --start continues; leave out {', '.join(given)}")

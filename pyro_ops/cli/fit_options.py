@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyro_ops.cli.data_options import Source
+from pyro_ops.errors import flag
 
 if TYPE_CHECKING:
     from pyro_ops.data import Data
@@ -40,9 +41,7 @@ class Settings:
             ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
         )
         if given and "modes" not in self.model_options:
-            click.echo(
-                f"Chose --model deeponet: --{given[0].replace('_', '-')} is one of its options.", err=True
-            )
+            click.echo(f"Chose --model deeponet: {flag(given[0])} is one of its options.", err=True)
             return build(MODELS["deeponet"], data, self.model_options)
         return model_for(data, **self.model_options)
 
@@ -155,7 +154,7 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
     kinds = click.Choice(["auto", "deeponet", "fno", "kernel", "read-out", "sde-net", "sde-deeponet"])
     parameters = [
         click.option("--model", "kind", type=kinds, default="auto", show_default=True),
-        *(click.option(f"--{name.replace('_', '-')}", **how) for name, how in (_MODEL | _FIT).items()),
+        *(click.option(flag(name), **how) for name, how in (_MODEL | _FIT).items()),
         click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band."),
     ]
     for parameter in reversed(parameters):

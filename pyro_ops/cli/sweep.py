@@ -9,6 +9,7 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
+from pyro_ops.cli.text import aligned
 
 
 def _numbers(_: click.Context, __: click.Parameter, value: str) -> list[float]:
@@ -54,10 +55,10 @@ def sweep(source: Source, out: Path, settings: Settings, alphas: list[float], **
 
 
 def _table(rows: list[dict[str, Any]], metric: str) -> str:
-    lines = [f"{'α':<8}{'runs':<6}{metric} (mean ± standard deviation)"]
+    lines = [["α", "runs", f"{metric} (mean ± standard deviation)"]]
     for alpha in dict.fromkeys(row["alpha"] for row in rows):
         scores = [row[metric] for row in rows if row["alpha"] == alpha and row.get(metric) is not None]
         mean = f"{statistics.fmean(scores):.4g}" if scores else "-"
-        spread = f" ± {statistics.stdev(scores):.2g}" if len(scores) > 1 else ""
-        lines.append(f"{alpha:<8g}{len(scores):<6}{mean}{spread}")
-    return "\n".join(lines)
+        std = f" ± {statistics.stdev(scores):.2g}" if len(scores) > 1 else ""
+        lines.append([f"{alpha:g}", str(len(scores)), mean + std])
+    return aligned(lines)

@@ -1,4 +1,4 @@
-"""The comparison as a page, and as the table that the command prints."""
+"""The comparison as a page, and the findings that the command prints."""
 
 import math
 from collections.abc import Iterator

@@ -109,7 +109,7 @@ def compare(
     judged = (held_out or train)[: math.ceil(_MAX_PREDICTIONS / each)]
 
     fitter = Fitter(model, train, steps, particles, learning_rate, max_seconds, seed, progress)
-    fitter.settle_point_parameters()
+    fitter.fit_point_parameters()
     guides = _guides(fitter, sorted({1.0, *map(float, alphas)}))
     sampling: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup, "workers": workers}
     check = held_out and judged

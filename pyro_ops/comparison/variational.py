@@ -59,7 +59,7 @@ class Fitter:
     seed: int = 0
     progress: bool = False
 
-    def settle_point_parameters(self) -> None:
+    def fit_point_parameters(self) -> None:
         """Fit any that the model has under its default guide, and then freeze them."""
         if any(parameter.requires_grad for parameter in self.model.parameters()):
             self.fit(self.model.guides[0])

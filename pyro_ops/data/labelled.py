@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pyro_ops.data.columns import Column, Columns
-from pyro_ops.errors import InputError, ReliabilityWarning, few
+from pyro_ops.errors import InputError, few, warn
 
 _RUN = "run|case|sample|sim|simulation|job"
 _RUN_ID = re.compile(rf"({_RUN}|design|experiment|specimen)[\s_.-]*(id|no\.?|number|#)", re.I)
@@ -145,7 +144,7 @@ def _rows(name: str, ids: Sequence[str], other_name: str, others: Sequence[str])
 
 def doubt(message: str) -> None:
     """Something was read in the likeliest way, but could have been meant in another."""
-    warnings.warn(message, ReliabilityWarning, stacklevel=2)
+    warn("reading", message)
 
 
 def join(inputs: dict[str, Labelled], coords: dict[str, Labelled], outputs: dict[str, Labelled]) -> None:

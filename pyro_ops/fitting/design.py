@@ -39,7 +39,7 @@ _MAX_RUNS_DRAWN = 200
 
 
 @stages.stages_for.register
-def _(model: KernelDeepONet, request: Request) -> list[Stage]:
+def _stages(model: KernelDeepONet, request: Request) -> list[Stage]:
     if not isinstance(request.guide, str):
         return stages.stages_for.dispatch(object)(model, request)
     for name in sorted(request.schedule.keys() & set(SVI_OPTIONS)):
@@ -47,9 +47,9 @@ def _(model: KernelDeepONet, request: Request) -> list[Stage]:
             f"the kernel model is solved exactly, so {name} does not apply;"
             " leave it out, or use --model read-out"
         )
-    study = _Study()
-    own = [study.cross_validate, study.add_readout, study.size_error_bars, study.allow_for_few]
-    return [_split, *own, stages.assemble, study.calibrate, stages.score, study.score]
+    own = _KernelStages()
+    fitting = [own.cross_validate, own.add_readout, own.size_error_bars, own.allow_for_few]
+    return [_split, *fitting, stages.assemble, own.calibrate, stages.score, own.score]
 
 
 def _split(state: FitState) -> FitState:
@@ -65,7 +65,7 @@ def _split(state: FitState) -> FitState:
     return state
 
 
-class _Study:
+class _KernelStages:
     """Stages, and what they hand on to one another."""
 
     model: KernelDeepONet

@@ -14,7 +14,6 @@ from pyro_ops.data.screening import findings, screened
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import usable_device
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
-from pyro_ops.fitting import design  # noqa: F401 (it registers its stages)
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request

@@ -53,8 +53,8 @@ def preconditioner(density: Density, positions: Float[Tensor, "draws latents"]) 
     mean = total / len(chosen)
     units = mean.diag().outer(mean.diag())
     variation = (squares / len(chosen) / units).sum() / (mean.square() / units).sum() - 1
-    distrust = float((4 * variation).clamp(1e-9, 1)) if len(chosen) > 1 else 1.0
-    factor = torch.linalg.cholesky(mean + distrust * mean.diag().diag())
+    damping = float((4 * variation).clamp(1e-9, 1)) if len(chosen) > 1 else 1.0
+    factor = torch.linalg.cholesky(mean + damping * mean.diag().diag())
     identity = torch.eye(len(mean), dtype=torch.float64)
     return torch.linalg.solve_triangular(factor.T, identity, upper=True).float().contiguous()
 

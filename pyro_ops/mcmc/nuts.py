@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from typing import Any
 
 import joblib
@@ -13,21 +12,21 @@ from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data
 from pyro_ops.data.screening import screened
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive, require_seed
+from pyro_ops.errors import Caution, InputError, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
 from pyro_ops.mcmc.density import Density
 from pyro_ops.mcmc.ensemble import Ensemble
 from pyro_ops.mcmc.leapfrog import compiled_leapfrog
 from pyro_ops.mcmc.size import require_small
+from pyro_ops.metrics import MAX_DIVERGING, MAX_RHAT, MIN_ESS, converged
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.arviz import convergence
 from pyro_ops.threads import fewer_threads
 
-_MAX_RHAT, _MIN_ESS, _MAX_DIVERGING = 1.05, 100, 0.01
-# Stricter than the above, so that stopping at a lucky look does not pass for convergence.
+# Stricter than `converged`, so that stopping at a lucky check does not pass for convergence.
 _STOPPING_RHAT, _STOPPING_ESS = 1.03, 150
-_LOOKS = (250, 500, 750, 1000, 1500, 2000)  # draws in each chain
+_CHECKS = (250, 500, 750, 1000, 1500, 2000)  # draws in each chain at which convergence is tested
 _MIN_DRAWS = 4
 _TRIAL_DRAWS, _MAX_RETRIES, _SHORTER_STEP = 100, 2, 0.6
 
@@ -88,7 +87,7 @@ def nuts(
     posterior.summary |= {"guide": "nuts", "seed": int(seed), "seconds": time.monotonic() - began}
     posterior.summary["cpu_seconds"] = cpu_seconds
     if not posterior.summary["nuts"]["converged"]:
-        warnings.warn(_complaint(posterior.summary["nuts"]), ReliabilityWarning, stacklevel=3)
+        _unconverged(posterior.summary["nuts"]).warn()
     return posterior
 
 
@@ -114,36 +113,34 @@ def require_settings(
 
 
 def observed(model: Surrogate, data: Data) -> Data:
-    data = model.conform(data).to("cpu")
-    if data.values is None or not len(data):
-        raise InputError("the data has no outputs to learn from; name them with --outputs")
-    if model.classes:
-        model.signature.require_labels(data)
+    data = model.observed(data).to("cpu")
+    if not len(data):
+        raise InputError("the data has no functions to learn from; select at least one")
     return screened(data)
 
 
 def _sample(
     model: Surrogate, judged: list[Data], ensemble: Ensemble, draws: int | None, deadline: float
 ) -> Posterior:
-    looks, retries = ([draws], 0) if draws else ([_TRIAL_DRAWS, *_LOOKS], _MAX_RETRIES)
-    look, bar, chains = 0, ensemble.bar, len(ensemble.chains)
+    checks, retries = ([draws], 0) if draws else ([_TRIAL_DRAWS, *_CHECKS], _MAX_RETRIES)
+    check, bar, chains = 0, ensemble.bar, len(ensemble.chains)
     while True:
-        bar.total = bar.n + chains * (looks[look] - ensemble.draws)
-        ensemble.sample_to(looks[look], deadline)
+        bar.total = bar.n + chains * (checks[check] - ensemble.draws)
+        ensemble.sample_to(checks[check], deadline)
         statistics, late = ensemble.statistics(), time.monotonic() >= deadline
-        if retries and not late and statistics["diverging"].float().mean() >= _MAX_DIVERGING:
+        if retries and not late and statistics["diverging"].float().mean() >= MAX_DIVERGING:
             ensemble.start_again(_SHORTER_STEP)
-            look, retries = 0, retries - 1
+            check, retries = 0, retries - 1
             continue
-        look += 1
-        if not draws and look == 1 and not late:
+        check += 1
+        if not draws and check == 1 and not late:
             continue
         posterior = Posterior.from_guide(model, Draws.holding(model, ensemble.latents(), chains), judged[0])
         posterior.sample_stats = statistics
         posterior.summary["nuts"] = found = _diagnostics(posterior, judged, not bar.disable)
         bar.set_postfix_str(_figures(found), refresh=False)
         agreed = chains == 1 or (found["max_rhat"] or math.inf) <= _STOPPING_RHAT
-        if late or look == len(looks) or (agreed and found["min_ess"] >= _STOPPING_ESS):
+        if late or check == len(checks) or (agreed and found["min_ess"] >= _STOPPING_ESS):
             return posterior
 
 
@@ -153,9 +150,7 @@ def _diagnostics(posterior: Posterior, judged: list[Data], progress: bool) -> di
     diverging = posterior.sample_stats["diverging"]
     rhat, ess = max(each.max_rhat for each in found), min(each.min_ess for each in found)
     return {
-        "converged": bool(
-            rhat <= _MAX_RHAT and ess >= _MIN_ESS and diverging.float().mean() < _MAX_DIVERGING
-        ),
+        "converged": bool(converged(rhat, ess, float(diverging.double().mean()))),
         "max_rhat": rhat if math.isfinite(rhat) else None,
         "min_ess": ess,
         "divergences": int(diverging.sum()),
@@ -169,11 +164,12 @@ def _figures(found: dict[str, Any]) -> str:
     return f"R-hat {rhat}, ESS {found['min_ess']:.0f}, {found['divergences']} divergences"
 
 
-def _complaint(found: dict[str, Any]) -> str:
+def _unconverged(found: dict[str, Any]) -> Caution:
     if found["chains"] == 1:
-        return f"one chain cannot show convergence ({_figures(found)}); run several"
-    return (
+        return Caution("unconverged", f"one chain cannot show convergence ({_figures(found)})", "run several")
+    claim = (
         f"the chains have not converged: {_figures(found)} in {found['chains'] * found['draws']} draws, where"
-        f" every prediction needs R-hat at most {_MAX_RHAT} and ESS at least {_MIN_ESS}, with under"
-        f" {_MAX_DIVERGING:.0%} diverging; take more draws, or a smaller network or prior scale"
+        f" every prediction needs R-hat at most {MAX_RHAT} and ESS at least {MIN_ESS}, with under"
+        f" {MAX_DIVERGING:.0%} diverging"
     )
+    return Caution("unconverged", claim, "take more draws, or a smaller network or prior scale")

@@ -9,7 +9,7 @@ import torch
 from pyro_ops.data import Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, flag
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.fno_choices import obstacle
@@ -59,7 +59,7 @@ def build(model: type[Surrogate], data: Data, options: dict[str, Any]) -> Surrog
     for name in sorted(options.keys() - inspect.signature(model).parameters.keys()):
         kinds = [kind for kind, other in MODELS.items() if name in inspect.signature(other).parameters]
         remedy = "leave it out" + f", or use --model {' or '.join(kinds)}" * bool(kinds)
-        raise InputError(f"--{name.replace('_', '-')} does not apply to --model {model.kind}; {remedy}")
+        raise InputError(f"{flag(name)} does not apply to --model {model.kind}; {remedy}")
     return model(data, **options)
 
 
@@ -67,7 +67,7 @@ def _by_options(options: dict[str, Any]) -> Choice | None:
     if "modes" in options:
         return Choice(FNO, "--modes is one of its options")
     if own := sorted(options.keys() - _SHARED_OPTIONS):
-        return Choice(DeepONet, f"--{own[0].replace('_', '-')} is one of its options")
+        return Choice(DeepONet, f"{flag(own[0])} is one of its options")
     return None
 
 

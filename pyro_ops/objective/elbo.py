@@ -1,6 +1,5 @@
 """The objective: −E_q[log p(data | θ)] + prior_weight · D_α(q‖p)."""
 
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -15,7 +14,7 @@ from pyro.infer.util import is_validation_enabled
 from pyro.util import check_if_enumerated, check_model_guide_match, check_site_shape, warn_if_nan
 from torch import Tensor
 
-from pyro_ops.errors import InputError, ReliabilityWarning, require_count, require_positive
+from pyro_ops.errors import InputError, require_count, require_positive, warn
 from pyro_ops.isolation import forked_generators
 from pyro_ops.objective.dependence import has_density, parents_in
 from pyro_ops.objective.divergence import log_mean_power, site_divergence
@@ -178,7 +177,7 @@ class RenyiPriorELBO(RenyiELBO):
             )
         if self.alpha > 1 and not self._warned:
             self._warned = True
-            warnings.warn(f"{needs} cannot detect an infinite divergence", ReliabilityWarning, stacklevel=2)
+            warn("estimated-divergence", f"{needs} cannot detect an infinite divergence")
         scale = scales.pop()
         return scale * log_mean_power(log_ratio / scale, self.alpha - 1, weights) / self.alpha
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, printable
 from pyro_ops.plots.assessment import LEVELS, Assessment, Predicted, regression_data
 from pyro_ops.plots.functions import band, draw_maps, maps, parity
 from pyro_ops.plots.mesh import Surface
@@ -22,7 +22,6 @@ from pyro_ops.plots.style import (
     legend_above,
     new_axes,
     prepared,
-    printable,
     thinned,
 )
 from pyro_ops.posterior import Posterior

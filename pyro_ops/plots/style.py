@@ -28,10 +28,6 @@ def prepared(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     return ax
 
 
-def printable(name: str) -> str:
-    return "".join(filter(str.isprintable, name))
-
-
 def legend_above(ax: Axes) -> None:
     """Outside the axes, where it can hide no data."""
     spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0.1}

@@ -9,7 +9,7 @@ import torch
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data, Signature
 from pyro_ops.data.columns import Column
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, printable
 from pyro_ops.spreadsheet import write_csv
 
 Arrays = dict[str, np.ndarray]
@@ -102,7 +102,7 @@ def write_mesh(path: Path, arrays: Arrays, signature: Signature, data: Data) -> 
             label = name + f" run {function if data.ids is None else data.ids[function]}" * (len(data) > 1)
             label += f" step {step}" * (steps.shape[1] > 1)
             # meshio writes a name into the XML as it stands.
-            label = escape("".join(filter(str.isprintable, label)), {'"': "&quot;"})
+            label = escape(printable(label), {'"': "&quot;"})
             named[label.encode("ascii", "xmlcharrefreplace").decode()] = steps[function, step]
     ends = np.cumsum([len(block) for _, block in cells])[:-1]
     by_block = {name: np.split(values, ends) for name, values in named.items()}

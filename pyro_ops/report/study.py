@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode
 from pyro_ops.decisions.reductions import REDUCTIONS
+from pyro_ops.errors import printable
 from pyro_ops.models.choice import is_design_study
 from pyro_ops.plots import parity
-from pyro_ops.plots.style import BLUE, INK, ORANGE, legend_above, prepared, printable
+from pyro_ops.plots.style import BLUE, INK, ORANGE, legend_above, prepared
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.reduced import Correction
 from pyro_ops.report.page import Finding, Picture, embedded, panel

@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from pyro_ops.console import digits_for
 from pyro_ops.errors import Caution
-from pyro_ops.metrics import reliability_bins
+from pyro_ops.metrics import converged, reliability_bins
 from pyro_ops.plots.assessment import Assessment
 from pyro_ops.report.page import Finding
 from pyro_ops.ridge import does_as_well
@@ -24,7 +24,6 @@ _MIN_FUNCTIONS = 20
 _CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample
 _LARGE_ERROR, _USELESS_ERROR = 0.3, 0.9  # of the outputs' spread
 _MAX_ECE = 0.05
-_MAX_RHAT, _MIN_ESS, _MAX_DIVERGENCES = 1.05, 100, 0.01
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[str, list[Finding]]:
@@ -193,6 +192,6 @@ def chains(count: int, max_rhat: float, min_ess: float, diverging: float, checke
     if count == 1:
         return Finding("caution", "One chain cannot show convergence.", f"Over {checked}, {evidence}")
     evidence = f"Over {checked}, the largest R-hat is {max_rhat:.3f}, {evidence}"
-    if max_rhat <= _MAX_RHAT and min_ess >= _MIN_ESS and diverging < _MAX_DIVERGENCES:
+    if converged(max_rhat, min_ess, diverging):
         return Finding("pass", "The chains have converged.", evidence)
     return Finding("fail", "The chains have not converged.", evidence)

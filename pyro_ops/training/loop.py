@@ -24,7 +24,7 @@ from pyro_ops.training.pace import pace
 from pyro_ops.training.process_group import ProcessGroup
 from pyro_ops.training.soap import Group, Soap
 
-_WINDOW = 50  # steps between looks at the loss, each of which makes a GPU wait
+_WINDOW = 50  # steps between readings of the loss, each of which makes a GPU wait
 _CHECKPOINT_SECONDS = 5.0
 _MAX_ROLLBACKS = 12
 _BLOWN_UP = 100.0  # times the first loss

@@ -13,7 +13,7 @@ import numpy as np
 
 from pyro_ops.data import selecting
 from pyro_ops.data.limits import MAX_GB
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, printable
 
 _DEEPEST = 4
 
@@ -148,7 +148,7 @@ def blaming(path: Path | str) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"{path}: permission to read it is denied; change its permissions") from error
     except Exception as error:
-        cause = "".join(filter(str.isprintable, str(error).partition("\n")[0][:160])) or type(error).__name__
+        cause = printable(str(error).partition("\n")[0][:160]) or type(error).__name__
         raise InputError(
             f"{path}: it is damaged, or not in the format that its name says ({cause}); save or copy it again"
         ) from error
