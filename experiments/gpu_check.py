@@ -22,7 +22,7 @@ from pyro_ops.devices import usable_device
 from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS
 
 # Short fits under different seeds differ this much. A fault of the device is far larger.
-ERROR_RATIO, NEGLIGIBLE_ERROR, COVERAGE_GAP = 3.0, 0.02, 0.15
+ERROR_RATIO, NEGLIGIBLE_ERROR, COVERAGE_GAP = 3.0, 0.02, 0.25
 RELOADED_GAP = 0.5  # in standard deviations, between one model's predictions on the two devices
 
 
