@@ -126,6 +126,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds airfoil/, reaction_diffusion/ and cardiac/")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--no-decisions", action="store_true", help="measure the accuracy alone")
     options = parser.parse_args()
     for name, study in STUDIES.items():
         new = study.design(400, seed=1)
@@ -133,7 +134,7 @@ if __name__ == "__main__":
         for runs in (20, study.runs) if study.runs == 40 else (study.runs,):
             inputs = study.design(runs, seed=0)
             posterior = accuracy(name, inputs, *study.simulate(inputs), new, truth)
-        if study.runs == 40:
+        if study.runs == 40 and not options.no_decisions:
             decisions(name, study, posterior, inputs, new, truth)
     for arguments in public(options.folder):
         accuracy(*arguments)
