@@ -76,6 +76,7 @@ class Whitening(ImageNetwork):
     widths, depth, stretches = (64, 128), 5, 5
     cut = ("ode-first", 0.4)  # an earlier window has much the same error bars, and is slower
     averages_mirrored = True
+    min_width = 16  # a norm over fewer channels leaves too little of them
 
     def parts(self) -> tuple[Part, Dynamics, int]:
         return WhiteningStem(self.grid, self.channels, self.width), NormalisedDynamics(self.width), self.width

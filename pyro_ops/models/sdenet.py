@@ -137,8 +137,10 @@ class SDENet(Linearisable):
     def _image_network(self) -> ImageNetwork | None:
         if not self.grid:
             return None
-        usual = Whitening if self.classes and self.options["dynamics"] is None else Strided
-        return PRESETS.get(self.preset or "", usual)(self.grid, self.input_channels, self.options["width"])
+        width, own_dynamics = self.options["width"], self.options["dynamics"] is not None
+        narrow = width is not None and width < Whitening.min_width
+        usual = Whitening if self.classes and not (own_dynamics or narrow) else Strided
+        return PRESETS.get(self.preset or "", usual)(self.grid, self.input_channels, width)
 
     def _measure_images(self, data: Data, stem: Part) -> None:
         some = findings(data[:: math.ceil(len(data) / _IMAGES_MEASURED)])[0].to("cpu")

@@ -162,8 +162,9 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
         sections.setdefault(section, {})[name] = tensor
 
     signature, config = Signature.from_json(parts["signature"]), parts["model"]["config"]
-    if version == 1 and parts["model"]["kind"] == "sde-net" and image_axes(signature):
-        config["preset"] = config["preset"] or "strided"  # it was every image's default
+    has_images = parts["model"]["kind"] == "sde-net" and image_axes(signature)
+    if has_images and "model/flow.stem.whitening" not in tensors:
+        config["preset"] = config["preset"] or "strided"  # in version 1, every image's default
     needed = {name for name, value in config.items() if value == "custom"}
     if needed != modules.keys():
         arguments = "".join(f", {name}=module" for name in sorted(needed))

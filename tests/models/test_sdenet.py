@@ -73,12 +73,13 @@ def test_regression_with_several_inputs_and_targets_is_in_the_users_units():
         posterior.evaluate(Data((a, b), outputs=torch.rand(80, 3)))
 
 
-def test_images_get_convolutions_wherever_their_channels_are(tmp_path):
+@pytest.mark.parametrize("width", [4, 16], ids=["strided", "whitening"])
+def test_images_get_convolutions_wherever_their_channels_are(width, tmp_path):
     images, labels = stripes()
     colour, probs = torch.stack([images, -images], -1), []
     for inputs in (colour, colour.movedim(-1, 1)):
         data = Data(inputs, outputs=labels)
-        posterior = fit(SDENet(data, width=4, depth=2, augmentation="warp"), data, steps=25)
+        posterior = fit(SDENet(data, width=width, depth=2, augmentation="warp"), data, steps=25)
         probs.append(posterior.predict(inputs).probs)
     assert (probs[0].argmax(1) == labels.numpy()).all()
     np.testing.assert_allclose(*probs, atol=0.02)
@@ -87,9 +88,10 @@ def test_images_get_convolutions_wherever_their_channels_are(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (13, 21, 3), (1, 28, 28), (8, 200), (70, 70)])
-def test_any_size_of_image_runs(shape):
+@pytest.mark.parametrize("width", [2, 16], ids=["strided", "whitening"])
+def test_any_size_of_image_runs(shape, width):
     data = Data(torch.rand(4, *shape), outputs=torch.arange(4))
-    logits = SDENet(data, width=2, depth=2)(data)
+    logits = SDENet(data, width=width, depth=2)(data)
     assert logits.shape == (4, 4) and logits.isfinite().all()
 
 

@@ -34,6 +34,12 @@ cases = {
         {"width": 4},
         None,
     ),
+    "sde-net-whitening": (
+        pyro_ops.SDENet,
+        pyro_ops.Data(images, outputs=(images[:, 0, 1] > 0) * 1),
+        {"width": 16, "depth": 2},
+        None,
+    ),
     "fno": (pyro_ops.FNO, fields, {"width": 2, "depth": 1, "modes": 3}, None),
     "kernel": (pyro_ops.KernelDeepONet, study, {"readout": False}, None),
     "read-out": (
