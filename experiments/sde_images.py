@@ -1,30 +1,29 @@
-"""Infinitely deep networks on MNIST and CIFAR-10: the default fit, the SDE paper's table, and speed by cut.
+"""Infinitely deep classifiers on MNIST and CIFAR-10: the default fit, and every cut and baseline.
 
     python experiments/sde_images.py default mnist
     python experiments/sde_images.py cuts cifar10 --steps 400
-    python experiments/sde_images.py speed mnist
 
-Reads data/images/NAME.npz, with the arrays x_train, y_train, x_test and y_test. Models go to runs/.
+image_data.py says what is read. Models go to runs/.
 """
 
 import argparse
 import resource
-import statistics
 import time
+import warnings
 from pathlib import Path
 
-import numpy as np
+from image_data import CORRUPTIONS, TITLES, corrupted, fashion, images
 from record import ROOT, record, recorded
 
 import pyro_ops
+from pyro_ops.metrics import auroc, classification_scores
 
-IMAGES, RUNS = ROOT / "data" / "images", ROOT / "runs"
-TITLES = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
-CUTS = ("full", "ode-first", "sde-first", "fixed-w2", "horizontal")
+RUNS = ROOT / "runs"
+SCORED = {"mnist": 2000, "cifar10": 1000}  # test images, for each cut
 # Each row's cut and guide, then the SDE paper's accuracy and ECE on MNIST and on CIFAR-10.
 TABLE = {
     "full (SDE-BNN)": ("full", None, (0.9855, 0.0063), (0.8604, 0.0913)),
-    "ode-first": ("ode-first", None, (0.9930, 0.0062), (0.8784, 0.0473)),
+    "ode-first": (None, None, (0.9930, 0.0062), (0.8784, 0.0473)),
     "sde-first": ("sde-first", None, (0.9910, 0.0056), (0.8534, 0.0356)),
     "fixed-w2": ("fixed-w2", None, (0.9930, 0.0060), (0.8749, 0.0527)),
     "horizontal": ("horizontal", None, (0.9927, 0.0057), (0.8778, 0.0429)),
@@ -37,22 +36,11 @@ NOT_RERUN = {
     "cifar10": """ResNet32 0.8735 and 0.0847, mean-field ResNet32 0.8697 and 0.0304, ResNet32 with a
         last-layer Laplace 0.9210 and 0.0298, a deep ensemble 0.8922 and 0.0279, HMC 0.9070 and 0.0594""",
 }
-PUBLISHED_SECONDS = {
-    "full": (371.9, 43.7),
-    "ode-first": (289.4, 31.7),
-    "sde-first": (295.1, 31.7),
-    "horizontal": (316.7, 35.9),
-}
 SHARED = "Each run had one thread on a machine busy with other work, so wall time exceeds CPU time."
 
 
-def images(name: str, part: str) -> pyro_ops.Data:
-    with np.load(IMAGES / f"{name}.npz") as arrays:
-        return pyro_ops.Data(arrays[f"x_{part}"], outputs=arrays[f"y_{part}"])
-
-
-def model_path(name: str, cut: str = "default") -> Path:
-    return RUNS / f"sde-{name}-{cut}.safetensors"
+def model_path(name: str) -> Path:
+    return RUNS / f"sde-{name}-default.safetensors"
 
 
 def timed(function, *args, **kwargs):
@@ -61,18 +49,9 @@ def timed(function, *args, **kwargs):
     return function(*args, **kwargs), time.process_time() - cpu, time.monotonic() - wall
 
 
-def measure(name: str, path: Path, options: dict, **fitting) -> dict:
-    train, test = images(name, "train"), images(name, "test")
-    RUNS.mkdir(exist_ok=True)
-    posterior, cpu, wall = timed(pyro_ops.fit, pyro_ops.SDENet(train, **options), train, **fitting)
-    posterior.save(path)
-    scores, predicting, _ = timed(posterior.evaluate, test)
-    summary = posterior.summary
-    epochs = summary["steps"] / (summary["functions"]["train"] // posterior.model.schedule(train).batch)
-    row = {score: scores[score] for score in ("accuracy", "ece", "nll")}
-    row["mutual information over entropy"] = scores["mutual_information"] / scores["entropy"]
-    row |= {"epochs": epochs, "fit CPU s": cpu, "fit wall s": wall}
-    return row | {"test CPU s": predicting}
+def fitted(name: str, cut: str | None = None, **fitting) -> tuple[pyro_ops.Posterior, float, float]:
+    train = images(name, "train")
+    return timed(pyro_ops.fit, pyro_ops.SDENet(train, cut=cut), train, **fitting)
 
 
 def published(name: str, row: str) -> dict:
@@ -82,8 +61,20 @@ def published(name: str, row: str) -> dict:
 
 
 def default(name: str) -> None:
-    checkpoint = model_path(name).with_suffix(".checkpoint")
-    row = {"data": TITLES[name]} | measure(name, model_path(name), {}, checkpoint=checkpoint)
+    RUNS.mkdir(exist_ok=True)
+    posterior, cpu, wall = fitted(name, checkpoint=model_path(name).with_suffix(".checkpoint"))
+    posterior.save(model_path(name))
+    scores, predicting, _ = timed(posterior.evaluate, images(name, "test"))
+    summary = posterior.summary
+    batches = summary["functions"]["train"] // posterior.model.schedule(posterior.data).batch
+    row = {"data": TITLES[name]} | {score: scores[score] for score in ("accuracy", "ece", "nll")}
+    row["mutual information over entropy"] = scores["mutual_information"] / scores["entropy"]
+    row |= {
+        "epochs": summary["steps"] / batches,
+        "fit CPU s": cpu,
+        "fit wall s": wall,
+        "test CPU s": predicting,
+    }
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     method = f"""`fit(SDENet(data), data)` with no options, one seed. Scored on the whole official test set;
         ECE has 10 bins. The design was chosen on held-out training images. The published figures are Calvo
@@ -92,65 +83,46 @@ def default(name: str) -> None:
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 
 
-def cuts(name: str, steps: int) -> None:
-    result = {"mnist": "31-sde-cuts-mnist", "cifar10": "32-sde-cuts-cifar10"}[name]
-    method = f"""The default network, {steps} steps of 128 images and one seed for every row, with 1% of the
-        training set held out, scored on the whole official test set with 16 draws. Every figure of ours is
-        from a smaller network and a shorter run than the SDE paper's. The test set's own sampling error in
-        accuracy is about {0.001 if name == "mnist" else 0.005}, so smaller differences mean nothing.
-        Accuracy and ECE from the SDE paper that were not rerun: {NOT_RERUN[name]}. {SHARED}"""
-    done = {row["model"] for row in recorded(result) if row["steps"] == steps}
-    for label, (cut, guide, *_) in TABLE.items():
-        if label not in done:
-            path = model_path(name, f"{cut}-{guide}" if guide else cut)
-            row = measure(name, path, {"cut": cut}, steps=steps, guide=guide, validation=0.01)
-            row = {"model": label, "steps": steps} | row | published(name, label)
-            record(result, f"Every cut and baseline on {TITLES[name]}", method, [row], key=("model",))
-
-
-def speed(name: str, rounds: int = 5, steps: int = 20) -> None:
-    """The cuts take turns, so that a change in the machine's load falls on all alike."""
-    train, test = images(name, "train")[:128], images(name, "test")[:512]
-    training, predicting = ({cut: [] for cut in CUTS} for _ in range(2))
-    for _ in range(rounds):
-        for cut in CUTS:
-            model = pyro_ops.SDENet(train, cut=cut)
-            fitting = {"validation": 0, "progress": False}
-            posterior, short, _ = timed(pyro_ops.fit, model, train, steps=5, **fitting)
-            longer = timed(pyro_ops.fit, model, train, steps=5 + steps, **fitting)[1]
-            training[cut].append(1e3 * (longer - short) / steps)
-            predicting[cut].append(1e3 * timed(posterior.evaluate, test, draws=16)[1] / len(test))
-    step, image = (
-        {cut: statistics.median(t) for cut, t in times.items()} for times in (training, predicting)
+def cuts(name: str, steps: int, baselines: bool) -> None:
+    result, test = (
+        {"mnist": "31-sde-cuts-mnist", "cifar10": "32-sde-cuts-cifar10"}[name],
+        images(name, "test"),
     )
-    rows = [
-        {
-            "data": TITLES[name],
-            "cut": cut,
-            "ms a step": step[cut],
-            "its spread": statistics.stdev(training[cut]),
-            "ms an image": image[cut],
-            "speed-up in prediction": image["full"] / image[cut],
-            "published speed-up": PUBLISHED_SECONDS["full"][1] / PUBLISHED_SECONDS[cut][1]
-            if cut in PUBLISHED_SECONDS
-            else None,
-        }
-        for cut in CUTS
-    ]
-    method = f"""CPU time of the default network on one thread: a training step of `fit` on 128 images,
-        optimiser included, and `evaluate` with 16 draws on {len(test)} images. Medians of {rounds} rounds in
-        which the cuts take turns; the spread is the standard deviation over rounds. The SDE paper's epochs
-        took {", ".join(f"{seconds[0]} s ({cut})" for cut, seconds in PUBLISHED_SECONDS.items())}."""
-    record("33-sde-speed", "What partial stochasticity saves", method, rows, key=("data", "cut"))
+    test = test[: SCORED[name]]
+    shifted = fashion()[: len(test) // 2] if name == "mnist" else corrupted(test, 5)
+    others = "Fashion-MNIST" if name == "mnist" else f"the same images at severity 5 of {CORRUPTIONS}"
+    method = f"""The default network for only {steps} steps of 64 images, with one seed and 1% of the training
+        set held out. `ode-first` has the default's ratio of 0.4, and the other cuts their own. Scored
+        on the first {len(test):,} test images, where accuracy and ECE have a sampling error of about
+        {0.002 if name == "mnist" else 0.015}. The AUROCs tell those from {others}. Prediction is `predict`
+        with 16 draws, in CPU time. Published figures are Calvo Ordoñez et al.'s, after 100 epochs of a far
+        larger network; they also give, as accuracy and ECE, {NOT_RERUN[name]}."""
+    done = {row["model"] for row in recorded(result)}
+    for label, (cut, guide, *_) in TABLE.items():
+        if label in done or (guide and not baselines):
+            continue
+        posterior, cpu, _ = fitted(name, cut, steps=steps, guide=guide, validation=0.01)
+        other, (own, predicting, _) = posterior.predict(shifted), timed(posterior.predict, test)
+        scores = classification_scores(own.probs, test.labels.numpy())
+        row = {"model": label, "accuracy": scores["accuracy"], "ece": scores["ece"]}
+        row["mutual information over entropy"] = float(own.mutual_information.mean() / own.entropy.mean())
+        for score in ("entropy", "mutual_information") if guide != "point" else ("entropy",):
+            row[f"AUROC of {score.replace('_', ' ')}"] = auroc(getattr(own, score), getattr(other, score))
+        if name == "cifar10":
+            row["ece at severity 5"] = classification_scores(other.probs, test.labels.numpy())["ece"]
+        row |= {"fit CPU s": cpu, "ms an image": 1e3 * predicting / len(test)} | published(name, label)
+        record(result, f"The cuts on {TITLES[name]}", method, [row], key=("model",))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=("default", "cuts", "speed"))
+    parser.add_argument("study", choices=("default", "cuts"))
     parser.add_argument("data", choices=TITLES)
-    parser.add_argument("--steps", type=int, default=700, help="for each row of `cuts`")
+    parser.add_argument("--steps", type=int, default=400, help="for each row of `cuts`")
+    parser.add_argument("--baselines", action="store_true", help="add the neural ODEs to `cuts`")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)  # unfamiliar inputs are the point
     if arguments.study == "cuts":
-        cuts(arguments.data, arguments.steps)
+        cuts(arguments.data, arguments.steps, arguments.baselines)
     else:
-        {"default": default, "speed": speed}[arguments.study](arguments.data)
+        default(arguments.data)

@@ -10,7 +10,7 @@ def test_singular_vectors_stay_and_the_values_draw_together(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     result = left.T @ orthogonalised(left * torch.tensor([900.0, 300, 100, 30]) @ right) @ right.T
     torch.testing.assert_close(result, result.diag().diag(), atol=1e-4, rtol=0)
-    assert ((0.65 < result.diag()) & (result.diag() < 1.25)).all()
+    assert ((result.diag() > 0.65) & (result.diag() < 1.25)).all()
 
 
 def test_each_matrix_steps_as_far_however_small_its_gradient_and_one_with_none_only_decays():
