@@ -2,13 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming
-from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.cli.prediction_options import prediction_options, refine_option
 from pyro_ops.cli.text import aligned, escaped
 from pyro_ops.console import digits_for
 
@@ -17,6 +17,7 @@ from pyro_ops.console import digits_for
 @click.argument("model", type=Path)
 @data_options
 @prediction_options
+@refine_option
 @click.option(
     "--shifted", metavar="FILE", help="Out-of-distribution inputs: adds the AUROC of telling them apart."
 )
@@ -27,6 +28,7 @@ def evaluate(
     level: float,
     draws: int | None,
     device: str,
+    refine: int | Literal["adaptive"] | None,
     shifted: str | None,
     as_json: bool,
 ) -> None:
@@ -34,6 +36,7 @@ def evaluate(
     import pyro_ops
 
     posterior = pyro_ops.load(model, device=device)
+    posterior = posterior if refine is None else posterior.refined(refine)
     source = source.suiting(posterior)
     data, others = source.read(hints=False), None
     if shifted is not None:

@@ -1,14 +1,14 @@
 """`pyro-ops predict`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.decisions import REDUCTIONS
 from pyro_ops.cli.files import naming, require_output
-from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.cli.prediction_options import prediction_options, refine_option
 from pyro_ops.errors import InputError
 
 
@@ -17,6 +17,7 @@ from pyro_ops.errors import InputError
 @data_options
 @click.option("--out", required=True, metavar="PRED.npz|.csv|.vtu", type=Path, help="The file to write.")
 @prediction_options
+@refine_option
 @click.option(
     "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
 )
@@ -31,6 +32,7 @@ def predict(
     level: float,
     draws: int | None,
     device: str,
+    refine: int | Literal["adaptive"] | None,
     samples: int,
     reduce: str | None,
     above: float | None,
@@ -46,6 +48,7 @@ def predict(
     import pyro_ops
 
     posterior = pyro_ops.load(model, device=device)
+    posterior = posterior if refine is None else posterior.refined(refine)
     source = source.suiting(posterior) if source.trajectories else source
     try:
         data = source.read(need_outputs=False, hints=False)

@@ -19,3 +19,15 @@ def prediction_options(command: Callable[..., Any]) -> Callable[..., Any]:
     ):
         command = option(command)
     return command
+
+
+def _steps(context: click.Context, parameter: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text
+
+
+refine_option = click.option(
+    "--refine",
+    metavar="N|adaptive",
+    callback=_steps,
+    help="Solve an SDE model with torchsde, in N times as many steps. Warns if the answer moves.",
+)

@@ -16,7 +16,7 @@ from pyro_ops.data import Data
 from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.svi import objective_for, train_latents
-from pyro_ops.guides import GUIDES, Guide, MeanField, Point, gauss_newton
+from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point, gauss_newton
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.models.linearisable import Linearisable
@@ -60,9 +60,9 @@ class Fitter:
     progress: bool = False
 
     def fit_point_parameters(self) -> None:
-        """Fit any that the model has under its default guide, and then freeze them."""
+        """Fit any that the model has under its first guide that SVI trains, and then freeze them."""
         if any(parameter.requires_grad for parameter in self.model.parameters()):
-            self.fit(self.model.guides[0])
+            self.fit(next(kind for kind in self.model.guides if kind != GaussNewton.kind))
         self.model.requires_grad_(False)
 
     def fit(self, kind: str, alpha: float = 1.0, prior_weight: float = 1.0) -> Posterior:

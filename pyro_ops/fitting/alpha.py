@@ -59,7 +59,7 @@ def choose_alpha(state: FitState) -> FitState:
     noise_share = float(shares[channels].log().mean().exp())
     if model.prior_scale is None:
         # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
-        guide.prior = guide.evident_prior(noise_share / max(schedule.prior_weight, 1e-12))
+        guide.prior = guide.suited_prior(model, noise_share / max(schedule.prior_weight, 1e-12))
 
     with tqdm(desc="choosing α", disable=not state.run.progress, delay=2, leave=False) as bar:
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.fitting.noise import errors_of, judged
 from pyro_ops.fitting.state import FitState
-from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.likelihoods import Latents
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.networks.branch import flattened
 from pyro_ops.predictors import Predictor, moments_of
 
@@ -26,11 +27,11 @@ _WEAK = 0.03  # of the strongest direction. A stronger one that does not matter 
 _SHIFT = 0.03  # of an input's size: small, so that the response is about linear
 
 
-def _rows(model: Architecture, data: Data) -> Rows:
+def _rows(model: Linearisable, data: Data) -> Rows:
     return flattened(model.scaling(data.batch()).fields).double()
 
 
-def _with_rows(model: Architecture, data: Data, rows: Rows) -> Data:
+def _with_rows(model: Linearisable, data: Data, rows: Rows) -> Data:
     parts = rows.split([field[0].numel() for field in data.fields], 1)
     scalings: list[Any] = list(model.scaling.fields)
     triples = zip(scalings, parts, data.fields, strict=True)
@@ -47,8 +48,7 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
     at its size is the response to the last direction that was learned, which the state's `probe` holds.
     """
     model, data, centre = state.model, judged(state), state.guide.centre()
-    if not isinstance(model, Architecture):
-        return state
+    assert isinstance(model, Linearisable)
     rows = _rows(model, data)
     if model.prior_scale is not None or rows.shape[1] > _MAX_SENSORS:
         return state
@@ -56,8 +56,8 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
         _rows(model, state.split.train[:_MAX_FUNCTIONS]), full_matrices=False
     )
 
-    def error(inputs: Rows, weights: Tensor = centre[WEIGHTS]) -> float:
-        errors = errors_of(model, centre | {WEIGHTS: weights}, _with_rows(model, data, inputs))[0]
+    def error(inputs: Rows, model: Linearisable = model, centre: Latents = centre) -> float:
+        errors = errors_of(model, centre, _with_rows(model, data, inputs))[0]
         return float(errors.square().nanmean(1).sqrt().nanmean())
 
     limit, strong = _UNNOTICED * error(rows), max(1, int((strengths > _WEAK * strengths[0]).sum()))
@@ -65,9 +65,11 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
     kept = strong + bisect.bisect(counts, False, key=lambda n: error(rows @ axes[:n].T @ axes[:n]) <= limit)
     if kept >= len(axes):
         return state
-    weights = model.projected(centre[WEIGHTS][0], axes[:kept].float())[None]
-    if error(rows, weights) <= limit:
-        state.guide.set_moments(WEIGHTS, weights[0])
+    projected, latents = model.projected(centre, axes[:kept].float())
+    if error(rows, projected, latents) <= limit:
+        model = projected
+        for site in model.layout():
+            state.guide.set_moments(site, latents[site][0])
 
     last, following = (
         _with_rows(model, data, rows + _SHIFT * rows.shape[1] ** 0.5 * axis)
@@ -75,4 +77,4 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
     )
     response = moments_of(Predictor(model, state.guide.centre()), last).mean.to(model.device)
     probe = following.replace(values=model.scaling.outputs.restore(response))
-    return state.but(probe=probe).noting(input_directions=kept)
+    return state.but(model=model, probe=probe).noting(input_directions=kept)

@@ -77,6 +77,9 @@ def measure_noise(state: FitState) -> FitState:
     scores = errors / std
     # Where all the error is noise, its plain variance is the better estimate.
     white = torch.where(share == 1, _level_change(scores).exp(), share.sqrt() * typical_error(scores))
+    if data.points == 1:  # the held-out values may be few, and the noise is at least the training residuals'
+        own = _level_change(torch.div(*errors_of(model, centre, paired))).exp()
+        white = torch.where(share == 1, white.maximum(own), white)
     change = white.maximum(MIN_NOISE * typical_error(scores)).log()
     level = (centre[LEVEL][0].exp() + model.likelihood.floor).log() + change.float().to(model.device)
     standard_error = (2 * (~errors.isnan()).sum((0, 1)).clamp(min=1)).rsqrt().to(level)

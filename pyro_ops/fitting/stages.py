@@ -91,20 +91,23 @@ def check_network(state: FitState) -> FitState:
 
 
 def size_error_bars(state: FitState) -> FitState:
-    guide, model = state.request.guide, state.model
-    stages: list[Stage] = []
-    variances: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
-    if guide == GaussNewton.kind:
-        stages = [measure_curvature, choose_classifier_alpha] if model.classes else variances
-    elif model.classes or state.schedule.plain_svi or not isinstance(guide, str):
-        pass
-    elif guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
-        stages = [*variances, to_mean_field]
-    else:  # no guide here can take up smooth error, so the noise does
-        stages = [fit_noise_field, set_noise_level]
-    for stage in stages:
+    for stage in _error_bar_stages(state):
         state = stage(state)
     return state
+
+
+def _error_bar_stages(state: FitState) -> list[Stage]:
+    guide, model = state.request.guide, state.model
+    if model.classes:
+        return [measure_curvature, choose_classifier_alpha] if guide == GaussNewton.kind else []
+    from_curvature: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
+    if guide == GaussNewton.kind:
+        return from_curvature
+    if state.schedule.plain_svi or not isinstance(guide, str):
+        return []
+    if guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
+        return [*from_curvature, to_mean_field]
+    return [fit_noise_field, set_noise_level]  # no other guide can take up smooth error, so the noise does
 
 
 def allow_for_few(state: FitState) -> FitState:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from pyro_ops.guides.foreign import adopt
 from pyro_ops.isolation import isolated, seeded
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import FIELD, LEVEL
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import size_of
@@ -31,6 +33,7 @@ from pyro_ops.training.loop import Run, Trainer
 from pyro_ops.training.soap import Group
 
 _SCORING_DRAWS = 4
+_QUIET_SCALE_RATE = 1e-3
 _PASSES_OVER_WEIGHTS = 10
 
 
@@ -40,6 +43,12 @@ def train(state: FitState) -> FitState:
     if isinstance(choice, str):
         if FIELD in model.priors() and not schedule.plain_svi:
             model = model.with_noise("learned")
+        if choice == GaussNewton.kind and isinstance(model, Linearisable) and not model.classes:
+            model.free_paths()
+            # The curvature sets the scales afterwards, and until then they only add noise.
+            schedule = replace(
+                schedule, scale_rate=min(schedule.scale_rate or schedule.rate, _QUIET_SCALE_RATE)
+            )
         guide: nn.Module = GUIDES[MeanField.kind if choice == GaussNewton.kind else choice](model)
     else:
         guide = adopt(choice, model, state.split.train)

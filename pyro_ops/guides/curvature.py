@@ -1,86 +1,26 @@
 """The Gauss–Newton matrix JᵀFJ of a fitted network, as eigenvectors and eigenvalues."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import vmap
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
+from pyro_ops.guides.eigenbasis import Eigenbasis
 from pyro_ops.likelihoods import Latents
-from pyro_ops.models.linearisable import Linearisable, SiteLayout
-from pyro_ops.networks.part import pack, unpack
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.networks.tangents import jvp
 
 MAX_DENSE_WEIGHTS = 5000
-_LARGEST_SIDE = 1100  # a longer side keeps the coordinate axes, which makes that factor diagonal
-_LARGEST_PATH_SIDE = 2400  # one rotation serves all of a path's steps
 _AXIS_PROBES, _PROBES = 40, 120  # each probe gives a factor many rows, but an eigenvalue one number
 _PROBE_OBSERVATIONS, _MAX_PROBE_POINTS = 1024, 2**14
 
-
-# The axis of a stack of matrices that each factor turns.
-_AXES = {"left": -2, "right": -1, "depth": -3}
-
-
-class Eigenbasis(nn.Module):
-    """An orthogonal change of a flat vector: a left and a right rotation for each of its matrices.
-
-    A path's matrices get a third, across the steps: an increment moves the weights of every later step, so
-    the data tie the increments closely together.
-    """
-
-    def __init__(self, sites: list[SiteLayout], largest_side: int | None = None) -> None:
-        super().__init__()
-        self.sites = sites
-        stacks = [(*site.steps, *shape) for site in sites for shape in site.matrices]
-        for number, shape in enumerate(stacks):
-            largest = (
-                (_LARGEST_PATH_SIDE if shape[2:] else _LARGEST_SIDE) if largest_side is None else largest_side
-            )
-            for side, axis in _AXES.items():
-                turns = -axis <= len(shape) and shape[axis] <= largest
-                rotation = torch.eye(shape[axis], dtype=torch.float32) if turns else None
-                self.register_buffer(f"{side}{number}", rotation)
-        # The runs of weights that must share their prior's scale.
-        self.sizes = [
-            size
-            for site in sites
-            for size in ([site.shape.numel()] if site.one_scale else map(math.prod, site.matrices))
-        ]
-
-    def rotations(self, number: int) -> dict[int, Tensor]:
-        """Those of one matrix, by the axis that each turns."""
-        found = {axis: getattr(self, f"{side}{number}") for side, axis in _AXES.items()}
-        return {axis: rotation for axis, rotation in found.items() if rotation is not None}
-
-    def matrices(self, flat: Float[Tensor, "*draws weights"]) -> list[Tensor]:
-        pieces = flat.split([site.shape.numel() for site in self.sites], -1)
-        pairs = zip(self.sites, pieces, strict=True)
-        return [
-            matrix
-            for site, piece in pairs
-            for matrix in unpack(piece.unflatten(-1, site.shape), site.matrices)
-        ]
-
-    def forward(
-        self, flat: Float[Tensor, "*draws weights"], back: bool = False
-    ) -> Float[Tensor, "*draws weights"]:
-        """Into the eigenbasis, or `back` from it."""
-        turned = []
-        for number, matrix in enumerate(self.matrices(flat)):
-            for axis, rotation in self.rotations(number).items():
-                matrix = (matrix.transpose(axis, -1) @ (rotation.T if back else rotation)).transpose(axis, -1)
-            turned.append(matrix)
-        each = iter(turned)
-        sites = [pack(islice(each, len(site.matrices))).flatten(flat.ndim - 1) for site in self.sites]
-        return sites[0] if len(sites) == 1 else torch.cat(sites, -1)
+_RESOLVED = 1e-11  # of the largest eigenvalue, by gradients in single precision
 
 
 def _whitened_outputs(
@@ -126,18 +66,38 @@ def kronecker_curvature(
                 (gradient,) = torch.autograd.grad(outputs, weights, signs)
             yield gradient * (total / len(data) / passes) ** 0.5
 
+    if basis.leading:
+        directions, rest = _leading_directions(probes("curvature's axes", 2 * basis.leading), basis.leading)
+        _turn_to_factors(basis, rest)
+        basis.lead_with(directions)
+    elif list(basis.buffers()):
+        _turn_to_factors(basis, probes("curvature's axes", _AXIS_PROBES))
+    # Reflections are several times quicker on many vectors at once.
+    gradients = probes("curvature", _PROBES)
+    blocks = [torch.stack(list(gradients))] if basis.leading else (gradient[None] for gradient in gradients)
+    return sum((basis(block).double().square().sum(0) for block in blocks), start=torch.tensor(0.0))
+
+
+def _leading_directions(
+    gradients: Iterable[Tensor], most: int
+) -> tuple[Float[Tensor, "leading weights"], Float[Tensor, "rest weights"]]:
+    """The gradients' principal directions, and the strongest part of what those leave of them."""
+    rows = torch.stack(list(gradients)).double()
+    powers, mixtures = torch.linalg.eigh(rows @ rows.T)
+    count = max(1, min(most, int((powers > _RESOLVED * powers[-1]).sum())))
+    components = (mixtures.flip(1)[:, : count + _AXIS_PROBES].T @ rows).float()
+    return components[:count], components[count:]
+
+
+def _turn_to_factors(basis: Eigenbasis, gradients: Iterable[Tensor]) -> None:
     factors: dict[tuple[int, int], Tensor] = {}
-    for gradient in probes("curvature's axes", _AXIS_PROBES) if list(basis.buffers()) else ():
+    for gradient in gradients:
         for number, matrix in enumerate(basis.matrices(gradient.double())):
             for axis in basis.rotations(number):
                 factor = matrix.movedim(axis, 0).flatten(1)
                 factors[number, axis] = factors.get((number, axis), 0) + factor @ factor.T
     for (number, axis), factor in factors.items():
         basis.rotations(number)[axis].copy_(torch.linalg.eigh(factor).eigenvectors)
-    return sum(
-        (basis(gradient).double().square() for gradient in probes("curvature", _PROBES)),
-        start=torch.tensor(0.0),
-    )
 
 
 def dense_curvature(model: Linearisable, centre: Latents, data: Data) -> Float[Tensor, "weights weights"]:

@@ -14,13 +14,16 @@ from torch.distributions import Distribution, Normal
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError, require_positive
 from pyro_ops.guides.base import GaussianGuide, Guide, centred_noise
-from pyro_ops.guides.curvature import MAX_DENSE_WEIGHTS, Eigenbasis, dense_curvature, kronecker_curvature
+from pyro_ops.guides.curvature import MAX_DENSE_WEIGHTS, dense_curvature, kronecker_curvature
+from pyro_ops.guides.eigenbasis import Eigenbasis
 from pyro_ops.guides.mean_field import MeanField
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable, SiteLayout, by_site
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.objective.divergence import gaussian_divergence, site_divergence
+
+_MAX_LEADING, _LEADING_ENTRIES = 128, 2**22  # 16 MB of a model file
 
 
 class RotatedNormal(TorchDistribution):
@@ -96,20 +99,27 @@ class GaussNewton(GaussianGuide):
     prior: Float[Tensor, " weights"]  # its standard deviations
     units: Float[Tensor, " sites"]
 
-    def __init__(self, model: Surrogate, dense: bool = False, diagonal: bool = False) -> None:
+    def __init__(
+        self, model: Surrogate, dense: bool = False, diagonal: bool = False, leading: int | None = None
+    ) -> None:
+        """`leading` directions are measured across all the weights. Left out, the model says if any are."""
         super().__init__()
         if not isinstance(model, Linearisable) or self.kind not in model.guides:
             raise InputError(
                 f"the Gauss–Newton guide does not suit {model.kind}, which takes {', '.join(model.guides)}"
             )
         self.layout, self.dense, self.diagonal = model.layout(), dense, diagonal
-        self.independent_layers = not dense
         priors = model.priors()
         prior = torch.cat([priors[site].stddev.flatten() for site in self.layout])
         if dense:
             self.basis = Eigenbasis([SiteLayout([(len(prior), 1)])], MAX_DENSE_WEIGHTS)
+        elif diagonal:
+            self.basis = Eigenbasis(list(self.layout.values()), 0)
         else:
-            self.basis = Eigenbasis(list(self.layout.values()), 0 if diagonal else None)
+            if leading is None:
+                leading = model.couples_layers * min(_MAX_LEADING, len(prior), _LEADING_ENTRIES // len(prior))
+            self.basis = Eigenbasis(list(self.layout.values()), leading=leading)
+        self.independent_layers = not (dense or self.basis.leading)
         self.register_buffer("loc", torch.zeros_like(prior))
         self.register_buffer("scale", torch.ones_like(prior))
         self.register_buffer("stretch", prior.new_ones(len(self.layout)), persistent=len(self.layout) > 1)
@@ -120,7 +130,7 @@ class GaussNewton(GaussianGuide):
         self.noise = MeanField(model, [name for name in priors if name not in self.layout])
 
     def config(self) -> dict[str, Any]:
-        return {"dense": self.dense, "diagonal": self.diagonal}
+        return {"dense": self.dense, "diagonal": self.diagonal, "leading": self.basis.leading}
 
     def by_site(self, weights: Float[Tensor, "*draws weights"], factors: Tensor | None = None) -> Latents:
         """Each site's part times its factor: by default, in its present units."""
@@ -152,6 +162,11 @@ class GaussNewton(GaussianGuide):
         sizes = self.basis.sizes
         blocks = zip(self.loc.split(sizes), (curvature_weight * self.curvature).split(sizes), strict=True)
         return torch.cat([torch.full_like(loc, _most_evident_scale(loc, own)) for loc, own in blocks])
+
+    def suited_prior(self, model: Linearisable, curvature_weight: float) -> Float[Tensor, " weights"]:
+        """The evident prior, raised to the least that the model allows. Call it before any `solve`."""
+        least = [block.max().expand_as(block) for block in model.least_prior().split(self.basis.sizes)]
+        return self.evident_prior(curvature_weight).maximum(torch.cat(least))
 
     def solve(self, model: Linearisable, alpha: float, prior_weight: float) -> None:
         """Give the linearised model `prior`, and set the scales to the optimum of `RenyiPriorELBO(alpha)`."""
@@ -198,7 +213,7 @@ def gauss_newton(
         result = GaussNewton(model, dense)
         model = linearise(model, guide, result, data, progress)
         if model.prior_scale is None:
-            result.prior = result.evident_prior(1 / max(prior_weight, 1e-12))
+            result.prior = result.suited_prior(model, 1 / max(prior_weight, 1e-12))
         result.solve(model, alpha, prior_weight)
     return model, result
 

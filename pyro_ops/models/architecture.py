@@ -56,12 +56,6 @@ class Architecture(Linearisable):
     def layout(self) -> dict[str, SiteLayout]:
         return {WEIGHTS: SiteLayout(self.network.matrices)}
 
-    def projected(
-        self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
-    ) -> Float[Tensor, " weights"]:
-        """Weights that read only the standardised inputs' parts along `axes`, if the network has such."""
-        return weights
-
     def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:
         return self.network(weights, batch)
 

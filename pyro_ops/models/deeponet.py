@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -12,7 +12,7 @@ from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
 from pyro_ops.likelihoods import Latents, NoiseOption
-from pyro_ops.models.architecture import Architecture
+from pyro_ops.models.architecture import WEIGHTS, Architecture
 from pyro_ops.models.operator_choices import (
     PAPER_SCHEDULE,
     branch_kind,
@@ -204,13 +204,12 @@ class DeepONet(Architecture):
         reading = branch.reads_inputs() if isinstance(branch, Branch) else [True] * len(branch.matrices)
         return [not flag for flag in reading] + [True] * (count - len(reading))
 
-    def projected(
-        self, weights: Float[Tensor, " weights"], axes: Float[Tensor, "axes sensors"]
-    ) -> Float[Tensor, " weights"]:
-        branch = self.network.branch
+    def projected(self, centre: Latents, axes: Float[Tensor, "axes sensors"]) -> tuple[Self, Latents]:
+        branch, (weights,) = self.network.branch, centre[WEIGHTS]
         if not isinstance(branch, Branch):
-            return weights
-        return torch.cat([branch.projected(weights[: branch.size], axes), weights[branch.size :]])
+            return self, centre
+        weights = torch.cat([branch.projected(weights[: branch.size], axes), weights[branch.size :]])
+        return self, centre | {WEIGHTS: weights[None]}
 
     def encode(self, batch: Batch) -> Batch:
         return Batch(self.scaling.inputs(batch.fields), self.trunk_features(batch.locations), batch.index)

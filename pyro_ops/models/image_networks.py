@@ -96,6 +96,7 @@ class Strided(ImageNetwork):
     """It keeps where in the image a feature is, which a regression usually needs."""
 
     depth, stretches = 10, 3
+    cut = ("ode-first", 0.2)  # with one step, a path's divergence would be the same for every α
 
     def parts(self) -> tuple[Part, Dynamics, int]:
         return ImageStem(self.grid, self.channels, self.width), ImageDynamics(self.width), 4 * self.width

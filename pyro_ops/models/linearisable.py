@@ -1,7 +1,7 @@
 """A model that can stand for its network's first-order expansion in all of its random weights."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -14,6 +14,7 @@ from pyro_ops.likelihoods.base import Output
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices, Weights, size_of
 from pyro_ops.networks.tangents import jvp
+from pyro_ops.paths.flow import Flow
 from pyro_ops.paths.weight_path import WeightsInDepth
 
 
@@ -39,6 +40,8 @@ class Linearisable(Surrogate):
     prior_scale: float | None  # as the user gave it. If None, a fit may choose the prior's scales
     prior_scales: Float[Tensor, " plain"] | None  # of the plain site
 
+    couples_layers = False  # whether the curvature's leading directions are measured across all the weights
+
     @abstractmethod
     def layout(self) -> dict[str, SiteLayout]: ...
 
@@ -46,8 +49,12 @@ class Linearisable(Surrogate):
     def nonlinear_output(self, latents: Latents, batch: Batch) -> Output:
         """The network itself, whether or not there is an anchor."""
 
+    def flows(self) -> dict[str, Flow]:
+        """By their names among the modules."""
+        return {name: module for name, module in self.named_modules() if isinstance(module, Flow)}
+
     def weight_paths(self) -> dict[str, WeightsInDepth]:
-        return {module.site: module for module in self.modules() if isinstance(module, WeightsInDepth)}
+        return {flow.site: flow.path for flow in self.flows().values()}
 
     def path_layout(self) -> dict[str, SiteLayout]:
         return {
@@ -58,6 +65,10 @@ class Linearisable(Surrogate):
     def inner_matrices(self) -> list[bool]:
         """For each of the plain site's matrices, whether it is known to read no input directly."""
         return []
+
+    def projected(self, centre: Latents, axes: Float[Tensor, "axes sensors"]) -> tuple[Self, Latents]:
+        """A model and latents that read only the standardised inputs' parts along `axes`, if it can."""
+        return self, centre
 
     def joined(self, latents: Latents) -> Weights:
         pieces = [latents[site].flatten(1) for site in self.layout()]
@@ -81,6 +92,10 @@ class Linearisable(Surrogate):
         def network(weights: Weights) -> Output:
             return self.nonlinear_output(by_site(weights, layout), batch)
 
+        if any(flow.refinement and flow.refinement.adaptive for flow in self.flows().values()):
+            # Such a solver branches on its values, which `vmap` forbids.
+            value, changes = jvp(network, (at.repeat(len(steps), 1),), (steps,))
+            return value[0], changes
         value, changes = vmap(lambda step: jvp(network, (at[None],), (step[None],)))(steps)
         return value[0, 0], changes[:, 0]
 
@@ -93,6 +108,28 @@ class Linearisable(Surrogate):
         """How far a unit of each site moves the weights, but for a constant: σ for Brownian increments."""
         paths, one = self.weight_paths(), self.scaling.varies.new_ones(())
         return torch.stack([one * (paths[site].unit if site in paths else 1) for site in self.layout()])
+
+    @torch.no_grad()
+    def least_prior(self) -> Float[Tensor, " weights"]:
+        """Standard deviations, at the anchor, below which a fitted prior should not go.
+
+        A path starts from point parameters, which fit the data in its place, so the evidence can ask for no
+        noise at all. Its σ is at least that at which noise alone would make weights of the fitted size.
+        """
+        assert self.anchor is not None
+        paths, centre = self.weight_paths(), self.by_site(self.anchor[None])
+        least = {site: paths[site].natural_factor(centre[site]) if site in paths else 0 for site in centre}
+        return self.joined({site: torch.ones_like(centre[site]) * least[site] for site in centre})[0]
+
+    @torch.no_grad()
+    def free_paths(self) -> None:
+        """Give each path the σ that suits its initial weights, unless σ was given.
+
+        A guide that cannot narrow the noise needs a small σ, which would hold a path's mean back.
+        """
+        for path in self.weight_paths().values() if self.prior_scale is None else ():
+            if factor := path.natural_factor(path.initial_value()[None]):
+                path.fitted_scale = factor * path.scale
 
     def set_prior(self, scales: dict[str, Tensor]) -> None:
         """The standard deviation of each site times its unit. A path's sets σ, and so changes its unit."""

@@ -1,23 +1,26 @@
 """A DeepONet whose branch and trunk are infinitely deep."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import pyro.distributions as dist
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
-from pyro_ops.likelihoods import NoiseOption
+from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.linearisable import SiteLayout
 from pyro_ops.models.schedule import Schedule
+from pyro_ops.networks.branch import Branch
 from pyro_ops.networks.dynamics import DenseDynamics
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
-from pyro_ops.paths.cuts import BASELINES
+from pyro_ops.paths.cuts import BASELINES, chosen_cut
 from pyro_ops.paths.deep import DeepPart
 from pyro_ops.paths.flow import Flow
 
@@ -27,25 +30,26 @@ _DIFFUSION = 1e-3
 class SDEDeepONet(DeepONet):
     """A `DeepONet` with a partially stochastic neural SDE in place of the branch's or the trunk's MLP.
 
-    The read-outs, the linear path and any encoder stay ordinary weights, under a standard normal prior.
+    The read-outs, the linear path and any encoder stay ordinary weights.
 
     Args:
-        cut, ratio: as `SDENet`'s.
+        cut, ratio: as `SDENet`'s for vectors.
         deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
         depth: Euler steps in unit time.
-        prior_scale: the diffusion σ.
+        prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
+            Left out, the Gauss–Newton guide fits both, and other guides get σ = 0.001.
 
     The other arguments are `DeepONet`'s.
     """
 
     kind = "sde-deeponet"
-    guides = ("sde-path", "gauss-newton", "mean-field", "point")
+    guides = ("gauss-newton", "sde-path", "mean-field", "point")
 
     def __init__(
         self,
         data: Data | Signature,
         *,
-        cut: str | Sequence[float] = "ode-first",
+        cut: str | Sequence[float] | None = None,
         ratio: float | None = None,
         deep: str = "both",
         width: int | None = None,
@@ -60,13 +64,14 @@ class SDEDeepONet(DeepONet):
         linear_path: bool | None = None,
     ) -> None:
         require_choice(("branch", "trunk", "both"), deep=deep)
+        cut, ratio = chosen_cut(cut, ratio)
         self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "prior_scale": prior_scale}
         shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
         shared |= {"latent": latent, "components": components, "linear_path": linear_path}
         super().__init__(data, width=width or 48, depth=depth or 4, **shared)
         self.options = {name: value for name, value in self.options.items() if name != "preset"} | self.paths
         self.prior_scale = prior_scale
-        if not self._flows():
+        if not self.flows():
             raise InputError(
                 f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own"
             )
@@ -80,23 +85,35 @@ class SDEDeepONet(DeepONet):
         flow = Flow(f"{role}_path", stem, dynamics, paths["cut"], paths["ratio"], self.depth, scale)
         return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain))
 
-    def _flows(self) -> dict[str, Flow]:
-        return {name: module for name, module in self.named_modules() if isinstance(module, Flow)}
-
     def layout(self) -> dict[str, SiteLayout]:
         return super().layout() | self.path_layout()
 
+    def projected(self, centre: Latents, axes: Float[Tensor, "axes sensors"]) -> tuple[Self, Latents]:
+        """The stem has no variance, so it may drop a direction only if the linear path reads that too."""
+        model, centre = super().projected(centre, axes)
+        model = copy.deepcopy(model, {id(self.default_coords): self.default_coords})  # known by identity
+        branch = model.network.branch
+        if (
+            isinstance(branch, Branch)
+            and isinstance(branch.head, DeepPart)
+            and branch.linear_shape
+            and not branch.encoders
+        ):
+            flow = branch.head.flow
+            branch.project_layer(flow.stem_weights.data.view(flow.stem.matrices[0]), axes)
+        return model, centre
+
     def network_priors(self) -> dict[str, dist.Distribution]:
-        return super().network_priors() | {flow.site: flow.prior() for flow in self._flows().values()}
+        return super().network_priors() | {flow.site: flow.prior() for flow in self.flows().values()}
 
     def initial_network_values(self) -> dict[str, Tensor]:
         return super().initial_network_values() | {
-            flow.site: flow.initial_value() for flow in self._flows().values()
+            flow.site: flow.initial_value() for flow in self.flows().values()
         }
 
     def network_matrices(self) -> dict[str, Matrices]:
         matrices = super().network_matrices()
-        for name, flow in self._flows().items():
+        for name, flow in self.flows().items():
             matrices |= flow.matrices(name)
         return matrices
 

@@ -39,11 +39,13 @@ class SDENet(Linearisable):
         data: gives the shapes and the scales.
         cut: "ode-first", "sde-first", "fixed-w2", "horizontal", "full", or a stochastic window (t₁, t₂).
             The baselines have no Brownian motion: "ode" keeps its weights, "hyper-ode" drifts them.
+            Left out, it is "full" for vectors, and "ode-first" for images or beside a `ratio`.
         ratio: the stochastic share of the depth (0.1), or for "horizontal" of the weights (0.5).
         width: features or channels of the hidden state.
         depth: Euler steps in unit time.
         noise: for regression, a standard deviation in the outputs' units, "learned" or "field".
-        prior_scale: the diffusion σ (0.1); for the baselines, the weights' standard deviation (1).
+        prior_scale: the diffusion σ; for the baselines, the weights' standard deviation. Left out, the
+            Gauss–Newton guide fits it, and other guides get 0.1, or 1 for the baselines.
         dynamics: a `torch.nn.Module` called as `dynamics(t, h)`, whose parameters follow the path.
         augmentation: of training images: "warp", "mirror" or "none". Left out, labelled images choose.
         checkpoint_depth: trade a second forward pass for memory.
@@ -52,7 +54,7 @@ class SDENet(Linearisable):
     """
 
     kind = "sde-net"
-    guides = ("sde-path", "gauss-newton", "mean-field", "point")
+    guides = ("gauss-newton", "sde-path", "mean-field", "point")
     temperature: Float[Tensor, ""] | None  # which divides the logits, if a fit has chosen one
 
     def __init__(
@@ -80,11 +82,12 @@ class SDENet(Linearisable):
         self.input_channels = sum(map(math.prod, shapes)) // math.prod(self.grid)
         self._check_options(data)
 
-        if self.classes and preset != "paper":
-            self.guides = ("gauss-newton", "sde-path", "mean-field", "point")
+        if preset == "paper":
+            self.guides = ("sde-path", "gauss-newton", "mean-field", "point")
+        self.couples_layers = not self.grid
         self.preset = preset
         self.images = self._image_network()
-        cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else ("ode-first", None))
+        cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else ("full", None))
         self.options |= {"cut": cut, "ratio": ratio}
         if self.images:
             self.width, self.depth = self.images.width, depth or self.images.depth
@@ -222,7 +225,7 @@ class SDENet(Linearisable):
             return self.images.schedule(len(data))
         batch = min(len(data), 128)
         steps = int(min(max(1500, 30 * len(data) / batch), 10_000))
-        return Schedule(steps, batch, 1e-2, scale_rate=2e-2, most_held_out=2000, checks=5)
+        return Schedule(steps, batch, 1e-2, scale_rate=2e-2, most_held_out=2000, checks=5, max_probed=4096)
 
     def block(self, data: Data, draws: int) -> Block:
         # Draws share whatever is deterministic, so as many as possible go together.

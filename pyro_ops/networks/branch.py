@@ -89,12 +89,16 @@ class Branch(Part):
         """Weights whose dense input layers ignore all that is orthogonal to `axes`."""
         if self.encoders:
             return weights
-        parts = axes.split([own.sensors for own in self.compressions], 1)  # type: ignore[misc]
-        basis = torch.linalg.qr(torch.cat(self.vectors(parts), 1).T).Q
         layers = unpack(weights := weights.clone(), self.matrices)
         for reading in layers[:1] * isinstance(self.head, MLP) + layers[-1:] * bool(self.linear_shape):
-            reading[: len(basis)] = basis @ (basis.T @ reading[: len(basis)])
+            self.project_layer(reading, axes)
         return weights
+
+    def project_layer(self, layer: Tensor, axes: Float[Tensor, "axes sensors"]) -> None:
+        """In place, for a layer whose first rows read `vectors`."""
+        parts = axes.split([own.sensors for own in self.compressions], 1)  # type: ignore[misc]
+        basis = torch.linalg.qr(torch.cat(self.vectors(parts), 1).T).Q
+        layer[: len(basis)] = basis @ (basis.T @ layer[: len(basis)])
 
     def vectors(self, fields: Sequence[Tensor]) -> list[Float[Tensor, "functions features"]]:
         return [compress(field) for compress, field in zip(self.compressions, fields, strict=True)]

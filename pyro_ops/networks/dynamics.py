@@ -24,6 +24,10 @@ class Dynamics(Part):
         """Any change of resolution that falls after the earlier time and by the later one."""
         return hidden
 
+    def in_stage(self, time: float, middle: float) -> float:
+        """`time`, unless f would have another form there than at the `middle` of its step."""
+        return time
+
 
 def timed_layer(fan_in: int, fan_out: int) -> Tensor:
     """As `initial_layer`, with one more row: the slope of the bias in t."""

@@ -141,5 +141,8 @@ class PublishedDynamics(Dynamics):
             hidden = channels_first(partial(functional.pixel_unshuffle, downscale_factor=2), hidden)
         return hidden
 
+    def in_stage(self, time: float, middle: float) -> float:
+        return time if self._block(time) == self._block(middle) else middle
+
     def _block(self, time: float) -> int:
         return min(int(time * self.blocks), self.blocks - 1)

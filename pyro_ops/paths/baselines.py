@@ -1,12 +1,13 @@
 """Neural ODEs without Brownian motion. A point guide makes each plain, a mean-field guide Bayesian."""
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from pyro_ops.networks.part import Part, Weights
 from pyro_ops.paths.cuts import even_steps
 from pyro_ops.paths.drift import Drift
-from pyro_ops.paths.solve import State, solve_ode
+from pyro_ops.paths.solve import State, StepEquation, learned_drift, solve_ode
 from pyro_ops.paths.weight_path import WeightsInDepth
 
 
@@ -28,6 +29,9 @@ class ConstantWeights(_FlatSite):
     def forward(self, value: Weights) -> list[State]:
         return [value] * len(self.steps)
 
+    def equation(self, value: Weights, number: int, last: State | None) -> StepEquation:
+        return StepEquation(self.steps[number], value, torch.zeros_like)
+
 
 class HypernetworkWeights(_FlatSite):
     """The weights follow an ODE from a learned start, and the site is the weights of its drift."""
@@ -44,3 +48,7 @@ class HypernetworkWeights(_FlatSite):
 
     def forward(self, value: Weights) -> list[State]:
         return solve_ode(self.part, value, self.start.expand(len(value), -1), range(len(self.steps)))
+
+    def equation(self, value: Weights, number: int, last: State | None) -> StepEquation:
+        start = self.start.expand(len(value), -1) if last is None else last
+        return StepEquation(self.steps[number], start, learned_drift(self.part, value, number))

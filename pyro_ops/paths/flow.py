@@ -13,6 +13,7 @@ from pyro_ops.networks.dynamics import Dynamics, Hidden
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.baselines import ConstantWeights, HypernetworkWeights
 from pyro_ops.paths.cuts import BASELINES, Cut
+from pyro_ops.paths.refinement import Refinement, solve_step
 from pyro_ops.paths.weight_path import WeightPath, WeightsInDepth
 
 _DIFFUSION = 0.1  # the SDE paper's
@@ -30,6 +31,8 @@ class Flow(nn.Module):
         stretches, rank: the size of the drifts; see `Drift`.
         checkpoint_depth: keep only h at each step, and recompute the rest in the backward pass.
     """
+
+    refinement: Refinement | None = None
 
     def __init__(
         self,
@@ -65,6 +68,10 @@ class Flow(nn.Module):
     def initial_value(self) -> Tensor:
         return self.path.initial_value()
 
+    def refine(self, refinement: Refinement) -> None:
+        """From now on, solve by torchsde. A path's site then has that many increments in each step."""
+        self.refinement, self.path.pieces = refinement, refinement.pieces
+
     def matrices(self, prefix: str) -> dict[str, Matrices]:
         """The layers in the site and in each parameter, for a model that holds this as `prefix`."""
         found = {f"{prefix}.path.{name}": layers for name, layers in self.path.parameter_matrices.items()}
@@ -74,6 +81,8 @@ class Flow(nn.Module):
     def forward(self, value: Float[Tensor, "draws *event"], inputs: Float[Tensor, "rows ..."]) -> Hidden:
         """h(1) for each draw of the site. Until the weights differ between draws, h is computed once."""
         hidden, now = self.stem(self.stem_weights[None], inputs), 0.0
+        if self.refinement:
+            return self._solved(value, hidden, self.refinement)
         for step, weights in zip(self.path.steps, self.path(value), strict=True):
             # A step's middle is never near a change of stage, however its ends are rounded.
             earlier, now = now, step.time + step.length / 2
@@ -83,4 +92,17 @@ class Flow(nn.Module):
             else:
                 rate = self.dynamics(weights, now, hidden)
             hidden = hidden.add(rate, alpha=step.length)
+        return self.dynamics.carry(hidden, now, 1.0)
+
+    def _solved(self, value: Tensor, hidden: Hidden, refinement: Refinement) -> Hidden:
+        """A fitted step at a time, since the drift and the resolution may jump between two of them."""
+        weights, now = None, 0.0
+        for number, step in enumerate(self.path.steps):
+            earlier, now = now, step.time + step.length / 2
+
+            def rate(weights: Tensor, time: float, hidden: Hidden, middle: float = now) -> Hidden:
+                return self.dynamics(weights, self.dynamics.in_stage(time, middle), hidden)
+
+            hidden = self.dynamics.carry(hidden, earlier, now)
+            weights, hidden = solve_step(self.path.equation(value, number, weights), rate, hidden, refinement)
         return self.dynamics.carry(hidden, now, 1.0)

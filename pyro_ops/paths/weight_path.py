@@ -1,5 +1,6 @@
 """The model's side of a weight path: from Brownian increments to the weights of every step."""
 
+import math
 from abc import ABC, abstractmethod
 
 import pyro.distributions as dist
@@ -11,7 +12,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.cuts import Cut, Step
 from pyro_ops.paths.drift import Drift, sliced
-from pyro_ops.paths.solve import Increments, State, solve_ode, solve_prior
+from pyro_ops.paths.solve import Increments, State, StepEquation, learned_drift, solve_ode, solve_prior
 
 
 class StandardIncrements(dist.Independent):
@@ -29,6 +30,7 @@ class WeightsInDepth(nn.Module, ABC):
     parameter_matrices: dict[str, Matrices]
     zero: Tensor
     fitted_scale: Tensor | None
+    pieces = 1  # increments to a step. Only `equation` takes more than one
 
     def __init__(self, site: str, scale: float) -> None:
         super().__init__()
@@ -52,6 +54,10 @@ class WeightsInDepth(nn.Module, ABC):
         """On the learning rate of the site's mean, so that the weights move as fast as any others."""
         return 1.0
 
+    def natural_factor(self, value: Float[Tensor, "1 *event"]) -> Tensor:
+        """On σ, for noise alone to make weights as large as those that `value` gives. Zero with no σ."""
+        return self.zero
+
     def _normal(self, scale: Tensor | float, *shape: int) -> dist.Normal:
         return dist.Normal(self.zero.expand(shape), (self.zero + scale).expand(shape), validate_args=False)
 
@@ -68,6 +74,10 @@ class WeightsInDepth(nn.Module, ABC):
     @abstractmethod
     def forward(self, value: Float[Tensor, "draws *event"]) -> list[State]:
         """Weights that are the same in every draw have a draw axis of length 1."""
+
+    @abstractmethod
+    def equation(self, value: Float[Tensor, "draws *event"], number: int, last: State | None) -> StepEquation:
+        """What `forward` takes one Euler step of. `last` is where the step before it ended."""
 
 
 class WeightPath(WeightsInDepth):
@@ -112,11 +122,17 @@ class WeightPath(WeightsInDepth):
         each = max(1.0, min(len(self.window), 1 / (self.stretches * self.window[0].length)))
         return 1 / (each * float(self.scale) * self.window[0].length ** 0.5)
 
+    def natural_factor(self, value: Increments) -> Tensor:
+        inside = self(value)[len(self.before) :][: len(self.window)]
+        power = torch.cat(inside)[:, : self.stochastic].square().mean(1).max()
+        variance = -math.expm1(-2 * (self.cut.end - self.cut.start)) / 2  # at the window's end, for σ = 1
+        return (power / variance).sqrt() / self.scale
+
     def prior(self) -> dist.Distribution:
-        return StandardIncrements(self._normal(1.0, len(self.window), self.stochastic), 2)
+        return StandardIncrements(self._normal(1.0, self.pieces * len(self.window), self.stochastic), 2)
 
     def initial_value(self) -> Tensor:
-        return self.zero.new_zeros(len(self.window), self.stochastic)
+        return self.zero.new_zeros(self.pieces * len(self.window), self.stochastic)
 
     def forward(self, value: Increments) -> list[State]:
         start = self.start[None]
@@ -128,6 +144,23 @@ class WeightPath(WeightsInDepth):
         states += solve_prior(states[-1], value, self.window, self.scale)
         resumed = self.restart[None] if self.cut.restarts else states[-1]
         return states[1:] + self._follow(resumed, len(self.before), len(self.after))
+
+    def equation(self, value: Increments, number: int, last: State | None) -> StepEquation:
+        step, inside = self.steps[number], number - len(self.before)
+        start = self.start[None] if last is None else last
+        if not 0 <= inside < len(self.window):
+            start = self.restart[None] if self.cut.restarts and inside == len(self.window) else start
+            quiet = number if inside < 0 else number - len(self.window)
+            return StepEquation(step, start, learned_drift(self.drift, self.drift_weights[None], quiet))
+        noise = self.scale * value.unflatten(1, (len(self.window), -1))[:, inside]
+        if not self.splits:
+            return StepEquation(step, start, torch.neg, noise)
+        others = learned_drift(self.drift, self.drift_weights[None], number)
+
+        def drift(state: State) -> State:
+            return torch.cat([-state[:, : self.stochastic], others(state[:, self.stochastic :])], 1)
+
+        return StepEquation(step, start, drift, noise)
 
     def _follow(self, start: State, first: int, count: int) -> list[State]:
         if not count:

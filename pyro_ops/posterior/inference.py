@@ -1,8 +1,9 @@
 """A model and a distribution over its latents."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -11,13 +12,15 @@ from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import require_count
-from pyro_ops.guides import Draws, Guide
+from pyro_ops.errors import Caution, require_count
+from pyro_ops.guides import Draws, Guide, Point
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.paths.refinement import Refinement
 from pyro_ops.posterior.snapshot import Snapshot
 from pyro_ops.predictors import Misfit, Predictor
 from pyro_ops.predictors.memo import Memo
+from pyro_ops.predictors.refined import movement, refined, refinement_for
 
 MAX_DRAWS = 100_000
 _MIN_DRAWS = 16  # for a variance. With fewer, its own error would spoil the intervals
@@ -36,6 +39,7 @@ class Inference:
     """
 
     _kept: tuple[Snapshot, Memo[Predictor]] | None = None
+    _refinement: Refinement | None = None
 
     def __init__(self, model: Surrogate, guide: Guide, summary: dict[str, Any], data: Data | None) -> None:
         self.model, self.summary, self.data = model, summary, data
@@ -68,8 +72,28 @@ class Inference:
     def _drawn(self, draws: int, seed: int) -> Predictor:
         with plain_torch():
             predictor = self._sampler.predictor(self.model, draws, torch.Generator().manual_seed(seed))
+            if self._refinement:
+                predictor = refined(
+                    predictor, self._refinement, None if isinstance(self._sampler, Point) else seed
+                )
         predictor.misfit = self.misfit
         return predictor
+
+    def refined(self, steps: int | Literal["adaptive"] = "adaptive") -> Self:
+        """This infinitely deep posterior, predicting with torchsde and `steps` in place of each fitted one.
+
+        Each draw keeps its Brownian path, which a bridge fills in. `predict` and `evaluate` warn if the
+        answer moves. `model`, `guide`, `draw` and `save` are still the fitted ones.
+        """
+        result = copy.copy(self)
+        result.guide, result._refinement = self.guide, refinement_for(self.model, steps)
+        return result
+
+    def _solver_cautions(self, data: Data, draws: int | None = None, seed: int = 0) -> Iterator[Caution]:
+        if self._refinement:
+            fitted = copy.copy(self)
+            fitted._refinement = None
+            yield from movement(fitted.predictor(draws, seed), self.predictor(draws, seed), data)
 
     def _predictors(self) -> Memo[Predictor]:
         """The latest few, since drawing takes longer than a small prediction. Any change drops them."""

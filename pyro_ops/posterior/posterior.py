@@ -87,6 +87,8 @@ class Posterior(Scoring):
         They are at `coords`, by default the points that the training functions shared.
         """
         self._require_regression("export")
+        if self._refinement:
+            raise InputError("torchsde's solve cannot be exported; export the posterior that was refined")
         require_writable(path)
         here = self if self.model.device.type == "cpu" else copy.deepcopy(self).to("cpu")
         export(here.predictor(draws), path, coords, self._novelty.centre, self._widths(0.95, True).pointwise)

@@ -94,6 +94,8 @@ class Predicting(Decisions):
         novelty, widths = self._novelty(model, data), self._widths(level, calibrated, data.points)
         for caution in self._cautions(data, novelty, level if calibrated and not mean_only else None):
             caution.warn()
+        for caution in self._solver_cautions(data, draws, seed):
+            caution.warn()
         if mean_only:
             return MeanPrediction(self._mean(data, draws, seed, progress).cpu().numpy(), novelty.numpy())
         predictor = self.predictor(draws, seed)

@@ -59,6 +59,8 @@ class Scoring(Predicting):
         model, given, predictor = self.model, self.model.observed(data), self.predictor(draws)
         data = screened(given, model.scaling.outputs)
         assert data.values is not None
+        for caution in self._solver_cautions(data, draws):
+            caution.warn()
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
             novelty = self._novelty(model, data)

@@ -152,3 +152,16 @@ def test_an_image_classifier_is_linearised_and_survives_its_file(tmp_path):
     assert prediction.mutual_information.min() > 0
     posterior.save(tmp_path / "model")
     np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(data).probs, prediction.probs)
+
+
+def test_leading_directions_give_nearly_the_exact_posterior_where_the_data_are_few():
+    inputs = torch.randn(12, 1)
+    data, asked = Data(inputs, outputs=inputs[:, 0].sin()), Data(torch.linspace(-3, 3, 13)[:, None])
+    model = SDENet(data, width=6, depth=3, noise=0.03, prior_scale=1.0)
+    point = moved_point(model)
+    seen, new = (slopes_in_all_sites(model, point.centre(), own).flatten(0, 1) for own in (data, asked))
+    exact = torch.linalg.inv(seen.T @ seen / 0.03**2 + torch.eye(seen.shape[1]))
+    _, guide = gauss_newton(model, point, data)
+    assert 0 < guide.basis.leading <= 12
+    found, expected = ((new @ matrix * new).sum(1).sqrt() for matrix in (covariance(guide), exact))
+    torch.testing.assert_close(found, expected, rtol=0.25, atol=0)

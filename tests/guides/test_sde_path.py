@@ -9,10 +9,11 @@ from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.optim import Adam
 from torch import nn
 
-from pyro_ops import Data, RenyiPriorELBO, SDENet
+from pyro_ops import Data, RenyiPriorELBO, SDEDeepONet, SDENet
 from pyro_ops.fitting.svi import parameter_groups
 from pyro_ops.guides import SDEPath
 from pyro_ops.networks.part import Part
+from pyro_ops.objective.divergence import site_divergence
 from pyro_ops.paths.cuts import Cut
 from pyro_ops.paths.weight_path import WeightPath
 
@@ -144,3 +145,16 @@ def test_every_network_weight_is_preconditioned(data):
     groups = parameter_groups(model, [model, guide := SDEPath(model)], model.schedule(data))
     plain = [group.parameter for group in groups if not group.matrices]
     assert list(map(id, plain)) == list(map(id, guide.mean_field.scales.parameters()))
+
+
+@pytest.mark.parametrize("build", [SDENet, SDEDeepONet])
+@pytest.mark.parametrize(("options", "depends"), [({}, True), ({"cut": "ode-first"}, False)])
+def test_the_divergence_depends_on_alpha_in_the_default_cut_but_not_in_one_step(build, options, depends):
+    data = Data(torch.rand(5, 3), None if build is SDENet else torch.rand(4, 1), torch.rand(5, 4))
+    model = build(data, width=2, **options)
+    site = next(iter(model.weight_paths()))
+    q = SDEPath(model, renyi_paths=1024).increments(site)
+    with torch.no_grad():
+        q.drift.unpacked(q.weights)[-1].normal_(0, 1.0)  # the feedback's last layer, which starts at zero
+        small, large = (site_divergence(q, model.priors()[site], q.sample(), alpha) for alpha in (0.5, 3.0))
+    assert large > 1.1 * small if depends else torch.isclose(large, small)

@@ -54,7 +54,9 @@ def test_every_cut_learns_and_survives_its_file(exclusive_or, cut, tmp_path):
 @pytest.mark.parametrize("alpha", [0.5, 2.0])
 @pytest.mark.parametrize("cut", CUTS)
 def test_alpha_works_for_every_cut(exclusive_or, cut, alpha):
-    losses = fit(SDENet(exclusive_or, cut=cut, width=3, depth=2), exclusive_or, steps=8, alpha=alpha).losses
+    losses = fit(
+        SDENet(exclusive_or, cut=cut, width=3, depth=2), exclusive_or, guide="sde-path", steps=8, alpha=alpha
+    ).losses
     assert np.isfinite(losses).all() and losses[-1] < losses[0]
 
 
@@ -118,7 +120,7 @@ def test_own_dynamics_are_fitted_and_given_again_to_load(exclusive_or, tmp_path)
     model = SDENet(exclusive_or, dynamics=dynamics, width=6, depth=3)
     posterior = fit(model, exclusive_or, steps=60, learning_rate=0.05)
     assert posterior.evaluate(exclusive_or)["accuracy"] > 0.85
-    assert posterior.draw(2)["path"].shape == (2, 1, 42)
+    assert posterior.draw(2)["path"].shape == (2, 3, 42)
     posterior.save(tmp_path / "model")
     with pytest.raises(InputError, match="dynamics=module"):
         pyro_ops.load(tmp_path / "model")
@@ -174,3 +176,23 @@ def test_bad_options_are_refused(exclusive_or, options, message):
 def test_coordinates_are_refused():
     with pytest.raises(InputError, match="takes no coordinates"):
         SDENet(Data(torch.rand(5, 3), torch.rand(4, 1), torch.rand(5, 4)))
+
+
+@pytest.mark.parametrize("build", [SDENet, pyro_ops.SDEDeepONet])
+def test_a_ratio_alone_is_that_of_ode_first(build):
+    data = Data(torch.rand(5, 3), None if build is SDENet else torch.rand(4, 1), torch.rand(5, 4))
+    for options, start in (({}, 0), ({"ratio": 0.25}, 0.75), ({"cut": "ode-first"}, 0.9)):
+        model = build(data, width=2, **options)
+        again = build(model.signature, **model.config())
+        assert next(iter(again.weight_paths().values())).cut.start == pytest.approx(start)
+
+
+def test_a_regression_is_unsure_in_a_gap_of_its_data():
+    x = torch.cat([torch.linspace(-2, -0.8, 25), torch.linspace(0.8, 2, 25)])[:, None]
+    data = Data(x, outputs=(2 * x[:, 0]).sin() + 0.1 * torch.randn(50))
+    posterior = fit(SDENet(data, width=12, depth=4, noise=0.1), data, steps=150)
+    gap = torch.linspace(-0.8, 0.8, 17)[:, None]
+    at_data, in_gap = posterior.predict(x), posterior.predict(gap)
+    assert at_data.epistemic_std.mean() < 0.06  # fifty readings fix about ten numbers
+    assert in_gap.epistemic_std.mean() > 3 * at_data.epistemic_std.mean()
+    assert (abs(in_gap.mean - np.sin(2 * gap[:, 0].numpy())) < 3 * in_gap.epistemic_std).all()
