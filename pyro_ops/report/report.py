@@ -152,14 +152,16 @@ def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
         "Markov chains": posterior.chains or None,
         "Latent variables": sum(prior.event_shape.numel() for prior in posterior.model.priors().values()),
         "α": summary.get("alpha"),
+        "Temperature": summary.get("temperature"),
         "Largest conformal factor": max(summary.get("conformal_factor", {}).values(), default=None),
         "Prior weight": summary.get("prior_weight"),
         "Steps": summary.get("steps"),
         "Seconds": summary.get("seconds"),
         "Seed": summary.get("seed"),
     }
+    unit = "Examples" if posterior.model.classes else "Functions"
     rows |= {
-        f"Functions to {_USES.get(use, use)}": size or None
+        f"{unit} to {_USES.get(use, use)}": size or None
         for use, size in summary.get("functions", {}).items()
     }
     return [(name, value) for name, value in rows.items() if value is not None]
