@@ -39,10 +39,15 @@ def _whitened_outputs(
 
 
 def kronecker_curvature(
-    model: Linearisable, centre: Latents, data: Data, basis: Eigenbasis, progress: bool
+    model: Linearisable,
+    centre: Latents,
+    data: Data,
+    basis: Eigenbasis,
+    stretch: Float[Tensor, " weights"],
+    progress: bool,
 ) -> Float[Tensor, " weights"]:
     """Turn `basis` to the Kronecker factors' eigenvectors, and return the exact-in-expectation diagonal
-    there (EKFAC; George et al. 2018).
+    there (EKFAC; George et al. 2018). A unit of each coordinate is `stretch` of its site's.
 
     The gradient of the whitened outputs' sum, under random signs, has the Gauss–Newton matrix as its
     covariance. That needs no hooks, so it serves convolutions and users' modules alike.
@@ -64,7 +69,7 @@ def kronecker_curvature(
                 outputs = _whitened_outputs(model, centre, data, functions)(weights)
                 signs = torch.randint_like(outputs, 2) * 2 - 1
                 (gradient,) = torch.autograd.grad(outputs, weights, signs)
-            yield gradient * (total / len(data) / passes) ** 0.5
+            yield gradient * stretch * (total / len(data) / passes) ** 0.5
 
     if basis.leading:
         directions, rest = _leading_directions(probes("curvature's axes", 2 * basis.leading), basis.leading)

@@ -87,7 +87,7 @@ def optimal_variance(
 class GaussNewton(GaussianGuide):
     """Made by `gauss_newton`. Its draws mean something only in the linearised model that comes with it.
 
-    It is one Gaussian over all the network's sites, in their units at the time the curvature was measured.
+    It is one Gaussian over all the network's sites, in units of its own, which a new σ does not change.
     """
 
     kind = "gauss-newton"
@@ -110,7 +110,10 @@ class GaussNewton(GaussianGuide):
             )
         self.layout, self.dense, self.diagonal = model.layout(), dense, diagonal
         priors = model.priors()
-        prior = torch.cat([priors[site].stddev.flatten() for site in self.layout])
+        stds = [priors[site].stddev.flatten() for site in self.layout]
+        # A rotation that mixes sites needs them in units in which their priors agree.
+        stretch = torch.stack([std[0] if len(stds) > 1 else torch.ones_like(std[0]) for std in stds])
+        prior = torch.cat([std / unit for std, unit in zip(stds, stretch, strict=True)])
         if dense:
             self.basis = Eigenbasis([SiteLayout([(len(prior), 1)])], MAX_DENSE_WEIGHTS)
         elif diagonal:
@@ -122,10 +125,10 @@ class GaussNewton(GaussianGuide):
         self.independent_layers = not (dense or self.basis.leading)
         self.register_buffer("loc", torch.zeros_like(prior))
         self.register_buffer("scale", torch.ones_like(prior))
-        self.register_buffer("stretch", prior.new_ones(len(self.layout)), persistent=len(self.layout) > 1)
+        self.register_buffer("stretch", stretch, persistent=len(self.layout) > 1)
         self.register_buffer("curvature", torch.zeros_like(prior, dtype=torch.float64), persistent=False)
         self.register_buffer("prior", prior, persistent=False)
-        self.register_buffer("units", model.site_units(), persistent=False)
+        self.register_buffer("units", stretch * model.site_units(), persistent=False)
         self.to(model.device)
         self.noise = MeanField(model, [name for name in priors if name not in self.layout])
 
@@ -223,17 +226,20 @@ def linearise(
 ) -> Linearisable:
     """Give `guide` the means of `fitted` and the curvature there. Returns the model expanded about them."""
     centre = fitted.centre()
-    guide.loc.copy_(model.joined(centre)[0])
+    stretch = model.joined(guide.by_site(torch.ones_like(guide.loc)[None]))[0]
+    guide.loc.copy_(model.joined(centre)[0] / stretch)
     for site in guide.noise.sites:
         loc = centre[site][0]
         scale = fitted.moments(site)[1] if isinstance(fitted, MeanField) else torch.full_like(loc, 1e-6)
         guide.noise.set_moments(site, loc, scale)
     if guide.dense:
-        eigenvalues, vectors = torch.linalg.eigh(dense_curvature(model, centre, data))
+        eigenvalues, vectors = torch.linalg.eigh(
+            stretch[:, None] * dense_curvature(model, centre, data) * stretch
+        )
         guide.basis.get_buffer("left0").copy_(vectors)
         guide.curvature.copy_(eigenvalues.clamp(min=0))
     else:
-        guide.curvature.copy_(kronecker_curvature(model, centre, data, guide.basis, progress))
+        guide.curvature.copy_(kronecker_curvature(model, centre, data, guide.basis, stretch, progress))
     model = copy.deepcopy(model)
-    model.anchor = guide.loc.clone()
+    model.anchor = guide.loc * stretch
     return model

@@ -87,6 +87,7 @@ class Inference:
         """
         result = copy.copy(self)
         result.guide, result._refinement = self.guide, refinement_for(self.model, steps)
+        result.summary = dict(self.summary)
         return result
 
     def _solver_cautions(self, data: Data, draws: int | None = None, seed: int = 0) -> Iterator[Caution]:

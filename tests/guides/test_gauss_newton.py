@@ -94,7 +94,7 @@ def slopes_in_all_sites(model, centre, data):
         return poutine.condition(model, dict(zip(("path", "head"), values, strict=True)))(data)
 
     parts = torch.autograd.functional.jacobian(output, (centre["path"][0], centre["head"][0]))
-    return torch.cat([parts[0].flatten(-2), parts[1]], -1).double()
+    return torch.cat([parts[0].flatten(parts[1].ndim - 1), parts[1]], -1).double()
 
 
 def test_a_classifiers_path_and_head_get_the_laplace_posterior():
@@ -154,14 +154,16 @@ def test_an_image_classifier_is_linearised_and_survives_its_file(tmp_path):
     np.testing.assert_array_equal(pyro_ops.load(tmp_path / "model").predict(data).probs, prediction.probs)
 
 
-def test_leading_directions_give_nearly_the_exact_posterior_where_the_data_are_few():
+@pytest.mark.parametrize(("cut", "scale"), [("full", 1.0), ("ode", 0.2)])
+def test_leading_directions_give_nearly_the_exact_posterior_where_the_data_are_few(cut, scale):
     inputs = torch.randn(12, 1)
     data, asked = Data(inputs, outputs=inputs[:, 0].sin()), Data(torch.linspace(-3, 3, 13)[:, None])
-    model = SDENet(data, width=6, depth=3, noise=0.03, prior_scale=1.0)
+    model = SDENet(data, cut=cut, width=6, depth=3, noise=0.03, prior_scale=scale)
     point = moved_point(model)
     seen, new = (slopes_in_all_sites(model, point.centre(), own).flatten(0, 1) for own in (data, asked))
-    exact = torch.linalg.inv(seen.T @ seen / 0.03**2 + torch.eye(seen.shape[1]))
-    _, guide = gauss_newton(model, point, data)
+    prior = torch.cat([law.variance.flatten() for law in model.network_priors().values()])
+    exact = torch.linalg.inv(seen.T @ seen / 0.03**2 + (1 / prior).diag())
+    linear, guide = gauss_newton(model, point, data)
     assert 0 < guide.basis.leading <= 12
-    found, expected = ((new @ matrix * new).sum(1).sqrt() for matrix in (covariance(guide), exact))
-    torch.testing.assert_close(found, expected, rtol=0.25, atol=0)
+    found = pyro_ops.Posterior.from_guide(linear, guide, data).predict(asked, draws=2000).epistemic_std
+    np.testing.assert_allclose(found, (new @ exact * new).sum(1).sqrt(), rtol=0.25)

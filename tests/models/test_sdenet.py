@@ -196,3 +196,12 @@ def test_a_regression_is_unsure_in_a_gap_of_its_data():
     assert at_data.epistemic_std.mean() < 0.06  # fifty readings fix about ten numbers
     assert in_gap.epistemic_std.mean() > 3 * at_data.epistemic_std.mean()
     assert (abs(in_gap.mean - np.sin(2 * gap[:, 0].numpy())) < 3 * in_gap.epistemic_std).all()
+
+
+@pytest.mark.parametrize("guide", ["gauss-newton", "mean-field"])
+def test_a_fit_continues_from_the_same_function_under_its_fitted_diffusion(guide):
+    x = torch.linspace(-1, 1, 30)[:, None]
+    data = Data(x, outputs=(3 * x[:, 0]).sin())
+    first = fit(SDENet(data, width=3, depth=2, noise=0.1), data, guide=guide, steps=20)
+    again = fit(first.model, data, start=first, steps=1, learning_rate=1e-9)
+    np.testing.assert_allclose(again.predict(x).mean, first.predict(x).mean, atol=1e-4)
