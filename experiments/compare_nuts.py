@@ -67,7 +67,7 @@ def main():
     parser.add_argument("model", choices=CASES)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--max-seconds", type=float, help="for each method")
+    parser.add_argument("--draws", type=int, help="from each chain; by default, until the chains agree")
     options = parser.parse_args()
     name, title, problem, best_guide = CASES[options.model]
     torch.manual_seed(0)
@@ -77,7 +77,7 @@ def main():
         train,
         validation=test,
         steps=options.steps,
-        max_seconds=options.max_seconds,
+        draws=options.draws,
         workers=options.workers,
     )
     comparison.save(ROOT / "runs" / f"compare-{options.model}")

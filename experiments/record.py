@@ -35,7 +35,8 @@ extra `experiments`, and the public data sets at the paths that the commands nam
 
 def _commit() -> str:
     command = ["git", "rev-parse", "--short", "HEAD"]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+    found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    return found or "an unknown commit"  # in a copy that is no clone
 
 
 COMMIT = _commit()  # at import, so that it names the code that ran

@@ -161,7 +161,6 @@ def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
     }
     unit = "Examples" if posterior.model.classes else "Functions"
     rows |= {
-        f"{unit} to {_USES.get(use, use)}": size or None
-        for use, size in summary.get("functions", {}).items()
+        f"{unit} to {_USES.get(use, use)}": size or None for use, size in summary.get("functions", {}).items()
     }
     return [(name, value) for name, value in rows.items() if value is not None]
