@@ -48,7 +48,7 @@ def wave():
 
 
 CASES = {
-    "deeponet": ("40-nuts-deeponet", "DeepONet", antiderivative, "gauss-newton"),
+    "deeponet": ("40-nuts-deeponet", "DeepONet", antiderivative, "renyi-elbo"),
     "sde-net": ("41-nuts-sde-net", "infinitely deep network", wave, "sde-path-alpha-1"),
 }
 
@@ -69,7 +69,7 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--draws", type=int, help="from each chain; by default, until the chains agree")
     options = parser.parse_args()
-    name, title, problem, best_guide = CASES[options.model]
+    name, title, problem, also_drawn = CASES[options.model]
     torch.manual_seed(0)
     model, train, test, about = problem()
     comparison = pyro_ops.compare(
@@ -83,7 +83,7 @@ def main():
     comparison.save(ROOT / "runs" / f"compare-{options.model}")
 
     summary, chains = comparison.summary, comparison.summary["nuts"]
-    draw(comparison, ["mean-field-alpha-1", "renyi-elbo", best_guide], RESULTS / f"{name}.png")
+    draw(comparison, ["mean-field-alpha-1", also_drawn, "gauss-newton"], RESULTS / f"{name}.png")
     method = f"""{about} The network, which `compare` picked, has {summary["model"]["latents"]} latent
         variables. {chains["chains"]} chains of {chains["draws"]} draws reached R-hat {chains["max_rhat"]:.3f}
         and ESS {chains["min_ess"]:.0f} at worst, over every training and held-out prediction, with
