@@ -1,0 +1,115 @@
+"""Write the README's figures from the recorded results."""
+
+import re
+
+from record import ROOT, rows_of
+
+README = ROOT / "README.md"
+PEERS = ("Ours", "neuraloperator's FNO", "PCA and a Gaussian process", "Least squares")
+FAILS_BELOW = 0.9
+
+
+def row_of(name: str, **wanted: object) -> dict:
+    (row,) = (row for row in rows_of(name) if wanted.items() <= row.items())
+    return row
+
+
+def short(value: float) -> str:
+    return re.sub(r"e-0?", "e-", f"{value:.0e}") if 0 < value < 1e-4 else f"{value:.2g}"
+
+
+def scored(label: str, values: list[float | None], best=min) -> str:
+    winner = best(value for value in values if value is not None)
+    cells = [
+        "" if value is None else f"**{short(value)}**" if value == winner else short(value)
+        for value in values
+    ]
+    return f"| {label} | {' | '.join(cells)} |"
+
+
+def heading(label: str) -> str:
+    return f"| *{label}* |" + " |" * len(PEERS)
+
+
+def errors() -> list[str]:
+    lines = [f"| | {' | '.join(PEERS)} |", "|---" * (1 + len(PEERS)) + "|"]
+    lines.append(
+        heading("[Design studies](docs/results/design-studies.md): error over the variation between runs")
+    )
+    studies = rows_of("16-design")
+    ranked = sorted(studies, key=lambda row: row["error"] / row["Gaussian process"])
+    for rank, row in {"best": ranked[0], "median": ranked[len(ranked) // 2], "worst": ranked[-1]}.items():
+        label = f"Our {rank} of {len(ranked)} results: {row['set'].replace(' ×', ' runs of')} inputs"
+        lines.append(scored(label, [row["error"], None, row["Gaussian process"], row["least squares"]]))
+    lines.append(heading("[Fields on grids](docs/results/grids.md): relative error"))
+    for name, label, column, best in (
+        ("burgers", "Burgers", "error", min),
+        ("darcy", "Darcy", "error", min),
+        ("navier-stokes", "Navier–Stokes", "error", min),
+        ("kuramoto-sivashinsky", "Kuramoto–Sivashinsky: steps with under 10% error", "steps under 10%", max),
+    ):
+        ours, peer, linear = (
+            row_of("15-grids", problem=name, model=model)[column]
+            for model in ("ours", "neuraloperator", "least-squares")
+        )
+        lines.append(scored(label, [ours, peer, None, linear], best))
+    lines.append(heading("[Function to function](docs/results/deeponet.md): normalised squared error"))
+    for row in rows_of("10-deeponet"):
+        if row["paper's NMSE"] or row["problem"] == "swinging-pendulum":
+            lines.append(scored(row["problem"].capitalize(), [row["NMSE"], None, None, row["least squares"]]))
+    return lines
+
+
+def extent(values: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{pick(values):.2f}" for pick in (min, max)))
+
+
+def familiar() -> list[str]:
+    fields = [
+        row["coverage"]
+        for name in ("11-error-bars", "15-grids", "20-public-data")
+        for row in rows_of(name)
+        if "coverage" in row
+    ]
+    studies = [row["field"] for row in rows_of("16-design")]
+    return [
+        f"On new inputs like the training ones, the 95% interval covered {extent(fields)} of the values.",
+        f"In design studies it covered {extent(studies)}: with a few dozen runs it is often too wide.",
+    ]
+
+
+def failures() -> list[str]:
+    lines = ["| Where | On | Coverage |", "|---|---|---|"]
+    for label, name, key, column in (
+        ("A DeepONet, on rougher inputs", "11-unfamiliar", "problem", "rough coverage"),
+        ("A DeepONet, on another kernel's inputs", "11-unfamiliar", "problem", "RQ coverage"),
+        ("A DeepONet, at twice the amplitude", "11-unfamiliar", "problem", "large coverage"),
+        ("An FNO, on larger or rougher inputs", "15-grids", "problem", "shifted coverage"),
+        ("`--guide mean-field`, on rougher inputs", "13-guides", "problem", "mean-field, rough"),
+        ("A briefly trained DeepONet, on rougher inputs", "13-guides", "problem", "gauss-newton, rough"),
+        ("A peak in a design study, by `--reduce max`", "16-design", "set", "maximum"),
+        ("The same, from `samples`", "16-design", "set", "by samples"),
+        ("A DeepONet's absolute peak, from `samples`", "11-error-bars", "problem", "peak"),
+        ("A DeepONet's maximum, from `samples`", "11-error-bars", "problem", "maximum"),
+    ):
+        rows = [row for row in rows_of(name) if row.get(column) is not None]
+        if not rows:
+            raise KeyError(f"{name} has no column {column!r}")
+        if failed := [row for row in rows if row[column] < FAILS_BELOW]:
+            names = ", ".join(dict.fromkeys(row[key].partition(",")[0] for row in failed))
+            coverage = extent([row[column] for row in failed])
+            lines.append(f"| {label} | {'every problem' if failed == rows else names} | {coverage} |")
+    return lines
+
+
+def readme() -> str:
+    text = README.read_text(encoding="utf-8")
+    for part in (errors, familiar, failures):
+        start, end = f"<!-- experiments/headline.py: {part.__name__} -->\n", "<!-- end -->"
+        before, after = text.split(start)
+        text = before + start + "\n" + "\n".join(part()) + "\n\n" + after[after.index(end) :]
+    return text
+
+
+if __name__ == "__main__":
+    README.write_text(readme(), encoding="utf-8")
