@@ -29,8 +29,9 @@ def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
     """A sample falls short of its distribution's ends, by more the smaller it is and the thinner its tails.
     The margins allow for that, between 2% and 10% of the range."""
     ordered = rows.sort(0).values
-    ends, third = ordered[[0, -1]], min(2, len(rows) - 1)
-    width, tails = ends[1] - ends[0], (ordered[[third, -1 - third]] - ends).abs()
+    # A tail's length is read from its last few values, and from more of them in a large sample.
+    ends, inner = ordered[[0, -1]], min(max(2, len(rows) // 32), 8, len(rows) - 1)
+    width, tails = ends[1] - ends[0], (ordered[[inner, -1 - inner]] - ends).abs()
     margins = (1.5 * tails).maximum(2.5 * width / len(rows)).clamp(0.02 * width, 0.1 * width)
     return ends, margins.clamp(min=_RESOLUTION)
 
@@ -40,7 +41,7 @@ class Novelty:
     """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
 
     What they miss is also judged by itself, since among so many components it would count for little.
-    Both are scaled so that functions like the training ones stay below 1. Where the inputs are a few
+    Both are scaled so that functions like the training ones stay below 1. Where a regression has a few
     parameters, one that passes its training range by more than a small margin makes it above 1 too.
     """
 
@@ -72,7 +73,7 @@ class Novelty:
         # Where the rest is only rounding, or too few functions show its size, the distance alone judges it.
         if spreads[-1] > _RESOLUTION and len(unseen_rows) >= _MIN_FOR_REST:
             novelty.rest_threshold = _MARGIN * usual[1]
-        if rows.shape[1] <= MAX_PARAMETERS:
+        if rows.shape[1] <= MAX_PARAMETERS and not model.classes:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
             # Some sample of a function is always a new extreme, and means nothing by itself.
             sampled = [torch.full((field[0].numel(),), is_sampled_function(field)) for field in data.fields]
