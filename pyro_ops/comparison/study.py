@@ -21,6 +21,7 @@ from pyro_ops.errors import require_count, require_positive
 from pyro_ops.fitting.holdout import hold_out
 from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.isolation import isolated
+from pyro_ops.likelihoods import LocationScale
 from pyro_ops.mcmc import nuts
 from pyro_ops.mcmc.nuts import observed, require_settings
 from pyro_ops.mcmc.size import latent_count, require_small, shrunk
@@ -117,9 +118,10 @@ def compare(
         model, train, check=check, max_seconds=max_seconds, seed=seed, progress=progress, **sampling
     )
     posteriors = {"nuts": reference} | guides
+    noise = {"noise": model.likelihood.option} if isinstance(model.likelihood, LocationScale) else {}
     summary = {
         "nuts": reference.summary["nuts"],
-        "model": {"kind": model.kind, "latents": latent_count(model), **model.config()},
+        "model": {"kind": model.kind, "latents": latent_count(model), **model.config(), **noise},
         "functions": {"train": len(train), "compared": len(judged), "held_out": held_out is not None},
         "methods": _measured(posteriors, judged),
     }
