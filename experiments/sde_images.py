@@ -24,6 +24,7 @@ SCORED = {"mnist": 2000, "cifar10": 1000}  # test images, for each cut
 TABLE = {
     "full (SDE-BNN)": ("full", None, (0.9855, 0.0063), (0.8604, 0.0913)),
     "ode-first": (None, None, (0.9930, 0.0062), (0.8784, 0.0473)),
+    "ode-first, ratio 0.1": ("ode-first", None, (0.9930, 0.0062), (0.8784, 0.0473)),
     "sde-first": ("sde-first", None, (0.9910, 0.0056), (0.8534, 0.0356)),
     "fixed-w2": ("fixed-w2", None, (0.9930, 0.0060), (0.8749, 0.0527)),
     "horizontal": ("horizontal", None, (0.9927, 0.0057), (0.8778, 0.0429)),
@@ -83,7 +84,7 @@ def default(name: str) -> None:
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 
 
-def cuts(name: str, steps: int, baselines: bool) -> None:
+def cuts(name: str, steps: int, baselines: bool, only: list[str] | None) -> None:
     result, test = (
         {"mnist": "31-sde-cuts-mnist", "cifar10": "32-sde-cuts-cifar10"}[name],
         images(name, "test"),
@@ -92,14 +93,14 @@ def cuts(name: str, steps: int, baselines: bool) -> None:
     shifted = fashion()[: len(test) // 2] if name == "mnist" else corrupted(test, 5)
     others = "Fashion-MNIST" if name == "mnist" else f"the same images at severity 5 of {CORRUPTIONS}"
     method = f"""The default network for only {steps} steps of 64 images, with one seed and 1% of the training
-        set held out. `ode-first` has the default's ratio of 0.4, and the other cuts their own. Scored
+        set held out. `ode-first` has the default's ratio of 0.4 unless its row says otherwise. Scored
         on the first {len(test):,} test images, where accuracy and ECE have a sampling error of about
         {0.002 if name == "mnist" else 0.015}. The AUROCs tell those from {others}. Prediction is `predict`
         with 16 draws, in CPU time. Published figures are Calvo Ordoñez et al.'s, after 100 epochs of a far
         larger network; they also give, as accuracy and ECE, {NOT_RERUN[name]}."""
     done = {row["model"] for row in recorded(result)}
     for label, (cut, guide, *_) in TABLE.items():
-        if label in done or (guide and not baselines):
+        if label in done or (guide and not baselines) or (only and (cut or "default") not in only):
             continue
         posterior, cpu, _ = fitted(name, cut, steps=steps, guide=guide, validation=0.01)
         other, (own, predicting, _) = posterior.predict(shifted), timed(posterior.predict, test)
@@ -120,9 +121,10 @@ if __name__ == "__main__":
     parser.add_argument("data", choices=TITLES)
     parser.add_argument("--steps", type=int, default=400, help="for each row of `cuts`")
     parser.add_argument("--baselines", action="store_true", help="add the neural ODEs to `cuts`")
+    parser.add_argument("--only", nargs="+", metavar="CUT", help="only these cuts; one may be `default`")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)  # unfamiliar inputs are the point
     if arguments.study == "cuts":
-        cuts(arguments.data, arguments.steps, arguments.baselines)
+        cuts(arguments.data, arguments.steps, arguments.baselines, arguments.only)
     else:
         default(arguments.data)
