@@ -85,6 +85,7 @@ def failures() -> list[str]:
         ("A DeepONet, on another kernel's inputs", "11-unfamiliar", "problem", "RQ coverage"),
         ("A DeepONet, at twice the amplitude", "11-unfamiliar", "problem", "large coverage"),
         ("An FNO, on larger or rougher inputs", "15-grids", "problem", "shifted coverage"),
+        ("An `sde-deeponet`, on rougher inputs", "50-sde-deeponet", "problem", "rough coverage"),
         ("`--guide mean-field`, on rougher inputs", "13-guides", "problem", "mean-field, rough"),
         ("A briefly trained DeepONet, on rougher inputs", "13-guides", "problem", "gauss-newton, rough"),
         ("A peak in a design study, by `--reduce max`", "16-design", "set", "maximum"),
