@@ -31,13 +31,13 @@ if __name__ == "__main__":
     x = torch.linspace(-2, 2, 30)[:, None]
     data, rows = pyro_ops.Data(x, outputs=x[:, 0].sin() + 0.1 * torch.randn(len(x))), []
     for alpha in ALPHAS:
-        model = pyro_ops.SDENet(data, width=4, depth=5, noise=0.1)
+        model = pyro_ops.SDENet(data, width=4, noise=0.1)
         options = {"steps": STEPS, "particles": 8, "learning_rate": 0.03, "validation": 0}
         rows.append(
             measured(pyro_ops.fit(model, data, guide="sde-path", alpha=alpha, **options), data, alpha)
         )
     method = f"""Thirty readings of sin x with known noise 0.1, fitted by `sde-path` in the default cut and
-        at the default σ, with width 4, depth 5, 8 particles and {STEPS} steps from one seed. KL and D_α are
+        at the default σ, with width 4, 8 particles and {STEPS} steps from one seed. KL and D_α are
         the fitted path's divergences from its prior, from {PATHS} paths; bias is the relative one of D_α
         from {GROUP}, as in training. Each std is the mean epistemic one at the data, the second with the
         head held at its mean."""

@@ -28,7 +28,7 @@ FUNCTIONS = {
 # A function, and the options of the model and of the fit.
 GAP_FITS = [
     *((name, {}, {}) for name in FUNCTIONS),
-    ("sin 2x", {"cut": "ode-first"}, {}),
+    ("sin 2x", {"cut": "full"}, {}),
     ("sin 2x", {}, {"guide": "sde-path"}),
 ]
 
@@ -69,7 +69,7 @@ def gap() -> None:
         )
     figure.savefig(RESULTS / "35-sde-gap.png", dpi=75)
     method = f"""A hundred readings of each function (dashed), with noise {NOISE} and none for |x| < {GAP}.
-        `fit(SDENet(data), data, steps={STEPS})`, so `full` and `gauss-newton` are the defaults; one seed.
+        `fit(SDENet(data), data, steps={STEPS})`, by default `ode-first` and `gauss-newton`; one seed.
         Every std is the mean `epistemic_std`, and coverage is of ± 1.96 of them. The last two columns are
         at the data, under `posterior.refined(4)`."""
     record("35-sde-gap", "Regression with a gap", method, rows)

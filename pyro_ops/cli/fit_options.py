@@ -106,7 +106,7 @@ _MODEL: dict[str, dict[str, Any]] = {
     "trunk": {"type": click.Choice(["mlp", "pod"]), "help": "[default: from the data]"},
     "cut": {
         "type": click.Choice(_CUTS),
-        "help": "Which weights of an SDE model are random.  [default: full; for images, ode-first]",
+        "help": "Which weights of an SDE model are random.  [default: ode-first; for sde-deeponet, full]",
     },
     "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
     "preset": {

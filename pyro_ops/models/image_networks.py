@@ -21,7 +21,7 @@ from pyro_ops.networks.dynamics_images import (
 )
 from pyro_ops.networks.part import Part
 from pyro_ops.networks.whitening_images import NormalisedDynamics, WhiteningStem, channel_maxima
-from pyro_ops.paths.cuts import Choice
+from pyro_ops.paths.cuts import LATE_WINDOW, Choice
 
 _PRIOR_WEIGHT = 2e-3  # twice the κ of Calvo Ordoñez et al.
 
@@ -96,7 +96,7 @@ class Strided(ImageNetwork):
     """It keeps where in the image a feature is, which a regression usually needs."""
 
     depth, stretches = 10, 3
-    cut = ("ode-first", 0.2)  # with one step, a path's divergence would be the same for every α
+    cut = LATE_WINDOW
 
     def parts(self) -> tuple[Part, Dynamics, int]:
         return ImageStem(self.grid, self.channels, self.width), ImageDynamics(self.width), 4 * self.width

@@ -22,7 +22,7 @@ from pyro_ops.networks.dynamics import DenseDynamics, Dynamics, ModuleDynamics
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.networks.whitening_images import WhiteningStem
-from pyro_ops.paths.cuts import chosen_cut
+from pyro_ops.paths.cuts import LATE_WINDOW, chosen_cut
 from pyro_ops.paths.flow import Flow
 
 PATH, HEAD = "path", "head"
@@ -39,7 +39,7 @@ class SDENet(Linearisable):
         data: gives the shapes and the scales.
         cut: "ode-first", "sde-first", "fixed-w2", "horizontal", "full", or a stochastic window (t₁, t₂).
             The baselines have no Brownian motion: "ode" keeps its weights, "hyper-ode" drifts them.
-            Left out, it is "full" for vectors, and "ode-first" for images or beside a `ratio`.
+            Left out, it is "ode-first", with a ratio of 0.2, or 0.4 in the default network for images.
         ratio: the stochastic share of the depth (0.1), or for "horizontal" of the weights (0.5).
         width: features or channels of the hidden state.
         depth: Euler steps in unit time.
@@ -87,7 +87,7 @@ class SDENet(Linearisable):
         self.couples_layers = not self.grid
         self.preset = preset
         self.images = self._image_network()
-        cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else ("full", None))
+        cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else LATE_WINDOW)
         self.options |= {"cut": cut, "ratio": ratio}
         if self.images:
             self.width, self.depth = self.images.width, depth or self.images.depth
