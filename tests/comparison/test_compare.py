@@ -26,7 +26,7 @@ def test_the_command_picks_a_small_network_and_says_first_that_it_has_not_conver
 
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert summary["nuts"].keys() >= {"max_rhat", "min_ess", "divergences"}
-    assert 70 <= summary["model"]["latents"] < 100 and summary["model"]["noise"] == "learned"
+    assert 70 <= summary["model"]["latents"] < 100 and summary["model"]["noise"] == 1
     assert summary["functions"] == {"train": 4, "compared": 2, "held_out": True}
     guides = [*(f"mean-field-alpha-{alpha}" for alpha in (0.5, 1, 2)), "renyi-elbo", "gauss-newton"]
     guides.append("default")

@@ -41,7 +41,7 @@ def study():
 
 @pytest.fixture(scope="module")
 def blended():
-    return fitted(Data(design(20), X, front(design(20))), readout=None, steps=200, batch=256)
+    return fitted(Data(design(20), X, front(design(20))), readout=None, steps=200)
 
 
 def test_every_run_is_trained_on_and_the_intervals_cover(study):

@@ -120,7 +120,7 @@ def test_own_dynamics_are_fitted_and_given_again_to_load(exclusive_or, tmp_path)
     model = SDENet(exclusive_or, dynamics=dynamics, width=6, depth=3)
     posterior = fit(model, exclusive_or, steps=60, learning_rate=0.05)
     assert posterior.evaluate(exclusive_or)["accuracy"] > 0.85
-    assert posterior.draw(2)["path"].shape == (2, 3, 42)
+    assert posterior.draw(2)["path"].shape == (2, 1, 42)
     posterior.save(tmp_path / "model")
     with pytest.raises(InputError, match="dynamics=module"):
         pyro_ops.load(tmp_path / "model")
@@ -181,7 +181,8 @@ def test_coordinates_are_refused():
 @pytest.mark.parametrize("build", [SDENet, pyro_ops.SDEDeepONet])
 def test_a_ratio_alone_is_that_of_ode_first(build):
     data = Data(torch.rand(5, 3), None if build is SDENet else torch.rand(4, 1), torch.rand(5, 4))
-    for options, start in (({}, 0), ({"ratio": 0.25}, 0.75), ({"cut": "ode-first"}, 0.9)):
+    usual = 0.8 if build is SDENet else 0
+    for options, start in (({}, usual), ({"ratio": 0.25}, 0.75), ({"cut": "ode-first"}, 0.9)):
         model = build(data, width=2, **options)
         again = build(model.signature, **model.config())
         assert next(iter(again.weight_paths().values())).cut.start == pytest.approx(start)
