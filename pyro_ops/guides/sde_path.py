@@ -16,6 +16,9 @@ from pyro_ops.paths.drift import Drift
 from pyro_ops.paths.increments import ShiftedIncrements
 from pyro_ops.paths.weight_path import WeightPath
 
+# At α > 1 a guide learns to hide in the tail that few paths miss, so small networks get many.
+_RENYI_INCREMENTS, _MIN_RENYI_PATHS, _MAX_RENYI_PATHS = 2**17, 8, 512
+
 
 class _Steering(nn.Module):
     """One path's learned drift. It holds nothing of the model's, so a guide is saved by itself."""
@@ -35,6 +38,7 @@ class SDEPath(Guide):
         rank: directions in which the drift can react to the noise so far. Left out, the model's.
         stretches: pieces of unit depth that each get a free vector of drift. Left out, the model's.
         renyi_paths: weight paths that estimate the divergence where α ≠ 1. They never run the network.
+            Left out, from 8 for a large network to 512 for a small one.
         stick_the_landing: at α = 1, a gradient whose variance vanishes at the exact posterior.
     """
 
@@ -46,7 +50,7 @@ class SDEPath(Guide):
         *,
         rank: int | None = None,
         stretches: int | None = None,
-        renyi_paths: int = 8,
+        renyi_paths: int | None = None,
         stick_the_landing: bool = False,
     ) -> None:
         super().__init__()
@@ -68,9 +72,9 @@ class SDEPath(Guide):
 
     def increments(self, site: str) -> ShiftedIncrements:
         path: Any = self.paths[site]
-        return ShiftedIncrements(
-            path.drift, path.weights, path.scale, self.renyi_paths, self.stick_the_landing
-        )
+        affordable = _RENYI_INCREMENTS // (len(path.drift.steps) * path.drift.state_size)
+        count = self.renyi_paths or min(max(affordable, _MIN_RENYI_PATHS), _MAX_RENYI_PATHS)
+        return ShiftedIncrements(path.drift, path.weights, path.scale, count, self.stick_the_landing)
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         pyro.module(self.store_name, self.paths)
