@@ -37,7 +37,7 @@ NOT_RERUN = {
     "cifar10": """ResNet32 0.8735 and 0.0847, mean-field ResNet32 0.8697 and 0.0304, ResNet32 with a
         last-layer Laplace 0.9210 and 0.0298, a deep ensemble 0.8922 and 0.0279, HMC 0.9070 and 0.0594""",
 }
-SHARED = "Each run had one thread on a machine busy with other work, so wall time exceeds CPU time."
+SHARED = "Each run had one thread, beside another job."
 
 
 def model_path(name: str) -> Path:

@@ -23,7 +23,7 @@ from pyro_ops.metrics import auroc, classification_scores
 from pyro_ops.plots.style import BLUE, ORANGE, prepared
 from pyro_ops.predictors import Predictor, each_draw
 
-EXAMPLES = 2000
+EXAMPLES = 10_000
 SEVERITIES = (1, 3, 5)
 
 
@@ -70,7 +70,7 @@ def against_fashion() -> None:
     figure.savefig(RESULTS / "37-sde-fashion.png", dpi=80)
     row["Fashion-MNIST with novelty above 1"] = float((other.novelty > 1).mean())
     plain = {"model": "σ = 0", "AUROC of entropy": auroc(*map(entropy, map(without_noise("mnist"), sets)))}
-    method = f"""The default fit to MNIST, shown the first {EXAMPLES:,} test images of each set. `novelty`
+    method = f"""The default fit to MNIST, shown the {EXAMPLES:,} test images of each set. `novelty`
         looks only at the pixels; its form was chosen with Fashion-MNIST's training images in view."""
     record("37-sde-fashion", "MNIST against Fashion-MNIST", method, [row, plain])
 
@@ -97,10 +97,10 @@ def corruption() -> None:
         "confidence at severity 5"
     )
     figure.savefig(RESULTS / "38-sde-corruption.png", dpi=80)
-    method = f"""The default fit on the first {EXAMPLES:,} test images, each under one kind of corruption, the
+    method = f"""The default fit on the {EXAMPLES:,} test images, each under one kind of corruption, the
         kinds in turn. They are {CORRUPTIONS}. Training saw none of them, but they were looked at, on held-out
-        training images, when the normalisation was chosen. Entropy is in nats; Calvo Ordoñez et al. give 0.50
-        for `ode-first` at severity 5 of CIFAR-10-C."""
+        training images, when the normalisation and the whitening were chosen. Entropy is in nats; Calvo
+        Ordoñez et al. give 0.50 for `ode-first` at severity 5 of CIFAR-10-C."""
     record("38-sde-corruption", "CIFAR-10 under corruption", method, rows)
 
 

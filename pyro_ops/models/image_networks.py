@@ -86,7 +86,7 @@ class Whitening(ImageNetwork):
 
     def schedule(self, images: int) -> Schedule:
         batch = min(images, 64)
-        steps = int(min(max(500, (15 if self.channels > 1 else 5) * images / batch), 20_000))
+        steps = int(min(max(500, (18 if self.channels > 1 else 5) * images / batch), 20_000))
         return replace(
             super().schedule(images), steps=steps, batch=batch, rate=0.06, scale_rate=1e-3, orthogonalise=True
         )

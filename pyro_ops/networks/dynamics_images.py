@@ -42,7 +42,7 @@ def _halved(images: Images) -> Images:
 
 
 def halvings(grid: tuple[int, ...]) -> int:
-    """How often an image is _halved to reach about 8 × 8, where steps through depth are cheap."""
+    """How often an image is halved to reach about 8 × 8, where steps through depth are cheap."""
     return max(0, math.ceil(math.log2(math.sqrt(math.prod(grid)) / _LONGEST_FLOW_SIDE)))
 
 

@@ -13,7 +13,8 @@ from pyro_ops.networks.dynamics_images import Images, channels_first, convolve, 
 from pyro_ops.networks.part import Part, Weights, initial_layer, pack, unpack
 
 _PATCH = 2
-_VARIANCE_FLOOR = 5e-4  # in standard units, so that a direction with no signal is not amplified without bound
+# In standard units. Faint directions hold little but pixel noise, which is so amplified at most √10 times.
+_VARIANCE_FLOOR = 0.1
 _PATCHES_MEASURED = 10**6
 _POOLING_TIME = 0.4
 _USUAL_MAXIMUM = 4.0

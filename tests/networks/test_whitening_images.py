@@ -5,13 +5,19 @@ from pyro_ops.networks.whitening_images import WhiteningStem
 
 
 def test_whitened_patches_have_unit_covariance():
-    images = torch.randn(200, 9, 8, 2).cumsum(1).cumsum(2)
+    images = 10 * torch.randn(200, 9, 8, 2).cumsum(1).cumsum(2)  # every direction is far above the floor
     stem = WhiteningStem((9, 8), 2, 16)
     stem.measure(images)
     patches = torch.nn.functional.unfold(images.permute(0, 3, 1, 2), 2).mT.flatten(0, 1)
     plus, minus = (patches @ stem.whitening).chunk(2, 1)
     torch.testing.assert_close(plus.T @ plus / len(plus), torch.eye(8), atol=0.01, rtol=0)
     torch.testing.assert_close(plus, -minus)
+
+
+def test_whitening_hardly_amplifies_noise_in_directions_where_the_images_do_not_vary():
+    stem = WhiteningStem((9, 8), 2, 16)
+    stem.measure(torch.randn(200, 1, 1, 1).expand(-1, 9, 8, 2))
+    assert (torch.randn(10_000, 8) @ stem.whitening).std(0).max() < 4
 
 
 def logits_of(model, images):
