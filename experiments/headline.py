@@ -60,6 +60,21 @@ def errors() -> list[str]:
     return lines
 
 
+def images_and_speed() -> list[str]:
+    cifar, mnist = (row_of("30-sde-defaults", data=name) for name in ("CIFAR-10", "MNIST"))
+    intervals, mean = (
+        row_of("75-speed-prediction", functions=1, result=result, at="the same points")["now (ms)"]
+        for result in ("intervals", "mean")
+    )
+    return [
+        f"- The default [image classifier](docs/results/images.md) gets {cifar['accuracy']:.1%} on CIFAR-10"
+        f" (published: {cifar['published accuracy']:.1%}) in {cifar['fit CPU s'] / 60:.0f} CPU minutes,"
+        f" and {mnist['accuracy']:.1%} on MNIST in {mnist['fit CPU s'] / 60:.0f}.",
+        f"- A DeepONet [predicts](docs/results/speed.md#prediction) one function in {intervals:.0f} ms with"
+        f" intervals, and in {mean:.1g} ms without.",
+    ]
+
+
 def extent(values: list[float]) -> str:
     return " to ".join(dict.fromkeys(f"{pick(values):.2f}" for pick in (min, max)))
 
@@ -105,7 +120,7 @@ def failures() -> list[str]:
 
 def readme() -> str:
     text = README.read_text(encoding="utf-8")
-    for part in (errors, familiar, failures):
+    for part in (errors, images_and_speed, familiar, failures):
         start, end = f"<!-- experiments/headline.py: {part.__name__} -->\n", "<!-- end -->"
         before, after = text.split(start)
         text = before + start + "\n" + "\n".join(part()) + "\n\n" + after[after.index(end) :]
