@@ -176,7 +176,7 @@ def test_a_handful_of_runs_gives_wide_intervals_and_says_why(runs):
 
 def test_start_continues_the_readout(blended):
     runs = np.concatenate([design(20), design(10, 2)])
-    options = {"steps": 200, "batch": 256, "progress": False}
+    options = {"steps": 200, "progress": False}
     later = pyro_ops.fit(blended.model, Data(runs, X, front(runs)), start=blended, **options)
     assert later.summary["functions"]["train"] == 30
     assert error(later, front) < error(blended, front)
