@@ -96,7 +96,7 @@ def claim(rows: list[dict]) -> str:
             [float(row["best α ≠ 1"]) for row in tested if row.get(p, 1) < 0.05 / len(tested)]
             for p in ("p", "p, seed by seed")
         )
-        winners = f", with α from {min(within):g} to {max(within):g}" if within else ""
+        winners = ", with α = " + " or ".join(f"{alpha:g}" for alpha in sorted(set(within))) if within else ""
         verdicts.append(f"""**With {scales} scales, α ≠ 1 beats KL by more than the noise between seeds in
             {len(across) or "none"} of {len(tested)} comparisons, and seed by seed in
             {len(within) or "none"}{winners}.**""")

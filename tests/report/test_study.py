@@ -46,3 +46,13 @@ def test_a_report_on_the_training_runs_is_cross_validated(tmp_path):
     assert shown == pytest.approx(posterior.summary["validation"]["rmse"], rel=0.01)
     assert shown > 2 * posterior.evaluate(data)["rmse"]
     assert "Cross-validated parity" in page and "Worst: standard deviation" in page and "<b>" not in page
+    assert "Which inputs matter" in page
+
+
+def test_a_single_input_gets_its_range_and_no_ranking(tmp_path):
+    runs = np.linspace(1, 2, 12)[:, None]
+    data = pyro_ops.Data(runs, NODES, np.sin(runs * NODES[:, 0]))
+    posterior = pyro_ops.fit(pyro_ops.model_for(data), data, progress=False)
+    pyro_ops.write_report(posterior, data, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "1 to 2" in page and "Which inputs matter" not in page
