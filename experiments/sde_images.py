@@ -37,7 +37,6 @@ NOT_RERUN = {
     "cifar10": """ResNet32 0.8735 and 0.0847, mean-field ResNet32 0.8697 and 0.0304, ResNet32 with a
         last-layer Laplace 0.9210 and 0.0298, a deep ensemble 0.8922 and 0.0279, HMC 0.9070 and 0.0594""",
 }
-SHARED = "Each run had one thread, beside another job."
 
 
 def model_path(name: str) -> Path:
@@ -79,7 +78,8 @@ def default(name: str) -> None:
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     method = f"""`fit(SDENet(data), data)` with no options, one seed. Scored on the whole official test set;
         ECE has 10 bins. The design was chosen on held-out training images. The published figures are Calvo
-        Ordoñez et al.'s for `ode-first`, from a far larger network and 100 epochs. {SHARED}"""
+        Ordoñez et al.'s for `ode-first`, from a far larger network and 100 epochs. CPU time is summed over
+        the cores that a run had, which are given below."""
     row |= published(name, "ode-first")
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 
