@@ -60,6 +60,11 @@ def errors() -> list[str]:
     return lines
 
 
+def duration(row: dict) -> str:
+    cores = max(1, round(row["fit CPU s"] / row["fit wall s"]))
+    return f"{row['fit wall s'] / 60:.0f} minutes on {cores} core{'s' * (cores > 1)}"
+
+
 def images_and_speed() -> list[str]:
     cifar, mnist = (row_of("30-sde-defaults", data=name) for name in ("CIFAR-10", "MNIST"))
     intervals, mean = (
@@ -68,8 +73,8 @@ def images_and_speed() -> list[str]:
     )
     return [
         f"- The default [image classifier](docs/results/images.md) gets {cifar['accuracy']:.1%} on CIFAR-10"
-        f" (published: {cifar['published accuracy']:.1%}) in {cifar['fit CPU s'] / 60:.0f} CPU minutes,"
-        f" and {mnist['accuracy']:.1%} on MNIST in {mnist['fit CPU s'] / 60:.0f}.",
+        f" (published: {cifar['published accuracy']:.1%}) in {duration(cifar)},"
+        f" and {mnist['accuracy']:.1%} on MNIST in {duration(mnist)}.",
         f"- A DeepONet [predicts](docs/results/speed.md#prediction) one function in {intervals:.0f} ms with"
         f" intervals, and in {mean:.1g} ms without.",
     ]
