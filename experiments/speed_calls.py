@@ -19,13 +19,13 @@ from pyro_ops.problems import PROBLEMS
 FUNCTIONS = 500
 # Functions, points, and whether with intervals.
 CASES = [(1, 100, True), (1, 100, False), (FUNCTIONS, 10_000, True), (FUNCTIONS, 10_000, False)]
-_SECONDS, _MAX_CALLS = 2.0, 200
+_SECONDS = 2.0
 
 
 def milliseconds(call, inputs: np.ndarray, coords: np.ndarray, moved: bool) -> float:
     """The median CPU time of a call. The points are either the same each time, or have never been seen."""
     generator, times = np.random.default_rng(0), []
-    while sum(times) < _SECONDS and len(times) < _MAX_CALLS:
+    while sum(times) < _SECONDS:
         points = coords * generator.uniform(0.99, 1) if moved else coords
         began = time.process_time()
         call(inputs, points)
