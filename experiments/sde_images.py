@@ -76,7 +76,7 @@ def default(name: str) -> None:
         "test CPU s": predicting,
     }
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    method = f"""`fit(SDENet(data), data)` with no options, one seed. Scored on the whole official test set;
+    method = """`fit(SDENet(data), data)` with no options, one seed. Scored on the whole official test set;
         ECE has 10 bins. The design was chosen on held-out training images. The published figures are Calvo
         Ordoñez et al.'s for `ode-first`, from a far larger network and 100 epochs. CPU time is summed over
         the cores that a run had, which are given below."""
