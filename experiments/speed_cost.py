@@ -150,7 +150,9 @@ def prediction(_) -> None:
         archive = Path(folder) / "release.zip"
         subprocess.run(["git", "archive", "--output", archive, RELEASE, "pyro_ops"], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, folder)
-        before, now = (_calls(package, folder) for package in tqdm((Path(folder), ROOT), "prediction"))
+        # In turns, since a shared machine's speed drifts by more than a run's own spread.
+        turns = [_calls(package, folder) for package in tqdm((Path(folder), ROOT) * 5, "prediction")]
+    before, now = (torch.tensor(turns[first::2]).median(0).values.tolist() for first in (0, 1))
     rows = [
         {"functions": functions, "points": points, "result": "intervals" if intervals else "mean"}
         | {"at": at, "release (ms)": old, "now (ms)": new, "times faster": old / new}
@@ -158,9 +160,10 @@ def prediction(_) -> None:
         for at, old, new in zip(("the same points", "new points"), *times, strict=True)
     ]
     method = f"""The release ({RELEASE}) fits its default DeepONet to diffusion-reaction for 50 steps. It and
-    this code then load that file in turn, on one thread, with 64 draws and a noise field. Each figure is the
-    median CPU time of calls for two seconds, after one call to warm up. Intervals are all the fields of
-    `predict`. The mean is `posterior.mean`, against the release's `predict`, since it has no other way."""
+    this code then load that file in turn, five times, on one thread, with 64 draws and a noise field. A turn
+    gives the median CPU time of calls for two seconds, after one call to warm up, and each figure is the
+    median of the turns. Intervals are all the fields of `predict`. The mean is `posterior.mean`, against the
+    release's `predict`, since it has no other way."""
     record("75-speed-prediction", "Prediction", method, rows)
 
 

@@ -1,5 +1,6 @@
 """From whatever users hold numbers in, to tensors on the CPU."""
 
+import cmath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -152,7 +153,7 @@ def first_position(where: Bool[Tensor, "..."]) -> list[int]:
 def require_finite(
     name: str, tensor: Tensor, fix: str, nan_allowed: bool = False, ids: Any = None, columns: Any = ()
 ) -> None:
-    if tensor.dtype == torch.uint8 or tensor.sum().isfinite():  # one pass, and no temporary array
+    if tensor.dtype == torch.uint8 or cmath.isfinite(tensor.sum().item()):  # one pass, and no temporary array
         return
     bad = tensor.isinf() if nan_allowed else ~tensor.isfinite()
     if bad.any():

@@ -30,10 +30,9 @@ def _by_name(role: str, given: Columns, wanted: Columns) -> list[int] | None:
     bare = {column.bare_name: position for position, column in enumerate(given)}
     order = [names.get(c.name, names.get(c.bare_name, bare.get(c.name))) for c in wanted]
     taken = set(order)
-    # Other columns may be left over, but not more samples of one curve: that is another set of sensors.
-    whole = all(len({position in taken for position in group}) == 1 for group in curves(given).values())
     if None not in order and len(taken) == len(order):
-        if not whole:
+        # Other columns may be left over, but not more samples of one curve: that is another set of sensors.
+        if any(len({position in taken for position in group}) > 1 for group in curves(given).values()):
             return None
         for column, found in ((c, given[p]) for c, p in zip(wanted, order, strict=True) if p is not None):
             if column.unit and found.unit and column.unit != found.unit:
@@ -160,7 +159,7 @@ def points(model: Any, data: Data, default_coords: Tensor | None) -> Data:
     elif data.coord_columns in ((), model.coord_columns):
         return data
     order = _by_name("coordinates", data.coord_columns, model.coord_columns) if data.coord_columns else None
-    return data.replace(coords=given[..., order or slice(None)], coord_columns=model.coord_columns)
+    return data.replace(coords=given[..., order] if order else given, coord_columns=model.coord_columns)
 
 
 def _regridded(model: Any, data: Data) -> Data:

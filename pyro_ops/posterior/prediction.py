@@ -87,7 +87,8 @@ def output_units(model: Surrogate) -> tuple[Float[Tensor, " channels"], Float[Te
     """
     units = model.scaling.outputs
     shift, scale = units.shift.cpu(), units.scale.cpu()
-    ordinary = ((shift.abs() < 8 * scale) & (scale > 1e-10) & (scale < 1e10)).all()
+    pairs = zip(shift.tolist(), scale.tolist(), strict=True)
+    ordinary = all(abs(offset) < 8 * spread and 1e-10 < spread < 1e10 for offset, spread in pairs)
     logged = any(column.log for column in model.signature.output_columns)
     return (shift.float(), scale.float()) if ordinary and not logged else (shift, scale)
 
