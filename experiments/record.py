@@ -28,6 +28,7 @@ INTRODUCTION = """# Results
 Every measured figure, under its method and above the command, commit and hardware that gave it. Most are
 single runs, on a machine that other jobs shared, so times are CPU seconds unless a table says otherwise. Even
 those vary by about a fifth with the load, and so do the steps that a peer gets from a budget in seconds.
+Compare times only within one run: machines with the same processor name differ by more than that.
 
 `python experiments/rerun.py [TOPIC…]` repeats the commands, which takes hours for all of them. It needs the
 extra `experiments`, and the public data sets at the paths that the commands name. The figures are kept in
