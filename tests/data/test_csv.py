@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pyro_ops import InputError, read_data
+from pyro_ops import InputError, ReliabilityWarning, read_data
 
 VALUES = [[0.5, -1.25, 3, 0.001], [2.5, 0.75, -4, 12.5], [-0.125, 6, 1.5, 2]]
 BODY = "0.5,-1.25,3,1e-3\n2.5,0.75,-4,12.5\n-0.125,6,1.5,2\n"
@@ -134,3 +134,11 @@ def test_one_column_and_one_row(read):
 def test_what_could_be_misread_is_refused(read, text, message):
     with pytest.raises(InputError, match=rf"table\.csv: .*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["run", "Case", "index"])
+def test_run_numbers_after_the_first_column_are_not_silently_an_input(read, name):
+    rows = "".join(f"{run / 7 + 2},{run**2 / 3},{run}\n" for run in (3, 1, 2, 5, 6, 4))
+    with pytest.warns(ReliabilityWarning, match=f"{name} is not the first column"):
+        assert read(f"power,width,{name}\n{rows}").inputs.shape == (6, 3)
+    assert read(f"power,width,run_id\n{rows}").inputs.shape == (6, 2)

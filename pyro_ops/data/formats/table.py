@@ -76,6 +76,9 @@ class Table(Contents):
                 or not np.isnan(values).all()
             ):
                 listed.append(position)
+                numbers_runs = values.dtype.kind in "if" and len(values) > 4 and counts(np.sort(values))
+                if numbers_runs and not leading and name and INDEX_NAME.fullmatch(name):
+                    doubt(f"{name} is not the first column, so it is data; if it labels runs, name it run_id")
         return listed or [0]
 
     def _is_sweep(self) -> bool:
