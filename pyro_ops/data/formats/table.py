@@ -76,8 +76,8 @@ class Table(Contents):
                 or not np.isnan(values).all()
             ):
                 listed.append(position)
-                numbers_runs = values.dtype.kind in "if" and len(values) > 4 and counts(np.sort(values))
-                if numbers_runs and not leading and name and INDEX_NAME.fullmatch(name):
+                misplaced = not leading and name and INDEX_NAME.fullmatch(name)
+                if misplaced and values.dtype.kind in "if" and len(values) > 4 and counts(np.sort(values)):
                     doubt(f"{name} is not the first column, so it is data; if it labels runs, name it run_id")
         return listed or [0]
 
