@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 Points = Float[Tensor, "functions points channels"]
+Width = Tensor | float
 ECE_BINS = 10
 MAX_RHAT, MIN_ESS, MAX_DIVERGING = 1.05, 100, 0.01
 _EXACT = 1e-10  # a relative squared error that is only rounding
@@ -43,7 +44,7 @@ class RegressionScores:
         self._variation = _Variation()
 
     def add(
-        self, truth: Points, mean: Points, std: Points, width: Tensor, gaussian_width: float, band: float
+        self, truth: Points, mean: Points, std: Points, width: Width, gaussian_width: Width, band: Width
     ) -> None:
         """`truth` is NaN where it was not observed. The widths are in standard deviations."""
         truth = truth.double()

@@ -62,20 +62,23 @@ def moments(draws: Reduced, noise_variance: Tensor) -> Moments:
 
 
 @torch.no_grad()
-def _noise_variance(predictor: Predictor, data: Data, draws: Tensor) -> Reduced:
+def _noise_variance(predictor: Predictor, data: Data) -> Reduced:
     """Its mean over the points. Only a calibration can say how much of it a peak or a mean keeps."""
     points = slice(None, None, 1 + data.points // _MAX_NOISE_POINTS)
     batch = on_device(data.batch(points=points), predictor.model.device)
-    epistemic = draws[:, :, points].var(0, correction=0).to(predictor.model.device)
-    return predictor.aleatoric_variance(batch, epistemic, 16).nanmean(1, keepdim=True).cpu()
+    return predictor.undrawn_variance(batch, 16).mean(1, keepdim=True).expand(len(data), -1, -1).cpu()
 
 
-def reduced(predictor: Predictor, data: Data, how: str, progress: bool = False) -> tuple[Moments, Reduced]:
-    """The moments and the draws."""
-    blocks = [
-        (reduce(predictor.model, draws, how), _noise_variance(predictor, own, draws))
-        for own, draws in draw_blocks(predictor, data, progress=progress)
-    ]
+def reduced(
+    predictor: Predictor, data: Data, how: str, progress: bool = False, as_noise: Tensor | None = None
+) -> tuple[Moments, Reduced]:
+    """The moments and the draws. `as_noise` times the draws' variance at a point is added to the noise's."""
+    blocks = []
+    for own, draws in draw_blocks(predictor, data, progress=progress):
+        noise = _noise_variance(predictor, own)
+        if as_noise is not None:
+            noise = noise + as_noise * draws.var(0, correction=0).nanmean(1, keepdim=True)
+        blocks.append((reduce(predictor.model, draws, how), noise))
     draws = torch.cat([draws for draws, _ in blocks], 1)
     return moments(draws, torch.cat([noise for _, noise in blocks])), draws
 
@@ -108,7 +111,7 @@ class ReductionErrors:
             (
                 model.scaling.outputs(own.values.to(model.device)).cpu(),
                 draws,
-                _noise_variance(predictor, own, draws),
+                _noise_variance(predictor, own),
             )
             for own, draws in draw_blocks(predictor, data)
             if own.values is not None

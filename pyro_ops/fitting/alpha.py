@@ -19,9 +19,7 @@ from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
-from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.linearisable import Linearisable
-from pyro_ops.predictors import Misfit
 
 Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
 
@@ -79,13 +77,7 @@ def choose_alpha(state: FitState) -> FitState:
             around = {_rounded(best.alpha / 10), _rounded(best.alpha * 10)} - {own.alpha for own in trials}
             curve = sorted([own.alpha, own.coverage, own.nll] for own in (*trials, *map(attempt, around)))
     guide.solve(model, best.alpha, schedule.prior_weight)
-    state = state.noting(alpha=best.alpha, alpha_trials=curve)
-    unmet = (best.falls_short and bool(given or best.gap > 5 * _TOLERANCE)) | (varies & ~channels)
-    ratio = (best.shortfall.float() - 1).clamp(min=0) * unmet
-    if ratio.any() and LEVEL in model.priors():
-        state = state.but(misfit=Misfit(ratio, 0 * ratio))
-        state = state.noting(misfit_share=float((ratio / (1 + ratio)).max()))
-    return state
+    return state.noting(alpha=best.alpha, alpha_trials=curve)
 
 
 def _rounded(alpha: float) -> float:
@@ -151,7 +143,7 @@ def _at_given_alpha(
     noise_share: float,
     probe: Data | None,
 ) -> Trial:
-    """The misfit will multiply the variance of every direction, the prior's too. So a fitted prior is
+    """The error model will multiply the variance of every direction, the prior's too. So a fitted prior is
     narrowed by as much, or unfamiliar inputs would get intervals a hundred times too wide."""
     if model.prior_scale is not None:
         return attempt(alpha)

@@ -11,12 +11,12 @@ from pyro_ops.data import Data
 from pyro_ops.guides import Guide
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
-from pyro_ops.posterior.calibration import allowing_for, gaussian_width
+from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.posterior.error_model import covering_factor
 from pyro_ops.predictors import moments_of, residuals
 
 _LEVEL = 0.95
 _MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
-_MAX_RANKED = 10**6
 
 
 class Trial(NamedTuple):
@@ -44,9 +44,7 @@ def trial_of(
     coverage, chance = float(inside.nanmean()), float(each.std(correction=0)) / max(len(each) - 1, 1) ** 0.5
     nll = scores.square() / 2 + (moments.std * model.scaling.outputs.scale.cpu() * math.tau**0.5).log()
 
-    needed = (errors / gaussian_width(_LEVEL)).square() - moments.aleatoric_variance
-    factors = (needed / moments.epistemic_variance.double().clamp(min=1e-40)).flatten(0, 1)
-    factors = factors[:: -(-len(factors) // _MAX_RANKED)]
-    shortfall = factors.nanquantile(allowing_for(_LEVEL, len(each)), 0).nan_to_num(1.0).clamp(1e-6, 1e12)
+    shortfall = covering_factor(errors, moments.epistemic_variance, moments.aleatoric_variance)
+    shortfall = shortfall.clamp(1e-6, 1e12)
     gap = float(shortfall[channels].log().mean())
     return Trial(alpha, coverage, float(nll.nanmean()), shortfall, gap, coverage + 2 * chance < _LEVEL)

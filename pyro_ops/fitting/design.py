@@ -163,7 +163,7 @@ class _KernelStages:
     def _moments(self, posterior: Posterior) -> Moments:
         """Each training function's cross-validated prediction."""
         mean = self.runs.results - self.errors.residuals
-        noise = self.noise.cpu() + (posterior.misfit.constant if posterior.misfit else 0)
+        noise = self.noise.cpu() + (prior.constant if (prior := posterior._errors.adjustment) else 0)
         mean, variance = (part[self.runs.of_each].float().cpu() for part in (mean, self.variance))
         return Moments(mean, variance, noise.float().expand_as(mean))
 
@@ -175,7 +175,8 @@ class _KernelStages:
                 residuals(self.model, state.split.train, moments.mean).abs().clamp(min=RESOLUTION / 2)
                 / moments.std
             )
-            state.posterior._set_calibration(scores[self.runs.first.cpu()], self.reductions)
+            first, shares = self.runs.first.cpu(), moments.aleatoric_variance / moments.std.square()
+            state.posterior._set_calibration(scores[first], self.reductions, noise_share=shares[first])
         return state
 
     def score(self, state: FitState) -> FitState:

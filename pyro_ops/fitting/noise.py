@@ -27,7 +27,6 @@ Channels = Float[Tensor, " channels"]
 MIN_NOISE = 0.1
 _RESOLUTION = 1e-6  # in standard units; white error below it is single precision's, not the data's
 _FIELD_STEPS = 600
-_MIN_TO_NARROW = 4  # one or two easy functions must not make the model sure of itself
 _MAX_JUDGED, _MAX_PAIRED = 400, 5000
 
 
@@ -86,20 +85,6 @@ def measure_noise(state: FitState) -> FitState:
     model.likelihood.pin_level(level, standard_error)
     state.guide.set_moments(LEVEL, level, standard_error)
     return state.noting(noise_share=dict(zip(data.channel_names, share.tolist(), strict=True)))
-
-
-def set_noise_level(state: FitState) -> FitState:
-    """Let the noise take up all the error that the guide leaves. Training residuals would understate it."""
-    validation = state.split.validation
-    if not validation or LEVEL not in state.model.priors():
-        return state
-    for _ in range(2):  # the guide's share of the variance does not follow the level
-        with isolated(0, state.model.device):
-            latents = state.guide.draw(16)
-        errors, std = errors_of(state.model, latents, validation)
-        change = _level_change(errors / std).clamp(min=0 if len(validation) < _MIN_TO_NARROW else -math.inf)
-        state.guide.set_moments(LEVEL, latents[LEVEL].mean(0) + change.to(state.model.device))
-    return state
 
 
 def fit_noise_field(state: FitState) -> FitState:

@@ -6,15 +6,15 @@ from functools import singledispatch
 from typing import Any
 
 import torch
-from scipy.special import stdtrit
 
 from pyro_ops.errors import Caution, InputError, few
 from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
 from pyro_ops.fitting.baseline import ridge_nmse
 from pyro_ops.fitting.classifier import choose_classifier_alpha
+from pyro_ops.fitting.error_model import allow_for_few, widen_noise, widen_posterior
 from pyro_ops.fitting.excitation import drop_unlearned_inputs
-from pyro_ops.fitting.holdout import MIN_TO_SPLIT, Split, copies, hold_out, time_series
-from pyro_ops.fitting.noise import fit_noise_field, measure_noise, set_noise_level
+from pyro_ops.fitting.holdout import Split, hold_out, time_series
+from pyro_ops.fitting.noise import fit_noise_field, measure_noise
 from pyro_ops.fitting.start import held_out_anew, unfitted
 from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.fitting.svi import train
@@ -23,8 +23,8 @@ from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.posterior import Posterior
-from pyro_ops.posterior.calibration import gaussian_width
-from pyro_ops.predictors import Misfit, Predictor, each_draw
+from pyro_ops.posterior.error_model import ErrorModel
+from pyro_ops.predictors import Predictor, each_draw
 from pyro_ops.training.checkpoint import fingerprint
 
 _SUMMARY_DRAWS = 16
@@ -102,39 +102,18 @@ def _error_bar_stages(state: FitState) -> list[Stage]:
         return [measure_curvature, choose_classifier_alpha] if guide == GaussNewton.kind else []
     from_curvature: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
     if guide == GaussNewton.kind:
-        return from_curvature
+        return [*from_curvature, widen_posterior]
     if state.schedule.plain_svi or not isinstance(guide, str):
         return []
     if guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
-        return [*from_curvature, to_mean_field]
-    return [fit_noise_field, set_noise_level]  # no other guide can take up smooth error, so the noise does
-
-
-def allow_for_few(state: FitState) -> FitState:
-    """With too few functions to hold any out, promise no more than the outputs' own variation does."""
-    model, data = state.model, state.split.train
-    if model.classes or state.split.validation or state.request.validation is not None:
-        return state
-    assert data.values is not None and data.coords is not None
-    functions, values = int(copies(*data.fields).max()) + 1, model.scaling.outputs(data.values).cpu()
-    variance = torch.ones(values.shape[-1])  # of all the outputs, in standard units
-    if functions > 1 and data.coords.ndim == 2:
-        # Student's prediction interval about the mean field, as wide as the points that vary most need.
-        at_points = (values - values.nanmean(0)).square().nanmean(0) * (functions + 1) / (functions - 1)
-        variance = at_points.nanquantile(0.9, 0).nan_to_num(1.0)
-    variance *= (stdtrit(max(functions - 1, 1), 0.975) / gaussian_width(0.95)) ** 2
-    claim = f"{functions} distinct function{'s are' if functions > 1 else ' is'} too few to test the fit on"
-    detail = (
-        f"so the intervals are as wide as the outputs' own variation. Give at least {MIN_TO_SPLIT}."
-        " One long record or time series must first be cut into windows"
-    )
-    misfit = Misfit(torch.zeros_like(variance), variance * model.scaling.varies.cpu())
-    return state.but(misfit=misfit).doubting(Caution("few-functions", claim, detail))
+        return [*from_curvature, widen_posterior, to_mean_field]
+    return [fit_noise_field, widen_noise]  # no other guide can take up smooth error, so the noise does
 
 
 def assemble(state: FitState) -> FitState:
     posterior = Posterior.from_guide(state.model, state.guide, state.split.train)
-    posterior.losses, posterior.misfit = state.losses, state.misfit
+    posterior.losses = state.losses
+    posterior._errors = ErrorModel(state.adjustment, alpha_given=state.request.alpha is not None)
     return state.but(posterior=posterior)
 
 

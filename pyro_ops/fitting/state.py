@@ -13,7 +13,7 @@ from pyro_ops.fitting.holdout import Split
 from pyro_ops.models import Surrogate
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.posterior import Posterior
-from pyro_ops.predictors import Misfit
+from pyro_ops.predictors import Adjustment
 from pyro_ops.training.loop import Run
 
 
@@ -45,7 +45,7 @@ class FitState:
     guide: Any = None
     losses: Float[np.ndarray, " steps"] = field(default_factory=lambda: np.zeros(0))
     probe: Data | None = None  # unfamiliar inputs with plausible outputs, which the prior should cover
-    misfit: Misfit | None = None
+    adjustment: Adjustment | None = None  # the error model, before calibration
     posterior: Posterior | None = None
     summary: dict[str, Any] = field(default_factory=dict)  # what the stages chose, as JSON values
     cautions: tuple[Caution, ...] = ()

@@ -13,6 +13,7 @@ _SHORTEST_GRID_AXIS = 8
 _MAX_PARAMETERS = 16  # a vector this short is taken for separate quantities, not for a function
 _SAMPLES_OF_A_CURVE = 0.6  # the correlation between neighbouring inputs
 _ROUNDING = 1e-13
+CONSTANT_SCALE = 1e-6  # the standard unit of an output that does not vary, as a share of its size
 
 
 def grid_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -86,7 +87,8 @@ class Scaling(nn.Module):
         # The mean of equal values is off by its rounding, which a constant channel's error bars do not span.
         first = torch.stack([values[:1].sum() for values in seen])
         self.outputs.shift = torch.where(varies, mean, first)
-        self.outputs.scale = torch.where(varies, spread, 1e-6 * torch.where(mean == 0, 1.0, mean.abs()))
+        size = torch.where(mean == 0, 1.0, mean.abs())
+        self.outputs.scale = torch.where(varies, spread, CONSTANT_SCALE * size)
         self.varies = varies.float()
 
 

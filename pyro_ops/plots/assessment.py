@@ -36,23 +36,27 @@ class Assessment:
     def of(
         cls, posterior: Posterior, data: Data, predictor: Predictor, level: float, progress: bool = False
     ) -> Self:
-        kinds = {"calibrated": True} if posterior._calibration else {}
+        """`predictor` is uncalibrated."""
+        error_model = posterior._errors
+        kinds = {"calibrated": True} if error_model.calibration else {}
         widths = {
-            name: [posterior._widths(each, calibrated).pointwise for each in LEVELS]
+            name: [error_model.widths(each, calibrated).pointwise for each in LEVELS]
             for name, calibrated in (kinds | {"uncalibrated": False}).items()
         }
-        own_width = posterior._widths(level, True).pointwise
+        own_width = error_model.widths(level).pointwise
         inside = dict.fromkeys(widths, torch.zeros(()))
         blocks = []
         for rows, moments in moment_blocks(predictor, data, progress):
             error = residuals(posterior.model, data[rows], moments.mean).abs()
-            score = error / moments.std
+            scores = {
+                "calibrated": error / error_model.rescaled(moments).std,
+                "uncalibrated": error / moments.std,
+            }
             rms = error.double().square().flatten(1).nanmean(1).sqrt()
-            blocks.append((rms, (~error.isnan()).sum(1), (score <= own_width).sum(1)))
+            blocks.append((rms, (~error.isnan()).sum(1), (scores["calibrated"] <= own_width).sum(1)))
             for name, ladder in widths.items():
-                inside[name] = (
-                    inside[name] + torch.stack([(score <= width).sum(1).sum(0) for width in ladder]).double()
-                )
+                counts = [(scores[name] <= width).sum(1).sum(0) for width in ladder]
+                inside[name] = inside[name] + torch.stack(counts).double()
         errors, observed, covered = (torch.cat(parts).double() for parts in zip(*blocks, strict=True))
         if not observed.any():
             raise InputError(
@@ -75,7 +79,11 @@ class Predicted:
 
     @classmethod
     def of(cls, posterior: Posterior, data: Data, predictor: Predictor, level: float) -> Self:
-        moments, units = moments_of(predictor, data), posterior.model.scaling.outputs
+        """`predictor` is uncalibrated."""
+        moments, units = (
+            posterior._errors.rescaled(moments_of(predictor, data)),
+            posterior.model.scaling.outputs,
+        )
         mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
         if data.padding is not None:
             mean = mean.masked_fill(data.padding.cpu()[..., None], torch.nan)
@@ -84,7 +92,7 @@ class Predicted:
         truth, centre = decode(data.values.cpu().double(), columns), decode(mean, columns)
         limits = [
             torch.stack([decode(mean + sign * width * std, columns) - centre for sign in (-1, 1)], -1)
-            for width in posterior._widths(level, True, data.points)
+            for width in posterior._errors.widths(level, True, data.points)
         ]
         arrays = (truth, centre, decoded_std(mean, std, columns), *limits, logged(columns).expand(mean.shape))
         return cls(*(array.numpy() for array in arrays))

@@ -33,7 +33,7 @@ Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
 def calibration(posterior: Posterior, data: Data, *, ax: Axes | None = None) -> Axes:
     """The share of the outputs in `data` that the pointwise interval holds, at each stated level."""
     data = regression_data(posterior, data)
-    return draw_calibration(Assessment.of(posterior, data, posterior.predictor(), 0.95), ax)
+    return draw_calibration(Assessment.of(posterior, data, posterior.predictor(calibrated=False), 0.95), ax)
 
 
 @plain_torch()
@@ -57,7 +57,7 @@ def prediction(
     coords, surface = coords_of(own), surface_of(posterior, own)
     if axes is not None and len(axes) != panels(coords, surface):
         raise InputError(f"this prediction is drawn on {panels(coords, surface)} axes, not {len(axes)}")
-    predicted = Predicted.of(posterior, own, posterior.predictor(), level)[0, :, int(channel)]
+    predicted = Predicted.of(posterior, own, posterior.predictor(calibrated=False), level)[0, :, int(channel)]
     axes = new_axes(panels(coords, surface)) if axes is None else list(axes)
     draw_prediction(coords, predicted, axes, data.output_columns[int(channel)].label, surface)
     return axes

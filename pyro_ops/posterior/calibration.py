@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
+LEVEL = 0.95  # at which variances are sized
+_MAX_RANKED = 10**6
 _QUANTILES = 2001
 _MIN_TO_NARROW = 8
 _PARTS = 4
@@ -25,15 +27,28 @@ def allowing_for(level: float, functions: int) -> float:
     return level ** (functions / (functions + 2))
 
 
+def covering_quantile(
+    values: Float[Tensor, "cells channels"], level: float, functions: int
+) -> Float[Tensor, " channels"]:
+    """The value that `level` of new ones stay within, judged from so many functions. NaN is left out."""
+    ordered = values[:: -(-len(values) // _MAX_RANKED)].sort(0).values
+    last = ((~ordered.isnan()).sum(0, keepdim=True) - 1).clamp(min=0)
+    return ordered.gather(0, (allowing_for(level, functions) * last.double()).ceil().long())[0]
+
+
 @dataclass
 class Calibration:
     quantiles: Float[Tensor, "quantiles channels"]  # of |error|/std over points, evenly spaced from 0 to 1
     worst: Float[Tensor, " functions"]  # each function's largest |error|/std, in rising order
     points: Float[Tensor, ""]  # the most that a calibration function was observed at
     growth: Float[Tensor, ""] | None = None  # of the worst score with the points, as a power
+    narrows: Bool[Tensor, ""] | None = None  # False: no interval is narrower than the Gaussian one
+    unit: Float[Tensor, " channels"] | None = None  # the factor that a calibrated std already holds
 
     @classmethod
-    def from_scores(cls, scores: Float[Tensor, "functions points channels"]) -> "Calibration":
+    def from_scores(
+        cls, scores: Float[Tensor, "functions points channels"], narrow: bool = True
+    ) -> "Calibration":
         """`scores` are |error|/std, and NaN where nothing was observed."""
         seen = ~scores.isnan()
         levels = torch.linspace(0, 1, _QUANTILES, dtype=torch.float64)
@@ -44,15 +59,23 @@ class Calibration:
             columns.append(ordered[(levels * (len(ordered) - 1)).ceil().long()] if len(ordered) else gaussian)
         worst = scores.nan_to_num(0).flatten(1).amax(1)[seen.flatten(1).any(1)]
         points = seen.any(-1).sum(1).max().float()
-        return cls(torch.stack(columns, 1), worst.sort().values, points, _growth(scores))
+        return cls(
+            torch.stack(columns, 1), worst.sort().values, points, _growth(scores), torch.tensor(narrow)
+        )
 
     def pointwise_width(self, level: float) -> Float[Tensor, " channels"]:
         functions = len(self.worst)
-        miss = 1 - allowing_for(level, functions)
-        width = self.quantiles[math.ceil((1 - miss) * (_QUANTILES - 1))]
+        width, miss = covering_quantile(self.quantiles, level, functions), 1 - allowing_for(level, functions)
         # Beyond what the sample can resolve, the tail is taken to be at least Gaussian.
+        if miss * functions * float(self.points) < 1 and self.unit is not None and level > LEVEL:
+            width = width.maximum(gaussian_width(level) * self.factor())
         resolved = functions >= _MIN_TO_NARROW and miss * functions * float(self.points) >= 1
-        return width if resolved else width.clamp(min=gaussian_width(level))
+        narrows = resolved and (self.narrows is None or self.narrows)
+        return width if narrows else width.clamp(min=gaussian_width(level))
+
+    def factor(self) -> Float[Tensor, " channels"]:
+        """The conformal factor: the 95% interval's width over the Gaussian one's."""
+        return self.pointwise_width(LEVEL) / gaussian_width(LEVEL)
 
     def band_width(self, level: float, points: int = 1) -> float:
         """Split conformal: a new function lies wholly inside with probability at least `level`.

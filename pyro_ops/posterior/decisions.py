@@ -8,12 +8,8 @@ from pyro_ops.decisions.reductions import REDUCTIONS
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, require_choice, require_count
+from pyro_ops.posterior.error_model import require_level
 from pyro_ops.posterior.inference import Inference
-
-
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
 
 
 class Decisions(Inference):

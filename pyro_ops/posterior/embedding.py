@@ -37,7 +37,7 @@ class Embedding:
     """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called."""
 
     def __init__(self, predictor: Predictor, coords: Any, widening: Float[Tensor, " #channels"]) -> None:
-        """`widening` matches the Gaussian to the calibrated 95% interval."""
+        """`widening` matches the Gaussian to the 95% interval where that is not 1.96 std."""
         self.model = model = predictor.model
         self.shapes = model.signature.given_shapes
         self._batch = at_shared_points(model, coords).batch()
@@ -57,7 +57,7 @@ class Embedding:
         units, columns = self.model.scaling.outputs, self.model.signature.output_columns
         fields = tuple(map(encode, fields, self.model.signature.input_columns))
         predictor, batch = self._predictor, self._batch._replace(fields=fields)
-        standard = next(predictor.outputs(batch, predictor.draws))
+        standard = next(predictor.widened(batch, predictor.draws))
 
         def flat(array: Tensor) -> Tensor:
             return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)
@@ -66,11 +66,10 @@ class Embedding:
         scale = decoded_std(units.restore(centre), units.scale * self._widening, columns)
         deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)
         factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
-        own_variance = predictor.noise_variance(batch, predictor.draws).double()
-        if predictor.misfit:
-            own_variance = own_variance + predictor.misfit.constant.to(scale.device)
+        own_variance = predictor.undrawn_variance(batch, predictor.draws).double()
         if (interpolation := self.model.interpolation_std(batch)) is not None:
-            own_variance = own_variance + interpolation.square()
+            widening = predictor.adjustment.widening.to(scale.device) if predictor.adjustment else 1
+            own_variance = own_variance + (widening * interpolation).square()
         variance = flat(scale.square() * own_variance) + noise**2
         mean, dtype = (
             flat(decode(units.restore(centre), columns)),

@@ -17,14 +17,15 @@ from pyro_ops.guides import Draws, Guide, Point
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.paths.refinement import Refinement
+from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.snapshot import Snapshot
-from pyro_ops.predictors import Misfit, Predictor
+from pyro_ops.predictors import Adjustment, Predictor
 from pyro_ops.predictors.memo import Memo
 from pyro_ops.predictors.refined import movement, refined, refinement_for
 
 MAX_DRAWS = 100_000
 _MIN_DRAWS = 16  # for a variance. With fewer, its own error would spoil the intervals
-_KEPT_PREDICTORS, _KEPT_BYTES = 3, 2**28
+_KEPT_PREDICTORS, _KEPT_BYTES = 4, 2**28
 
 
 class Inference:
@@ -46,7 +47,7 @@ class Inference:
         self.guide: Callable[..., Any] = guide
         self.losses: Float[np.ndarray, " steps"] = np.zeros(0)
         self.sample_stats: dict[str, Float[Tensor, "chains draws"]] = {}
-        self.misfit: Misfit | None = None
+        self._errors = ErrorModel()
         self._sampler = guide
 
     @property
@@ -61,22 +62,28 @@ class Inference:
         with torch.no_grad():
             return self._sampler.draw(draws or self.summary["draws"], torch.Generator().manual_seed(seed))
 
-    def predictor(self, draws: int | None = None, seed: int = 0, *, exactly: bool = False) -> Predictor:
+    def predictor(
+        self, draws: int | None = None, seed: int = 0, *, exactly: bool = False, calibrated: bool = True
+    ) -> Predictor:
         """The model at those draws. Unless `exactly`, a regression gets enough of them for a variance."""
         require_count(MAX_DRAWS, draws=draws)
         draws = draws or self.summary["draws"]
         if not (exactly or self.model.classes):
             draws = max(draws, min(_MIN_DRAWS, self.summary["draws"]))
-        return self._predictors().get(partial(self._drawn, draws, seed), (draws, seed, id(self.misfit)))
+        adjustment = self._errors.adjustment_for(calibrated)
+        drawn = partial(self._drawn, draws, seed, adjustment)
+        return self._predictors().get(drawn, (draws, seed, id(adjustment)))
 
-    def _drawn(self, draws: int, seed: int) -> Predictor:
+    def _drawn(self, draws: int, seed: int, adjustment: Adjustment | None) -> Predictor:
         with plain_torch():
             predictor = self._sampler.predictor(self.model, draws, torch.Generator().manual_seed(seed))
             if self._refinement:
                 predictor = refined(
                     predictor, self._refinement, None if isinstance(self._sampler, Point) else seed
                 )
-        predictor.misfit = self.misfit
+        predictor.adjustment = adjustment
+        if adjustment and not predictor.exact_mean and draws < min(_MIN_DRAWS, self.summary["draws"]):
+            predictor.centred_on = self.predictor(None, seed)
         return predictor
 
     def refined(self, steps: int | Literal["adaptive"] = "adaptive") -> Self:

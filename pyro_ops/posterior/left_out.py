@@ -38,7 +38,9 @@ class LeftOut:
 
     def in_place_of(self, predictor: Predictor) -> Predictor:
         """A predictor whose moments at a training run are the cross-validated ones."""
-        return _Substituted(predictor.model, predictor.latents, predictor.misfit, inner=predictor, kept=self)
+        return _Substituted(
+            predictor.model, predictor.latents, predictor.adjustment, inner=predictor, kept=self
+        )
 
 
 @dataclass
@@ -51,7 +53,9 @@ class _Substituted(Predictor):
         if (places < 0).all():
             return self.inner.moments(batch, at_once)
         mean, variance = (part[places].to(self.model.device) for part in (self.kept.mean, self.kept.variance))
+        moments = Moments(*(part.clone() for part in self.with_noise(batch, mean, variance, at_once)))
         if (new := places < 0).any():
             rest = batch._replace(fields=tuple(part[new] for part in batch.fields))
-            mean[new], variance[new], _ = self.inner.moments(rest, at_once)
-        return Moments(mean, variance, self.aleatoric_variance(batch, variance, at_once))
+            for part, own in zip(moments, self.inner.moments(rest, at_once), strict=True):
+                part[new] = own
+        return moments

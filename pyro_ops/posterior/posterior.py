@@ -10,7 +10,6 @@ from pyro import poutine
 
 from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
-from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import plain_torch, usable_device
 from pyro_ops.errors import InputError
@@ -18,16 +17,16 @@ from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import seeded
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior import storage
-from pyro_ops.posterior.calibration import Calibration
+from pyro_ops.posterior.calibration import LEVEL
+from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.export import export
 from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.rollout import climate
 from pyro_ops.posterior.scoring import Scoring
-from pyro_ops.predictors import Misfit
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
-_OPTIONAL = {"reductions": ReductionErrors, "space": DesignSpace, "left_out": LeftOut}  # in a model file
+_OPTIONAL = {"space": DesignSpace, "left_out": LeftOut}  # in a model file
 
 
 class Posterior(Scoring):
@@ -91,14 +90,15 @@ class Posterior(Scoring):
             raise InputError("torchsde's solve cannot be exported; export the posterior that was refined")
         require_writable(path)
         here = self if self.model.device.type == "cpu" else copy.deepcopy(self).to("cpu")
-        export(here.predictor(draws), path, coords, self._novelty.centre, self._widths(0.95, True).pointwise)
+        export(
+            here.predictor(draws), path, coords, self._novelty.centre, self._errors.widths(LEVEL).pointwise
+        )
 
     @plain_torch()
     def save(self, path: str | Path) -> None:
         extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
-        extras["calibration"] = vars(self._calibration) if self._calibration else {}
+        extras |= self._errors.sections()
         extras |= {name: vars(part) for name in _OPTIONAL if (part := getattr(self, f"_{name}"))}
-        extras["misfit"] = self.misfit._asdict() if self.misfit else {}
         extras["history"] = {"losses": torch.as_tensor(self.losses)}
         storage.write(path, self.model, self._sampler, extras, self.summary)
 
@@ -125,8 +125,7 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any
             extras["history"]["losses"].numpy(),
             extras.get("sample_stats", {}),
         )
-        posterior._calibration = Calibration(**extras["calibration"]) if "calibration" in extras else None
-        posterior.misfit = Misfit(**extras["misfit"]) if "misfit" in extras else None
+        posterior._errors = ErrorModel.from_sections(extras)
         for name in _OPTIONAL.keys() & extras.keys():
             setattr(posterior, f"_{name}", _OPTIONAL[name](**extras[name]))
     return posterior.to(device)

@@ -11,21 +11,20 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.data.arrays import as_tensor
 from pyro_ops.data.trajectories import steps_of_runs, transitions
-from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count
 from pyro_ops.guides import Draws, Guide
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior import cautions
-from pyro_ops.posterior.calibration import Calibration, gaussian_width
-from pyro_ops.posterior.decisions import Decisions, require_level
+from pyro_ops.posterior.calibration import LEVEL, gaussian_width
+from pyro_ops.posterior.decisions import Decisions
 from pyro_ops.posterior.embedding import Embedding
+from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.gradients import with_gradients
 from pyro_ops.posterior.inference import MAX_DRAWS
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.posterior.prediction import (
     MeanPrediction,
-    Widths,
     class_prediction,
     mean_prediction,
     regression_prediction,
@@ -48,8 +47,6 @@ class Predicting(Decisions):
     ) -> None:
         super().__init__(model, guide, summary, data)
         self._novelty = novelty
-        self._calibration: Calibration | None = None
-        self._reductions: ReductionErrors | None = None
 
     @plain_torch()
     def predict(
@@ -91,20 +88,21 @@ class Predicting(Decisions):
         data = model.conform(self._asked(inputs, coords))
         if isinstance(self._sampler, Draws) and samples > self._sampler.draws:
             raise InputError(f"this posterior holds {self._sampler.draws} draws; ask for no more samples")
-        novelty, widths = self._novelty(model, data), self._widths(level, calibrated, data.points)
+        novelty, widths = self._novelty(model, data), self._errors.widths(level, calibrated, data.points)
         for caution in self._cautions(data, novelty, level if calibrated and not mean_only else None):
             caution.warn()
         for caution in self._solver_cautions(data, draws, seed):
             caution.warn()
         if mean_only:
             return MeanPrediction(self._mean(data, draws, seed, progress).cpu().numpy(), novelty.numpy())
-        predictor = self.predictor(draws, seed)
-        sampler = self.predictor(samples, seed, exactly=True) if samples else None
+        rescaled = calibrated and reduce is None  # a reduction has a conformal factor of its own
+        predictor = self.predictor(draws, seed, calibrated=rescaled)
+        sampler = self.predictor(samples, seed, exactly=True, calibrated=rescaled) if samples else None
         if reduce is not None:
-            if calibrated and self._calibration and not self._reductions:
+            if calibrated and self._errors.calibration and not self._errors.reductions:
                 detail = "call calibrate with held-out functions, or fit again"
                 Caution("uncalibrated", "this model file holds no calibration for reductions", detail).warn()
-            errors = self._reductions if calibrated else None
+            errors = self._errors if calibrated else ErrorModel()
             return reduced_prediction(
                 predictor, data, reduce, errors, level, above, novelty, sampler, progress
             )
@@ -173,7 +171,7 @@ class Predicting(Decisions):
         predictor = self.predictor(max(draws or self.summary["draws"], samples), seed)
         if samples > predictor.draws:
             raise InputError(f"this posterior holds {predictor.draws} draws; ask for no more samples")
-        novelty, widths = self._novelty(self.model, data), self._widths(level, True, data.points)
+        novelty, widths = self._novelty(self.model, data), self._errors.widths(level, True, data.points)
         known = self.summary["climate"]
         result = roll_out(predictor, data, steps, known, level, widths, novelty, samples, seed, progress)
         for caution in (*self._cautions(data, novelty, level), *result.cautions()):
@@ -192,16 +190,8 @@ class Predicting(Decisions):
         """
         if self.model.classes:
             raise InputError("a classifier has no Gaussian prediction to embed; this is for a regression")
-        widening = self._widths(0.95, True).pointwise / gaussian_width(0.95)
+        widening = self._errors.widths(LEVEL).pointwise / gaussian_width(LEVEL)
         return Embedding(self.predictor(draws, seed), coords, widening)
-
-    def _widths(self, level: float, calibrated: bool, points: int = 1) -> Widths:
-        require_level(level)
-        if calibrated and self._calibration:
-            pointwise = self._calibration.pointwise_width(level)
-            band = self._calibration.band_width(level, points)
-            return Widths(pointwise, max(band, float(pointwise.max())))
-        return Widths(torch.tensor([gaussian_width(level)], dtype=torch.float32), math.inf)
 
     def _cautions(
         self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
@@ -210,4 +200,4 @@ class Predicting(Decisions):
         yield from cautions.of_ranges(self.model, data, self._novelty)
         if not self.model.classes:
             yield from cautions.of_points(self.model, data)
-            yield from cautions.of_band(self._calibration, data, level) if level else ()
+            yield from cautions.of_band(self._errors.calibration, data, level) if level else ()

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,18 +15,12 @@ from pyro_ops.data.columns import decode, decoded_std, join_complex
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.posterior.error_model import Widths
 from pyro_ops.posterior.tables import write_mesh, write_table
 from pyro_ops.predictors import Moments
 
 Field = Float[np.ndarray, "functions *points_and_channels"]
 _WRITERS = {".csv": write_table, ".vtu": write_mesh}
-
-
-class Widths(NamedTuple):
-    """Half-widths, in predicted standard deviations."""
-
-    pointwise: Float[Tensor, " #channels"]
-    band: float
 
 
 class _Saveable:
@@ -120,7 +113,7 @@ def regression_prediction(
     # NumPy asks the system for huge pages, which are several times quicker to fill.
     shape, kind = (len(data), data.points, len(scale)), scale.numpy().dtype
     fields = [torch.from_numpy(np.empty(shape, kind)) for _ in range(8)]
-    offsets = [sign * torch.as_tensor(width, dtype=dtype) for width in widths for sign in (-1, 1)]
+    offsets = [sign * width.to(dtype) for width in widths for sign in (-1, 1)]
     for rows, (standard, epistemic, aleatoric) in blocks:
         # Written in place, since a large prediction would spend as long on temporaries as on its network.
         mean, *stds = (field[rows] for field in fields[:4])

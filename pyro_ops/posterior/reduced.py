@@ -12,9 +12,10 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.data.columns import encode
 from pyro_ops.decisions.reductions import REDUCTIONS, RESOLUTION, ReductionErrors, reduced
-from pyro_ops.posterior.calibration import Calibration, gaussian_width
-from pyro_ops.posterior.prediction import Field, Prediction, Widths, laid_out, regression_prediction
-from pyro_ops.predictors import Predictor
+from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
+from pyro_ops.posterior.error_model import ErrorModel, Widths
+from pyro_ops.posterior.prediction import Field, Prediction, laid_out, regression_prediction
+from pyro_ops.predictors import Adjustment, Predictor
 
 _MIN_FOR_BIAS, _MIN_IN_TAIL = 10, 3  # functions
 
@@ -33,9 +34,10 @@ class Correction(NamedTuple):
 
     bias: Float[Tensor, " channels"]
     sizes: Float[Tensor, "functions channels"]  # of what the bias leaves
+    narrows: bool = True
 
     @classmethod
-    def of(cls, errors: ReductionErrors, how: str) -> "Correction":
+    def of(cls, errors: ReductionErrors, how: str, narrows: bool = True) -> "Correction":
         scores = errors.scores(how)
         bias = scores.nanmedian(0).values.nan_to_num(0) * (len(scores) >= _MIN_FOR_BIAS)
         variance = (
@@ -43,7 +45,8 @@ class Correction(NamedTuple):
         )  # a median's
         bias = bias * (1 - variance / bias.square()).nan_to_num(0).clamp(min=0)
         # An error too small for single precision, as of a value fixed on a wall, must not narrow anything.
-        return cls(bias, (scores - bias).abs().maximum(2 * RESOLUTION / errors.std[REDUCTIONS.index(how)]))
+        sizes = (scores - bias).abs().maximum(2 * RESOLUTION / errors.std[REDUCTIONS.index(how)])
+        return cls(bias, sizes, narrows)
 
     def widths(self, level: float) -> Widths:
         calibration, functions = Calibration.from_scores(self.sizes[:, None]), len(self.sizes)
@@ -52,31 +55,46 @@ class Correction(NamedTuple):
             # The quantile then rests on one or two functions. Student's rests on all, but on thin tails too.
             student = self.sizes.square().nanmean(0).sqrt() * stdtrit(functions, (1 + level) / 2)
             width = (width * student.nan_to_num(gaussian_width(level))).sqrt()
-        return Widths(width, max(calibration.band_width(level), float(width.max())))
+        width = width if self.narrows else width.clamp(min=gaussian_width(level))
+        return Widths(width, width.max().clamp(min=calibration.band_width(level))[None])
+
+    def factor(self, level: float = LEVEL) -> Float[Tensor, " channels"]:
+        return self.widths(level).pointwise / gaussian_width(level)
 
 
 def reduced_prediction(
     predictor: Predictor,
     data: Data,
     how: str,
-    errors: ReductionErrors | None,
+    errors: ErrorModel,
     level: float,
     above: float | None,
     novelty: Float[Tensor, " functions"],
     sampler: Predictor | None,
     progress: bool,
 ) -> Prediction:
-    model, moments = predictor.model, reduced(predictor, data, how, progress)[0]
-    widths, widening = Widths(torch.tensor([gaussian_width(level)]), math.inf), torch.ones(())
-    if errors is not None:
-        correction = Correction.of(errors, how)
-        moments = moments._replace(mean=moments.mean + correction.bias * moments.std)
-        widths, widening = correction.widths(level), correction.widths(0.8).pointwise / gaussian_width(0.8)
+    """The predictors are the uncalibrated ones."""
+    # Before format 3 a reduction counted the excess variance twice, and its calibration allows for that.
+    former = errors.reductions is not None and errors.rescaling is None
+    twice = errors.adjustment.excess if former and errors.adjustment else None
+    model, moments = predictor.model, reduced(predictor, data, how, progress, twice)[0]
+    samples = reduced(sampler, data, how, progress)[1] if sampler else None
+    widths, widening = Widths.gaussian(level), torch.ones(())
+    if errors.reductions is not None:
+        correction = Correction.of(errors.reductions, how, errors.narrows)
+        drawn_mean, widths = moments.mean, correction.widths(level)
+        moments = moments._replace(mean=drawn_mean + correction.bias * moments.std)
+        if former:
+            widening = correction.factor(0.8)
+        else:
+            factor = correction.factor()
+            moments = Adjustment.of(epistemic=factor.square(), noise=factor.square())(moments)
+            widths = Widths(*(width / factor for width in widths))
+            samples = None if samples is None else moments.mean + factor * (samples - drawn_mean)
     assert data.coords is not None
     one = data.replace(
         coords=data.coords.flatten(0, -2)[:1], point_shape=(), values=None, padding=None, rows=None
     )
-    samples = reduced(sampler, data, how, progress)[1] if sampler else None
     prediction = regression_prediction(model, one, [(slice(None), moments)], widths, novelty, samples)
     if above is None:
         return prediction

@@ -21,7 +21,8 @@ from pyro_ops.data import Batch, Data
 from pyro_ops.data.columns import decode, encode
 from pyro_ops.errors import Caution, few
 from pyro_ops.models import FNO, Surrogate
-from pyro_ops.posterior.prediction import Prediction, Widths, regression_prediction
+from pyro_ops.posterior.error_model import Widths
+from pyro_ops.posterior.prediction import Prediction, regression_prediction
 from pyro_ops.predictors import Linearised, Moments, Predictor
 from pyro_ops.predictors.sampled import slices
 
@@ -96,7 +97,9 @@ def roll_out(
         shares = (moments.std.square().mean(1) / variance)[:, variance > 0].mean(1).nan_to_num()
         blow_up[blow_up.isinf() & (lost.float().mean(0) > 1 - level)] = step
         horizon[horizon.isinf() & ((shares > _NO_SKILL**2) | blow_up.isfinite())] = step
-        own = Widths(pointwise, max(widths.band, _band(members, moments, level), float(pointwise.max())))
+        own = Widths(
+            pointwise, widths.band.clamp(min=max(_band(members, moments, level), float(pointwise.max())))
+        )
         if len(central):
             # The central run is the best guess while there is skill, and then the members' mean is.
             moments = moments._replace(mean=central[0].lerp(moments.mean, shares.clamp(max=1)[:, None, None]))
@@ -135,8 +138,7 @@ def _ensemble(
         )
         frames = torch.cat([step(predictor, batch, block.draws) for batch in batches], 1)
         frames = frames.nan_to_num(bound).clamp(-bound, bound)
-        noise = predictor.noise_variance(Batch((states[0], *fixed), coords, None), block.draws)
-        noise = noise + predictor.misfit.constant.to(noise) if predictor.misfit else noise
+        noise = predictor.undrawn_variance(Batch((states[0], *fixed), coords, None), block.draws)
         yield frames, noise.expand_as(frames[0])
         kicks = noise.sqrt() * torch.randn(frames.shape, generator=generator, dtype=frames.dtype).to(
             frames.device
@@ -157,7 +159,12 @@ def _sampled_step(predictor: Predictor, batch: Batch, at_once: int) -> Members:
     for one in slices(predictor.draws, 1):
         member = replace(predictor, latents={name: value[one] for name, value in predictor.latents.items()})
         frames += member.outputs(_of_members(batch, one), 1)
-    return torch.cat(frames)
+    if not predictor.adjustment:
+        return torch.cat(frames)
+    # The error model widens each draw's departure from the others, which is taken at their mean frame.
+    middle = batch._replace(fields=tuple(own.mean(0) for own in batch.fields))
+    drawn = torch.cat(list(predictor.outputs(middle, at_once)))
+    return torch.cat(frames) + (predictor.adjustment.widening.to(drawn) - 1) * (drawn - drawn.mean(0))
 
 
 def _linearised_step(predictor: Linearised, batch: Batch, at_once: int) -> Members:
@@ -169,7 +176,7 @@ def _linearised_step(predictor: Linearised, batch: Batch, at_once: int) -> Membe
     model, count = predictor.model, predictor.draws + 1
     assert model.anchor is not None
     with_centre = replace(predictor, deviations=functional.pad(predictor.deviations, (0, 0, 0, 1)))
-    central = torch.cat(list(with_centre.outputs(_of_members(batch, slice(-1, None)), at_once)))
+    central = torch.cat(list(with_centre.widened(_of_members(batch, slice(-1, None)), at_once)))
     encoded = (model.encode(_of_members(batch, some)) for some in slices(count, at_once))
     own = torch.cat([model.nonlinear_output(model.by_site(model.anchor[None]), part)[0] for part in encoded])
     own = own.unflatten(0, (count, -1))

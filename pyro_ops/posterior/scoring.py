@@ -1,12 +1,9 @@
 """Comparing a posterior's predictions with outputs that are known."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
-from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.data.columns import logged
@@ -15,10 +12,11 @@ from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
-from pyro_ops.posterior.calibration import Calibration, gaussian_width
+from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.posterior.predicting import Predicting
 from pyro_ops.posterior.prediction import class_prediction
 from pyro_ops.predictors import Moments, logit_draws, moment_blocks, moments_of, residuals
+from pyro_ops.predictors.moments import Field
 
 _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 
@@ -32,17 +30,27 @@ class Scoring(Predicting):
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
         data = screened(self.model.observed(data), self.model.scaling.outputs)
-        moments = moments_of(self.predictor(), data)
-        predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]))
-        reductions = ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS])
-        self._set_calibration(residuals(self.model, data, moments.mean).abs() / moments.std, reductions)
+        moments = moments_of(self.predictor(calibrated=False), data)
+        predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]), calibrated=False)
+        self._set_calibration(
+            residuals(self.model, data, moments.mean).abs() / moments.std,
+            ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS]),
+            noise_share=moments.aleatoric_variance / moments.std.square(),
+        )
 
     def _set_calibration(
-        self, scores: Float[Tensor, "functions points channels"], reductions: ReductionErrors
+        self,
+        scores: Field,
+        reductions: ReductionErrors | None,
+        *,
+        narrow: bool = True,
+        noise_share: Field | float = 0.0,
     ) -> None:
-        self._calibration, self._reductions = Calibration.from_scores(scores), reductions
-        names = self.model.signature.channel_names
-        factors = self._calibration.pointwise_width(0.95) / gaussian_width(0.95)
+        """See `ErrorModel.calibrated`. `noise_share` matters only if the user gave the noise or α."""
+        given_noise = getattr(self.model.likelihood, "fixed", None) is not None
+        self._errors = self._errors.calibrated(scores, reductions, narrow, given_noise, noise_share)
+        assert self._errors.calibration is not None
+        names, factors = self.model.signature.channel_names, self._errors.calibration.factor()
         self.summary["conformal_factor"] = dict(zip(names, factors.tolist(), strict=True))
 
     @plain_torch()
@@ -56,7 +64,8 @@ class Scoring(Predicting):
         progress: bool = False,
     ) -> dict[str, Any]:
         """Score the predictions for `data`. With `shifted` inputs, also how well they are told apart."""
-        model, given, predictor = self.model, self.model.observed(data), self.predictor(draws)
+        model, given = self.model, self.model.observed(data)
+        predictor = self.predictor(draws, calibrated=False)
         data = screened(given, model.scaling.outputs)
         assert data.values is not None
         for caution in self._solver_cautions(data, draws):
@@ -91,21 +100,20 @@ class Scoring(Predicting):
     def _regression_scores(
         self, data: Data, blocks: Iterable[tuple[slice, Moments]], level: float
     ) -> dict[str, Any]:
+        """`blocks` are uncalibrated."""
         model = self.model
         assert data.values is not None
         scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
-        widths = self._widths(level, True, data.points)
+        widths = self._errors.widths(level, True, data.points)
+        shift, scale = units.shift.cpu(), units.scale.cpu()
         for rows, moments in blocks:
-            mean, std = (
-                units.shift.cpu() + units.scale.cpu() * moments.mean,
-                units.scale.cpu() * moments.std,
-            )
-            scores.add(
-                data.values[rows].cpu(), mean, std, widths.pointwise, gaussian_width(level), widths.band
-            )
+            std = self._errors.rescaled(moments).std
+            gaussian = gaussian_width(level) * moments.std / std
+            truth, mean = data.values[rows].cpu(), shift + scale * moments.mean
+            scores.add(truth, mean, scale * std, widths.pointwise, gaussian, widths.band)
         shared = data.coords is not None and data.coords.ndim == 2
         result: dict[str, Any] = scores.summary(model.signature.channel_names, shared) | {"level": level}
-        if math.isinf(widths.band):
+        if widths.band.isinf().any():
             for scored in (result, *result["channels"].values()):
                 scored["band_coverage"] = None
         return result

@@ -23,8 +23,9 @@ from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import LocationScale
 from pyro_ops.models import MODELS, Surrogate
 from pyro_ops.models.image_networks import image_axes
+from pyro_ops.predictors import Adjustment
 
-FORMAT, VERSION = "pyro_ops", 2
+FORMAT, VERSION = "pyro_ops", 3
 Sections = dict[str, dict[str, Tensor]]
 _BUILDING = threading.RLock()  # constructors use Pyro's global state, so threads load in turn
 
@@ -96,6 +97,13 @@ def _from_version_1(state: dict[str, Tensor], model: Surrogate) -> dict[str, Ten
     """The likelihood was called noise, and its prior and floor were constants."""
     constants = model.likelihood.state_dict(prefix="likelihood.")
     return constants | {re.sub(r"^noise\.", "likelihood.", name): tensor for name, tensor in state.items()}
+
+
+def _from_version_2(sections: Sections, summary: dict[str, Any]) -> Sections:
+    """The error model had two coefficients, under the name misfit."""
+    if misfit := sections.pop("misfit", None):
+        sections["adjustment"] = Adjustment.of(excess=misfit["ratio"], constant=misfit["constant"])._asdict()
+    return sections | {"error_model": {"alpha_given": torch.tensor("misfit_share" in summary)}}
 
 
 def write(
@@ -183,6 +191,7 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
         _fill(model, _from_version_1(state, model) if version == 1 else state, bool(modules))
         guide = GUIDES[parts["guide"]["kind"]](model, **parts["guide"]["config"])
         _fill(guide, sections.pop("guide"), bool(modules))
+    sections = _from_version_2(sections, parts["summary"]) if version <= 2 else sections
     return model, guide, sections, parts["summary"]
 
 

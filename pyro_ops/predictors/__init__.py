@@ -3,12 +3,13 @@
 from pyro_ops.predictors.blocks import each_draw, logit_draws, means_of, moment_blocks, moments_of, residuals
 from pyro_ops.predictors.factored import Factored
 from pyro_ops.predictors.linearised import Linearised
-from pyro_ops.predictors.sampled import Misfit, Moments, Predictor
+from pyro_ops.predictors.moments import Adjustment, Moments
+from pyro_ops.predictors.sampled import Predictor
 
 __all__ = [
+    "Adjustment",
     "Factored",
     "Linearised",
-    "Misfit",
     "Moments",
     "Predictor",
     "each_draw",

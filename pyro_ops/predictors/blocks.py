@@ -81,7 +81,7 @@ def each_draw(
         for points in [slice(None)] if model.classes else slices(data.points, block.points):
             batch = on_device(own.batch(points=points), model.device)
             with plain_torch():
-                result[:, functions, points] = torch.cat(list(predictor.outputs(batch, block.draws)))
+                result[:, functions, points] = torch.cat(list(predictor.widened(batch, block.draws)))
     return result
 
 

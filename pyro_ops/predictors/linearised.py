@@ -75,8 +75,10 @@ class Linearised(Predictor):
         return Predictor(model, mirrored)
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
-        # Misfit is shaped as the weights' error is, so a whole function can carry it.
-        widening = (1 + self.misfit.ratio.to(self.loc.device)).sqrt() if self.misfit else 1.0
+        return (mean + changes for mean, changes in self._expansions(batch, at_once))
+
+    def widened(self, batch: Batch, at_once: int) -> Iterator[Means]:
+        widening = self.adjustment.widening.to(self.loc.device) if self.adjustment else 1.0
         return (mean + widening * changes for mean, changes in self._expansions(batch, at_once))
 
     def resampled(self, outputs: Output) -> Output:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float
@@ -12,30 +12,7 @@ from pyro_ops.data import Batch
 from pyro_ops.likelihoods import Latents, LocationScale
 from pyro_ops.likelihoods.base import Output
 from pyro_ops.models.surrogate import Surrogate
-
-Field = Float[Tensor, "functions points channels"]
-
-
-class Moments(NamedTuple):
-    """In standard units."""
-
-    mean: Field
-    epistemic_variance: Field
-    aleatoric_variance: Field
-
-    @property
-    def std(self) -> Field:
-        return (self.epistemic_variance + self.aleatoric_variance).sqrt()
-
-
-class Misfit(NamedTuple):
-    """Variance that is neither the weights' nor noise: ratio · epistemic variance + constant.
-
-    There is some only where α was not free to size the weights' variance. It is reported as aleatoric.
-    """
-
-    ratio: Float[Tensor, " channels"]
-    constant: Float[Tensor, " channels"]
+from pyro_ops.predictors.moments import Adjustment, Field, Moments
 
 
 def slices(size: int, step: int) -> list[slice]:
@@ -52,7 +29,9 @@ class Predictor:
 
     model: Surrogate
     latents: Latents
-    misfit: Misfit | None = None
+    adjustment: Adjustment | None = None
+    # A predictor with more draws, for when these are too few to show the mean that they are widened about.
+    centred_on: "Predictor | None" = None
     exact_mean: ClassVar[bool] = False  # whether the mean is the same for any draws
 
     @property
@@ -65,11 +44,19 @@ class Predictor:
         return [value for value in held if isinstance(value, Tensor) and value.ndim and value.stride(0)]
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Output]:
-        """Each draw's means or logits, a few draws at a time."""
+        """Each draw's means or logits under the posterior itself, a few draws at a time."""
         encoded = self.model.encode(batch)
         for count, latents in self._chunks(at_once):
             output = self.model.output(latents, encoded)
             yield output.expand(count, *output.shape[1:])
+
+    def widened(self, batch: Batch, at_once: int) -> Iterator[Output]:
+        """The `outputs`, spread about their mean as the error model has it."""
+        if not self.adjustment:
+            return self.outputs(batch, at_once)
+        mean = (self.centred_on or self).mean(batch, at_once)
+        widening = self.adjustment.widening.to(mean.device)
+        return (mean + widening * (own - mean) for own in self.outputs(batch, at_once))
 
     def mean(self, batch: Batch, at_once: int) -> Field:
         return self._mean_and_variance(batch, at_once)[0]
@@ -88,14 +75,22 @@ class Predictor:
     def _completed(self, batch: Batch, mean: Field, epistemic: Field, at_once: int) -> Moments:
         if (std := self.model.interpolation_std(batch)) is not None:
             epistemic = epistemic + std.square()
-        return Moments(mean, epistemic, self.aleatoric_variance(batch, epistemic, at_once))
+        return self.with_noise(batch, mean, epistemic, at_once)
 
-    def aleatoric_variance(self, batch: Batch, epistemic: Field, at_once: int) -> Field:
-        aleatoric = self.noise_variance(batch, at_once).expand_as(epistemic)
-        if self.misfit:
-            ratio, constant = (part.to(epistemic.device) for part in self.misfit)
-            aleatoric = aleatoric + ratio * epistemic + constant
-        return aleatoric
+    def with_noise(self, batch: Batch, mean: Field, variance: Field, at_once: int) -> Moments:
+        """A prediction's moments, from the posterior's mean and variance."""
+        noise = self.noise_variance(batch, at_once)
+        if self.adjustment:
+            return self.adjustment(Moments(mean, variance, noise))
+        return Moments(mean, variance, noise.expand_as(variance))
+
+    def undrawn_variance(self, batch: Batch, at_once: int) -> Float[Tensor, "#functions #points channels"]:
+        """The part of a prediction's variance that `widened` draws do not carry."""
+        noise = self.noise_variance(batch, at_once)
+        if not self.adjustment:
+            return noise
+        adjustment = self.adjustment.to(noise.device)
+        return adjustment.noise * noise + adjustment.constant
 
     def _mean_and_variance(self, batch: Batch, at_once: int) -> tuple[Field, Field]:
         origin, total, squares = None, torch.zeros(()), torch.zeros(())

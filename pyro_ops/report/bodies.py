@@ -74,7 +74,7 @@ def regression(
     placed: Data,
 ) -> Body:
     """`placed` is `data` with each function's nodes where they really are."""
-    predictor, names = posterior.predictor(draws), data.channel_names
+    predictor, names = posterior.predictor(draws, calibrated=False), data.channel_names
     left_out = posterior._left_out.count(posterior.model, data) if posterior._left_out else 0
     if posterior._left_out and left_out:
         predictor = posterior._left_out.in_place_of(predictor)

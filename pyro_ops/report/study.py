@@ -49,7 +49,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
         how: posterior.sensitivity(how, level=level, runs=_SOBOL_RUNS, progress=progress) for how in words
     }
     shown = [(channel, how, words[how] + label) for channel, label in enumerate(labels) for how in words]
-    parities = [_parity(posterior, level, *what) for what in shown] if posterior._reductions else []
+    parities = [_parity(posterior, level, *what) for what in shown] if posterior._errors.reductions else []
     bars = [
         _bars([*indices[how]["channels"].values()][channel], inputs, label) for channel, how, label in shown
     ]
@@ -95,10 +95,10 @@ def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
 
 
 def _parity(posterior: Posterior, level: float, channel: int, how: str, label: str) -> Axes:
-    errors, model = posterior._reductions, posterior.model
+    errors, model = posterior._errors.reductions, posterior.model
     assert errors is not None
     truth, mean, std = (part[REDUCTIONS.index(how)] for part in (errors.truth, errors.mean, errors.std))
-    correction = Correction.of(errors, how)
+    correction = Correction.of(errors, how, posterior._errors.narrows)
     mean, half = mean + correction.bias * std, correction.widths(level).pointwise * std
     standard = torch.stack([truth, mean, mean - half, mean + half]).to(model.device)
     values = decode(model.scaling.outputs.restore(standard), model.signature.output_columns)

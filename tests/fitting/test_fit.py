@@ -96,9 +96,9 @@ def test_calibration_functions_serve_nothing_else(small_operator):
         data.inputs[:, 0], hold_out(data, None, True, 200, seed=0).calibration.inputs[:, 0]
     )
     spoiled = Data(data.inputs, data.coords, data.outputs + 5 * calibrating[:, None])
-    clean, other = (fit(each, guide=None).predict(data) for each in (data, spoiled))
-    np.testing.assert_array_equal(other.std, clean.std)
-    assert (other.upper > clean.upper).all()
+    clean, other = (fit(each, guide=None) for each in (data, spoiled))
+    np.testing.assert_array_equal(*(own.predict(data, calibrated=False).std for own in (clean, other)))
+    assert (other.predict(data).upper > clean.predict(data).upper).all()
 
 
 def test_one_hard_function_does_not_rule_the_stopping_score(small_operator):

@@ -41,7 +41,8 @@ def test_a_point_guides_network_runs_once_for_all_its_draws(data, monkeypatch):
 
     monkeypatch.setattr(DeepONet, "output", counted)
     many = posterior.predict(data[:3], draws=20, samples=3)
-    assert asked == [1, 1] and not many.epistemic_std.any()
+    # Once for the moments, and for the samples once more with the mean that they are spread about.
+    assert asked == [1, 1, 1] and not many.epistemic_std.any()
     np.testing.assert_allclose(many.std, single.std, rtol=1e-5)
     np.testing.assert_allclose(many.samples, [single.mean] * 3, rtol=1e-5, atol=1e-6)
 

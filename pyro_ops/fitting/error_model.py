@@ -1,0 +1,75 @@
+"""The stages that fit the error model's coefficients. `posterior.error_model` has its equations."""
+
+import torch
+from scipy.special import stdtrit
+
+from pyro_ops.data import Data
+from pyro_ops.errors import Caution
+from pyro_ops.fitting.holdout import MIN_TO_SPLIT, copies
+from pyro_ops.fitting.noise import judged
+from pyro_ops.fitting.state import FitState
+from pyro_ops.isolation import isolated
+from pyro_ops.likelihoods.regression import LEVEL
+from pyro_ops.models.scaling import CONSTANT_SCALE
+from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.posterior.error_model import fitted_adjustment
+from pyro_ops.predictors import Adjustment, moments_of, residuals
+
+_MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
+
+
+def _widened(state: FitState, data: Data | None, term: str) -> FitState:
+    """A user who gives the noise has stated the whole model, so it is left as it is."""
+    model = state.model
+    if not data or LEVEL not in model.priors():
+        return state
+    draws = min(state.schedule.draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
+    with isolated(0, model.device):
+        moments = moments_of(state.guide.predictor(model, draws), data)
+    return state.but(adjustment=fitted_adjustment(residuals(model, data, moments.mean), moments, term))
+
+
+def widen_posterior(state: FitState) -> FitState:
+    """Make up what α leaves uncovered, because it was given or because one α serves all the channels."""
+    state = _widened(state, judged(state), "excess" if state.request.alpha else "epistemic")
+    if state.adjustment and (excess := float(state.adjustment.excess.max())):
+        return state.noting(misfit_share=excess / (1 + excess))
+    return state
+
+
+def widen_noise(state: FitState) -> FitState:
+    """For a guide whose variance says nothing of the smooth error. Training residuals would understate it."""
+    return _widened(state, state.split.validation, "noise")
+
+
+def allow_for_few(state: FitState) -> FitState:
+    """With too few functions to hold any out, promise no more than the outputs' own variation does."""
+    model, data = state.model, state.split.train
+    if model.classes or state.split.validation:
+        return state
+    assert data.values is not None and data.coords is not None
+    functions, values = int(copies(*data.fields).max()) + 1, model.scaling.outputs(data.values).cpu()
+    varies = model.scaling.varies.cpu() > 0
+    # Of all the outputs, in standard units. Where those are all equal, their size is the only scale.
+    variance = torch.where(varies, 1.0, CONSTANT_SCALE**-2 * (functions < MIN_TO_SPLIT))
+    alike = ~varies | (functions == 1)
+    if functions > 1 and data.coords.ndim == 2:
+        # Student's prediction interval about the mean field, as wide as the points that vary most need.
+        at_points = (values - values.nanmean(0)).square().nanmean(0) * (functions + 1) / (functions - 1)
+        at_points = at_points.masked_fill(at_points <= CONSTANT_SCALE**2, torch.nan)
+        alike |= at_points.isnan().all(0)
+        variance = torch.where(alike, variance, at_points.nanquantile(0.9, 0))
+    if state.request.validation is not None:
+        # The user chose to hold nothing out, but a few equal results still do not show a constant.
+        variance = variance * (alike & (functions < MIN_TO_SPLIT))
+        if not variance.any():
+            return state
+    variance *= (stdtrit(max(functions - 1, 1), 0.975) / gaussian_width(0.95)) ** 2
+    claim = f"{functions} distinct function{'s are' if functions > 1 else ' is'} too few to test the fit on"
+    detail = (
+        "so the intervals are as wide as the outputs' own variation, or their size where they do not vary."
+        f" Give at least {MIN_TO_SPLIT}. One long record or time series must first be cut into windows"
+    )
+    prior = Adjustment.of(constant=variance)
+    state = state.but(adjustment=prior.after(state.adjustment) if state.adjustment else prior)
+    return state.doubting(Caution("few-functions", claim, detail))
