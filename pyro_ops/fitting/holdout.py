@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from jaxtyping import Int
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.dependence import Dependence, copies, dependence_of
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.posterior.calibration import functions_needed
 
@@ -16,7 +17,11 @@ _DEFAULT_FRACTION = 0.24
 _CALIBRATION_SHARE = 2 / 3
 MIN_TO_SPLIT, _MIN_RUNS = 10, 4
 _FOR_A_BAND = functions_needed(0.95)
+_CELLS_IN_REACH, _MAX_STRETCHES = 4, 8
+_INDEPENDENT_A_STRETCH = 12  # training loses a window at either end of a stretch, so at most a sixth
+_SHORT_RECORD = 20  # independent functions, which leave five to hold out
 _MIN_ROWS, _MAX_COLUMNS, _AUTOCORRELATED = 30, 64, 0.6
+_RELATED = {"windows": "overlapping windows", "clusters": "nearly equal", "drift": "steps of a slow drift"}
 
 
 class Split(NamedTuple):
@@ -25,23 +30,24 @@ class Split(NamedTuple):
     calibration: Data | None
 
 
-def copies(*arrays: Tensor) -> Int[Tensor, " functions"]:
-    """A number for each function, in order of appearance, which is the same where all the arrays are."""
-    seen: dict[int, int] = {}
-    rows = zip(*(array.cpu().numpy() for array in arrays), strict=True)
-    # Adding zero makes −0 and 0 the same bytes.
-    keys = (hash(tuple((part + 0).tobytes() for part in row)) for row in rows)
-    return torch.tensor([seen.setdefault(key, len(seen)) for key in keys], dtype=torch.long)
-
-
-def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most: int, seed: int) -> Split:
+def hold_out(
+    data: Data,
+    validation: float | Data | None,
+    calibrate: bool,
+    most: int,
+    seed: int,
+    dependence: Dependence | None = None,
+) -> Split:
     """`validation` is all that is held out, as a fraction of `data` or as separate functions.
 
-    Functions with the same inputs stay together: a copy of a training function would test nothing.
+    Functions with the same inputs stay together: a copy of a training function would test nothing. Nor would
+    a relative by the `dependence` among `data`.
     """
     if data.runs is not None:
         return _hold_out_runs(data, validation, calibrate, most, seed)
     given = isinstance(validation, Data)
+    if dependence and not isinstance(validation, Data):
+        return _hold_out_blocks(data, validation, calibrate, most, seed, dependence)
     pool = validation if isinstance(validation, Data) else data
     groups = copies(*pool.fields)
     distinct = int(groups.max()) + 1 if len(pool) else 0
@@ -52,13 +58,42 @@ def hold_out(data: Data, validation: float | Data | None, calibrate: bool, most:
     if data.labels is not None and not given:
         # A model built on the training functions counts its classes from the highest label.
         order = order[(order == groups[int(data.labels.argmax())]).int().argsort(stable=True)]
-    calibrating = int(_CALIBRATION_SHARE * count) if calibrate else 0
-    if calibrate and count > _FOR_A_BAND + 2:
-        calibrating = max(calibrating, _FOR_A_BAND)
+    calibrating = _calibrating(count) if calibrate else 0
     places, functions = order.argsort()[groups].sort(stable=True)
     train = data if given else data[functions[places >= count].sort().values]
     stopping = pool[functions[(places >= calibrating) & (places < count)]]
     return Split(train, stopping, pool[functions[places < calibrating]] if calibrating else None)
+
+
+def _calibrating(count: int) -> int:
+    return max(int(_CALIBRATION_SHARE * count), _FOR_A_BAND if count > _FOR_A_BAND + 2 else 0)
+
+
+def _hold_out_blocks(
+    data: Data, fraction: float | None, calibrate: bool, most: int, seed: int, dependence: Dependence
+) -> Split:
+    """Hold out whole clusters, or a few evenly spaced stretches of a record. Training loses their relatives.
+
+    Of functions that are very close together, one is held out for all, or they would count as many.
+    """
+    sources = torch.randperm(int(dependence.source.max()) + 1, generator=torch.Generator().manual_seed(seed))
+    cells = (dependence.along(sources) * _CELLS_IN_REACH // dependence.reach).unique(return_inverse=True)[1]
+    firsts = torch.as_tensor(np.unique(cells, return_index=True)[1])
+    count = _count(len(firsts), fraction, calibrate, most)
+    if not count or (fraction is None and dependence.independent < _MIN_RUNS):
+        return Split(data, None, None)
+    stretches = min(max(dependence.independent // _INDEPENDENT_A_STRETCH, 1), _MAX_STRETCHES)
+    # Each stretch ends one of as many equal parts of the line.
+    held = (torch.arange(len(firsts)) * stretches % len(firsts)).argsort(descending=True, stable=True)[:count]
+    train = (~dependence.related_to(torch.isin(cells, held))).nonzero().flatten()
+    if not len(train):
+        raise InputError(
+            f"every training function would overlap a held-out one at a validation of {fraction};"
+            " give a smaller fraction, or a longer record"
+        )
+    calibrating = _calibrating(count) if calibrate else 0
+    calibration = data[firsts[held[:calibrating]]] if calibrating else None
+    return Split(data[train], data[firsts[held[calibrating:]]], calibration)
 
 
 def _hold_out_runs(
@@ -95,6 +130,27 @@ def _count(distinct: int, fraction: float | None, calibrate: bool, most: int) ->
     if isinstance(fraction, Real) and 0 <= fraction < 1:
         return min(max(round(fraction * distinct), fraction > 0), distinct - 1)
     raise InputError(f"validation must be a fraction from 0 up to 1, or data, not {fraction!r}")
+
+
+def doubts(data: Data, split: Split, dependence: Dependence | None) -> Iterator[Caution]:
+    """Reasons why the held-out functions of `data` may not stand for new ones."""
+    if dependence is None or (dependence.kind != "windows" and data.points == 1):
+        yield from time_series(data)
+    if dependence and split.validation and dependence.independent < _SHORT_RECORD:
+        claim = f"the {len(data)} functions are only about {dependence.independent} independent ones"
+        detail = f"they are {_RELATED[dependence.kind]}, so the error bars rest on very few tests. Give more"
+        yield Caution("few-independent", claim, detail)
+
+
+def leaks(split: Split) -> Iterator[Caution]:
+    """For held-out functions that were not chosen in blocks."""
+    parts = [part for part in split if part]
+    if len(parts) > 1 and (found := dependence_of(*parts)) and found.kind != "drift":
+        training = torch.arange(len(found.source)) < len(split.train)
+        if (share := float(found.related_to(training)[~training].float().mean())) > 0.5:
+            claim = f"{share:.0%} of the held-out functions have a relative among the training ones"
+            detail = f"they are {_RELATED[found.kind]}, so the intervals may be far too narrow for new ones"
+            yield Caution("leak", claim, f"{detail}. Give --validation functions from another source")
 
 
 def time_series(data: Data) -> Iterator[Caution]:

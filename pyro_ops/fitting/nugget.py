@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.fitting.holdout import copies
+from pyro_ops.data.dependence import copies
 from pyro_ops.models import Surrogate
 from pyro_ops.networks.branch import flattened
 from pyro_ops.predictors.sampled import Field

@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
+from pyro_ops.data import Data
+from pyro_ops.data.dependence import dependence_of
 from pyro_ops.errors import Caution, InputError, few
 from pyro_ops.fitting.alpha import choose_alpha, measure_curvature, to_mean_field
 from pyro_ops.fitting.baseline import ridge_nmse
 from pyro_ops.fitting.classifier import choose_classifier_alpha
 from pyro_ops.fitting.error_model import allow_for_few, widen_noise, widen_posterior
 from pyro_ops.fitting.excitation import drop_unlearned_inputs
-from pyro_ops.fitting.holdout import Split, hold_out, time_series
+from pyro_ops.fitting.holdout import Split, doubts, hold_out, leaks
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise
 from pyro_ops.fitting.start import held_out_anew, unfitted
 from pyro_ops.fitting.state import FitState, Request, Stage
@@ -42,17 +44,22 @@ def split(state: FitState) -> FitState:
     """Hold functions out, and build the model again, so that it takes no scale from them."""
     request, model, data = state.request, state.model, state.split.train
     most, calibrating = model.schedule(data).most_held_out, request.calibrate and not model.classes
-    parts = hold_out(data, request.validation, calibrating, most, request.split_seed)
+    dependence = dependence_of(data)
+    parts = hold_out(data, request.validation, calibrating, most, request.split_seed, dependence)
     if request.start:
         parts, cautions = held_out_anew(state, parts, calibrating)
         state = state.doubting(*cautions)
+    if isinstance(request.validation, Data) or (request.start and dependence):
+        state = state.doubting(*leaks(parts))
+    if dependence:
+        state = state.noting(dependence={"kind": dependence.kind, "independent": dependence.independent})
     model = unfitted(request.start) if request.start else model.rebuilt(parts.train)
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
     own, given = model.default_coords, parts.train.coords
     if own is not None and given is not None and torch.equal(own, given.double()):
         parts.train.coords = own  # which a model can now know at a glance
-    state = state.but(model=model, split=parts).doubting(*time_series(data))
+    state = state.but(model=model, split=parts).doubting(*doubts(data, parts, dependence))
     if checkpoint := state.run.checkpoint:
         settings = {"data": fingerprint(parts.train, parts.validation), "seed": state.run.seed}
         settings |= {

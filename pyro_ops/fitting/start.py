@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 from pyro_ops.data import Data
+from pyro_ops.data.dependence import copies
 from pyro_ops.decisions.space import fingerprints
 from pyro_ops.errors import Caution
-from pyro_ops.fitting.holdout import Split, copies, hold_out
+from pyro_ops.fitting.holdout import Split, hold_out
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import MeanField, Point
 from pyro_ops.models import Surrogate
