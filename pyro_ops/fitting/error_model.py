@@ -4,8 +4,9 @@ import torch
 from scipy.special import stdtrit
 
 from pyro_ops.data import Data
+from pyro_ops.data.dependence import copies
 from pyro_ops.errors import Caution
-from pyro_ops.fitting.holdout import MIN_TO_SPLIT, copies
+from pyro_ops.fitting.holdout import MIN_TO_SPLIT
 from pyro_ops.fitting.noise import judged
 from pyro_ops.fitting.state import FitState
 from pyro_ops.isolation import isolated
@@ -48,7 +49,8 @@ def allow_for_few(state: FitState) -> FitState:
     if model.classes or state.split.validation:
         return state
     assert data.values is not None and data.coords is not None
-    functions, values = int(copies(*data.fields).max()) + 1, model.scaling.outputs(data.values).cpu()
+    functions = state.summary.get("dependence", {}).get("independent") or int(copies(*data.fields).max()) + 1
+    values = model.scaling.outputs(data.values).cpu()
     varies = model.scaling.varies.cpu() > 0
     # Of all the outputs, in standard units. Where those are all equal, their size is the only scale.
     variance = torch.where(varies, 1.0, CONSTANT_SCALE**-2 * (functions < MIN_TO_SPLIT))
@@ -65,7 +67,9 @@ def allow_for_few(state: FitState) -> FitState:
         if not variance.any():
             return state
     variance *= (stdtrit(max(functions - 1, 1), 0.975) / gaussian_width(0.95)) ** 2
-    claim = f"{functions} distinct function{'s are' if functions > 1 else ' is'} too few to test the fit on"
+    claim = (
+        f"{functions} independent function{'s are' if functions > 1 else ' is'} too few to test the fit on"
+    )
     detail = (
         "so the intervals are as wide as the outputs' own variation, or their size where they do not vary."
         f" Give at least {MIN_TO_SPLIT}. One long record or time series must first be cut into windows"

@@ -168,12 +168,13 @@ class FNO(Architecture):
             return own[:0]
         return self.domain.cells(asked, own)
 
+    def read_inputs(self, fields: tuple[Tensor, ...]) -> tuple[OnGrid, ...]:
+        pairs = zip(self.inputs, fields, strict=True)
+        return tuple(units(on_grid(field, self.domain.shape)) for units, field in pairs)
+
     def encode(self, batch: Batch) -> Batch:
-        shape = self.domain.shape
-        fields = [
-            units(on_grid(field, shape)).expand(-1, math.prod(shape), -1).permute(2, 0, 1)
-            for units, field in zip(self.inputs, batch.fields, strict=True)
-        ]
+        points = math.prod(self.domain.shape)
+        fields = [own.expand(-1, points, -1).permute(2, 0, 1) for own in self.read_inputs(batch.fields)]
         return Batch((torch.cat(fields),), self._cells(batch), batch.index)
 
     def apply_network(self, weights: Weights, batch: Batch, latents: Latents) -> Means:

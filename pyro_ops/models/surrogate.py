@@ -143,6 +143,10 @@ class Surrogate(nn.Module, ABC):
         """What the network reads. It depends on no weight, so it is computed once for all draws."""
         return self.scaling(batch)
 
+    def read_inputs(self, fields: tuple[Tensor, ...]) -> tuple[Float[Tensor, "functions ..."], ...]:
+        """Each input in the units in which the network reads it, which is how novelty judges it."""
+        return self.scaling.inputs(fields)
+
     def augment(self, batch: Batch) -> Batch:
         """Perturb an encoded batch, when the model is called in training mode. A prediction never is."""
         return batch

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.dependence import copies, dependence_of
 from pyro_ops.decisions.space import MAX_PARAMETERS
 from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.surrogate import Surrogate
@@ -16,13 +17,51 @@ _FUNCTIONS, _FOLDS = 1200, 4
 _COMPONENTS, _CLASSIFIER_COMPONENTS = 48, 256  # pictures vary in far more ways than a solver's inputs
 _RESOLUTION = 1e-3  # in standard units; a smaller difference, such as rounding in a text file, is no news
 _MARGIN = 1.5
-_MIN_FOR_REST = 100  # unseen functions, for a 99th percentile
+_FALSE_ALARMS, _UNSEEN_WANTED = 1e-3, 300
 _AT_ONCE = 2**22
 
+Rows = Float[Tensor, "functions sensors"]
 
-def _standard_rows(model: Surrogate, data: Data) -> Float[Tensor, "functions sensors"]:
-    pairs = zip(model.scaling.fields, data.fields, strict=True)
-    return flattened([affine(field.to(model.device)) for affine, field in pairs]).cpu().double()
+
+def _standard_rows(model: Surrogate, data: Data, transformed: bool = False) -> Rows:
+    fields = tuple(field.to(model.device) for field in data.fields)
+    return (
+        flattened(model.read_inputs(fields) if transformed else model.scaling.inputs(fields)).cpu().double()
+    )
+
+
+def _folds(data: Data) -> Int[Tensor, " functions"]:
+    """Related functions share a fold, so that each fold is as new to the others as new inputs will be."""
+    groups = copies(*data.fields) if data.runs is None else copies(data.runs)
+    if dependence := dependence_of(data):
+        return dependence.along().argsort(stable=True).argsort() * _FOLDS // len(data)
+    if data.runs is not None and groups.max() < _FOLDS - 1:
+        return torch.arange(len(data)) * _FOLDS // len(data)
+    return groups % _FOLDS
+
+
+def _principal(rows: Rows, most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre, the leading components, and the standard deviation along each."""
+    centre = rows.mean(0)
+    _, strengths, components = torch.linalg.svd(rows - centre, full_matrices=False)
+    kept = min(most, max(1, len(rows) // 3), len(strengths))
+    return centre, components[:kept].contiguous(), strengths[:kept] / len(rows) ** 0.5
+
+
+def _rest(rows: Rows, centre: Tensor, components: Tensor) -> Float[Tensor, " functions"]:
+    return (rows - centre - (rows - centre) @ components.T @ components).norm(dim=1)
+
+
+def rare_value(sample: Float[Tensor, " functions"]) -> Float[Tensor, ""]:
+    """What one new value in a thousand exceeds, if the sample's largest tenth has an exponential tail.
+
+    This is a prediction limit: it allows for the error in the tail's length. A small sample cannot reach
+    that far, and gets the value that one in ten samples like it would exceed.
+    """
+    ordered, size = sample.sort(descending=True).values, len(sample)
+    tail, chance = min(max(size // 10, 4), size - 1, 40), max(_FALSE_ALARMS, 0.1 / size)
+    excess = (ordered[:tail] - ordered[tail]).sum()
+    return ordered[tail] + excess * ((tail / (size * chance)) ** (1 / tail) - 1)
 
 
 def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
@@ -40,9 +79,10 @@ def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
 class Novelty:
     """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
 
-    What they miss is also judged by itself, since among so many components it would count for little.
-    Both are scaled so that functions like the training ones stay below 1. Where a regression has a few
-    parameters, one that passes its training range by more than a small margin makes it above 1 too.
+    Among so many components, a rougher or a larger function would count for little. So what they miss, and
+    the function's largest value, are also judged by themselves. Each is scaled so that functions like the
+    training ones stay below 1. Where a regression has a few parameters, one that passes its training range by
+    more than a small margin makes it above 1 too.
     """
 
     centre: Float[Tensor, " sensors"]
@@ -52,28 +92,39 @@ class Novelty:
     ranges: Float[Tensor, "2 sensors"] | None = None
     margins: Float[Tensor, "2 sensors"] | None = None
     rest_threshold: Float[Tensor, ""] | None = None
+    peaks: Float[Tensor, " usual_and_rare"] | None = None  # of a function's largest departure from the centre
+    # Whether inputs are read as the network reads them. In files before format 3 they are only standardised.
+    transformed: Bool[Tensor, ""] | None = None
 
     @classmethod
     def of(cls, model: Surrogate, data: Data) -> "Novelty":
-        rows = _standard_rows(model, data[:: -(-len(data) // _FUNCTIONS)])
-        # Distances are measured on functions that the components have not seen, as new ones will be.
-        unseen = torch.arange(len(rows)) % _FOLDS == _FOLDS - 1
-        seen, unseen_rows = rows[~unseen], rows[unseen] if unseen.any() else rows
-        centre = seen.mean(0)
-        _, strengths, components = torch.linalg.svd(seen - centre, full_matrices=False)
+        sample = data[:: -(-len(data) // _FUNCTIONS)]
+        rows, folds = _standard_rows(model, sample, transformed=True), _folds(sample)
         most = _CLASSIFIER_COMPONENTS if model.classes else _COMPONENTS
-        kept = min(most, max(1, len(seen) // 3), len(strengths))
+        # Distances are measured on functions that the components have not seen, as new ones will be.
+        last = folds == _FOLDS - 1
+        unseen = rows[last] if last.any() else rows
+        centre, components, strengths = _principal(rows[~last], most)
         one = torch.ones((), dtype=torch.float64)
-        novelty = cls(centre, components[:kept].contiguous(), one.expand(kept + 1), one)
-        spreads = novelty._offsets(unseen_rows).square().mean(0).sqrt()
-        spreads[:kept] = spreads[:kept].maximum(strengths[:kept] / len(seen) ** 0.5)
+        novelty = cls(
+            centre, components, one.expand(len(components) + 1), one, transformed=torch.tensor(True)
+        )
+        spreads = novelty._offsets(unseen).square().mean(0).sqrt()
+        spreads[:-1] = spreads[:-1].maximum(strengths)
         novelty.spreads = spreads.clamp(min=_RESOLUTION)
-        usual = novelty._distances(unseen_rows).quantile(0.99, 0)
-        novelty.threshold = _MARGIN * usual[0].clamp(min=2)
-        # Where the rest is only rounding, or too few functions show its size, the distance alone judges it.
-        if spreads[-1] > _RESOLUTION and len(unseen_rows) >= _MIN_FOR_REST:
-            novelty.rest_threshold = _MARGIN * usual[1]
-        if rows.shape[1] <= MAX_PARAMETERS and not model.classes:
+        novelty.threshold = _MARGIN * novelty._distances(unseen)[:, 0].quantile(0.99).clamp(min=2)
+
+        few_inputs = rows.shape[1] <= MAX_PARAMETERS and not model.classes
+        if last.any() and (not few_inputs or any(map(is_sampled_function, data.fields))):
+            rests = [_rest(unseen, centre, components)]
+            for fold in range(min(_UNSEEN_WANTED // len(unseen), _FOLDS - 1)):
+                rests.append(_rest(rows[folds == fold], *_principal(rows[folds != fold], most)[:2]))
+            if spreads[-1] > _RESOLUTION:  # otherwise the rest is only rounding
+                novelty.rest_threshold = rare_value(torch.cat(rests)) / novelty.spreads[-1]
+            if not model.classes:
+                peaks = novelty._distances(rows)[:, 2]
+                novelty.peaks = torch.stack([peaks.median(), rare_value(peaks) + _RESOLUTION])
+        if few_inputs:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
             # Some sample of a function is always a new extreme, and means nothing by itself.
             sampled = [torch.full((field[0].numel(),), is_sampled_function(field)) for field in data.fields]
@@ -87,23 +138,24 @@ class Novelty:
         rows = _standard_rows(model, data)
         return ((self.ranges[0] - rows) / self.margins[0]).maximum((rows - self.ranges[1]) / self.margins[1])
 
-    def _offsets(
-        self, rows: Float[Tensor, "functions sensors"]
-    ) -> Float[Tensor, "functions components_and_rest"]:
+    def _offsets(self, rows: Rows) -> Float[Tensor, "functions components_and_rest"]:
         along = (rows - self.centre) @ self.components.T
         rest = (rows - self.centre - along @ self.components).norm(dim=1, keepdim=True)
         return torch.cat([along, rest], 1)
 
-    def _distances(self, rows: Float[Tensor, "functions sensors"]) -> Float[Tensor, "functions 2"]:
-        """In all directions, and in those that the components miss."""
+    def _distances(self, rows: Rows) -> Float[Tensor, "functions 3"]:
+        """In all directions, in those that the components miss, and at the furthest sensor."""
         offsets = self._offsets(rows) / self.spreads
-        return torch.stack([offsets.norm(dim=1), offsets[:, -1]], 1)
+        return torch.stack([offsets.norm(dim=1), offsets[:, -1], (rows - self.centre).abs().amax(1)], 1)
 
     def __call__(self, model: Surrogate, data: Data) -> Float[Tensor, " functions"]:
         size = max(1, _AT_ONCE // len(self.centre))
-        blocks = (_standard_rows(model, data[start : start + size]) for start in range(0, len(data), size))
-        whole, rest = torch.cat([self._distances(rows) for rows in blocks]).split(1, 1)
+        blocks = (data[start : start + size] for start in range(0, len(data), size))
+        rows = (_standard_rows(model, block, bool(self.transformed)) for block in blocks)
+        whole, rest, peak = torch.cat([self._distances(own) for own in rows]).split(1, 1)
         scores = [whole / self.threshold, self.excursions(model, data)]
         if self.rest_threshold is not None:
             scores.append(rest / self.rest_threshold)
+        if self.peaks is not None:
+            scores.append((peak - self.peaks[0]) / self.peaks.diff())
         return torch.cat(scores, 1).amax(1)
