@@ -9,6 +9,7 @@ LAYERS = [
     {"errors"},
     {"devices"},
     {"arviz_versions", "atomic", "console", "isolation", "metrics", "ridge", "spreadsheet", "threads"},
+    {"meshes"},
     {"data"},
     {"problems", "networks"},
     {"paths", "likelihoods"},

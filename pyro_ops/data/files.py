@@ -140,7 +140,9 @@ class Files:
         gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
         if all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
-                shared = {"values": array.values[0].copy(), "axes": array.axes[1:], "ids": ()}
+                # Shared (times, nodes, dim) keeps an axis of one, or could pass for (runs, nodes, dim).
+                kept = slice(1) if np.ndim(array.values[0]) > 2 and not array.axes else 0
+                shared = {"values": np.array(array.values[kept]), "axes": array.axes[1:], "ids": ()}
                 arrays["coords"][name] = replace(array, per_run=False, **shared)
         try:
             return (transitions if trajectories else Data)(**arrays, **layout)

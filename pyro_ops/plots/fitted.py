@@ -25,6 +25,7 @@ from pyro_ops.plots.style import (
     thinned,
 )
 from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.mesh_file import placement_of
 
 Coords = dict[str, Float[np.ndarray, " points"]]  # by axis label
 
@@ -64,7 +65,8 @@ def prediction(
 
 
 def surface_of(posterior: Posterior, function: Data) -> Surface | None:
-    return Surface.of(Signature.restore(function), function.mesh or posterior.model.signature.mesh)
+    found = placement_of(posterior.model, function)
+    return found and Surface.of(found)
 
 
 def coords_of(function: Data) -> Coords:

@@ -1,6 +1,6 @@
 """A field drawn on the cells of the solver's own mesh."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
-from pyro_ops.data import Data
+from pyro_ops.meshes.cells import Mesh, blocks, rows_of
+from pyro_ops.meshes.placement import Placement
 from pyro_ops.plots.style import GREY
 
 Triangles = Int[np.ndarray, "triangles 3"]
@@ -16,30 +17,48 @@ Triangles = Int[np.ndarray, "triangles 3"]
 _FACES = {
     "triangle": ["012"],
     "quad": ["0123"],
+    "pixel": ["0132"],
     "tetra": ["013", "123", "023", "012"],
     "pyramid": ["0123", "014", "124", "234", "034"],
     "wedge": ["012", "345", "0143", "1254", "0253"],
     "hexahedron": ["0123", "4567", "0154", "1265", "2376", "0374"],
+    "penta_prism": ["01234", "56789", "0165", "1276", "2387", "3498", "4059"],
+    "hexa_prism": ["012345", "6789ab", "0176", "1287", "2398", "34a9", "45ba", "506b"],
 }
 _FLAT = 1e-6  # of a mesh's length
 _VIEW = np.array([[0.82, 0.57, 0.0], [-0.26, 0.37, 0.89], [0.51, -0.73, 0.45]])  # right, up, towards the eye
 
 
-def outer_triangles(mesh: Mapping[str, np.ndarray]) -> tuple[Triangles, Int[np.ndarray, " triangles"]]:
+def _faces(mesh: Mesh) -> Iterator[tuple[Int[np.ndarray, "faces corners"], Int[np.ndarray, " faces"]]]:
+    """Faces with the same number of corners, and the cell of each."""
+    for kind, cells, numbers in blocks(mesh):
+        # VTK_LAGRANGE_TETRAHEDRON and tetra10 are both drawn as a tetra.
+        shape = kind.lower().removeprefix("vtk_lagrange_").removeprefix("vtk_bezier_")
+        faces: list[Any] = next((faces for name, faces in _FACES.items() if shape.startswith(name)), [])
+        faces = [[int(corner, 16) for corner in face] for face in faces]
+        if kind == "polygon":
+            faces = [slice(None)]
+        elif kind == "strip":
+            faces = [slice(first, first + 3) for first in range(cells.shape[1] - 2)]
+        yield from ((cells[:, face], numbers) for face in faces)
+    for size in np.unique(mesh.get("face_sizes", ())):
+        chosen = np.flatnonzero(mesh["face_sizes"] == size)
+        yield rows_of(mesh["faces"], mesh["face_sizes"], chosen), mesh["face_cells"][chosen]
+
+
+def outer_triangles(mesh: Mesh) -> tuple[Triangles, Int[np.ndarray, " triangles"]]:
     """The triangles that can be seen from outside, and the number of the cell that each belongs to."""
-    triangles, owners, first = [np.zeros((0, 3), int)], [np.zeros(0, int)], 0
-    blocks = sorted((int(key.split()[0]), key.split()[1]) for key in mesh if key.split()[0].isdigit())
-    for number, kind in blocks:
-        cells, faces = mesh[f"{number} {kind}"], _FACES.get(kind.rstrip("0123456789"), [])
-        for size in {len(face) for face in faces}:
-            polygons = np.concatenate([cells[:, list(map(int, face))] for face in faces if len(face) == size])
-            # A face that two solid cells share is inside.
-            _, once, counts = np.unique(np.sort(polygons, 1), axis=0, return_index=True, return_counts=True)
-            outer = once[counts == 1]
-            for corner in range(1, size - 1):
-                triangles.append(polygons[outer][:, [0, corner, corner + 1]])
-                owners.append(first + outer % len(cells))
-        first += len(cells)
+    triangles, owners, faces = [np.zeros((0, 3), int)], [np.zeros(0, int)], list(_faces(mesh))
+    face_counts = np.bincount(np.concatenate([*owners, *(cells for _, cells in faces)]))
+    for size in {polygons.shape[1] for polygons, _ in faces}:
+        alike = (face for face in faces if face[0].shape[1] == size)
+        polygons, cells = map(np.concatenate, zip(*alike, strict=True))
+        # A face that two solid cells share is inside. A shell on a solid's face is not.
+        _, once, counts = np.unique(np.sort(polygons, 1), axis=0, return_index=True, return_counts=True)
+        outer = np.union1d(once[counts == 1], np.flatnonzero(face_counts[cells] == 1))
+        for corner in range(1, size - 1):
+            triangles.append(polygons[outer][:, [0, corner, corner + 1]])
+            owners.append(cells[outer])
     return np.concatenate(triangles), np.concatenate(owners)
 
 
@@ -48,38 +67,37 @@ class Surface(NamedTuple):
 
     page: Float[np.ndarray, "nodes 2"]
     triangles: Triangles  # the nearest last
-    cells: Int[np.ndarray, " triangles"]
+    points: Int[np.ndarray, " nodes_or_triangles"]  # the point whose value each has
+    on_cells: bool
     axes: list[int] | None  # the two coordinates that are shown, if it is flat
 
     @classmethod
-    def of(cls, function: Data, mesh: Mapping[str, np.ndarray] | None) -> "Surface | None":
-        """For one function in the user's terms. None unless its points are the mesh's nodes or cells."""
-        if not mesh or function.coords is None:
-            return None
-        nodes, cells = mesh["points"], sum(len(block) for name, block in mesh.items() if name != "points")
-        if function.points == len(nodes):  # which may have moved
-            nodes = function.coords.reshape(function.points, -1).numpy(force=True)
-        triangles, owners = outer_triangles(mesh)
-        if function.points not in (len(nodes), cells) or not len(triangles) or nodes.shape[1] not in (2, 3):
+    def of(cls, placement: Placement) -> "Surface | None":
+        """None if the mesh has no faces, or the values run through time."""
+        mesh, on_cells, (points, *later_steps) = placement
+        nodes, (triangles, cells) = mesh["points"], outer_triangles(mesh)
+        if later_steps or not len(triangles):
             return None
         extents = np.ptp(nodes, axis=0)
-        if nodes.shape[1] == 3 and extents.min() > _FLAT * extents.max():
+        if extents.min() > _FLAT * extents.max():
             seen = nodes @ _VIEW.T
             order = seen[triangles, 2].mean(1).argsort()
-            return cls(seen[:, :2], triangles[order], owners[order], None)
-        axes = sorted(np.argsort(-extents, kind="stable")[:2].tolist())
-        return cls(nodes[:, axes], triangles, owners, axes)
+            page, triangles, cells, axes = seen[:, :2], triangles[order], cells[order], None
+        else:
+            axes = sorted(np.argsort(-extents, kind="stable")[:2].tolist())
+            page = nodes[:, axes]
+        return cls(page, triangles, points[cells] if on_cells else points, on_cells, axes)
 
     def paint(
-        self, ax: Axes, values: Float[np.ndarray, " nodes_or_cells"], colours: dict[str, Any]
+        self, ax: Axes, values: Float[np.ndarray, " points"], colours: dict[str, Any]
     ) -> ScalarMappable:
         drawn: dict[str, Any] = {"triangles": self.triangles, "rasterized": True} | colours
-        x, y = self.page.T
-        if len(values) == len(x):
+        (x, y), values = self.page.T, values[self.points]
+        if not self.on_cells:
             drawn["mask"] = np.isnan(values[self.triangles]).any(1)
             painted: ScalarMappable = ax.tripcolor(x, y, np.nan_to_num(values), shading="gouraud", **drawn)
         else:
-            painted = ax.tripcolor(x, y, facecolors=values[self.cells], antialiased=False, **drawn)
+            painted = ax.tripcolor(x, y, facecolors=values, antialiased=False, **drawn)
         ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
         if max(extents := np.ptp(self.page, axis=0)) < 4 * min(extents):  # a thinner body is stretched
             ax.set_aspect("equal")

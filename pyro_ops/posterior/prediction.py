@@ -16,7 +16,8 @@ from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.error_model import Widths
-from pyro_ops.posterior.tables import write_mesh, write_table
+from pyro_ops.posterior.mesh_file import write_mesh
+from pyro_ops.posterior.tables import write_table
 from pyro_ops.predictors import Moments
 
 Field = Float[np.ndarray, "functions *points_and_channels"]
@@ -34,7 +35,7 @@ class _Saveable:
             if getattr(model, "moving", False) and data.coords is None and np.ndim(arrays["mean"]) > 1:
                 claim = "the mesh moves with the parameters, but these nodes are at their mean positions"
                 Caution("mean-mesh", claim, "give each run's own with --coords").warn()
-            return write(Path(path), arrays, model.signature, model.placed(data).to("cpu"))
+            return write(Path(path), arrays, model, model.placed(data).to("cpu"))
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 

@@ -8,7 +8,7 @@ from pyro_ops.data.formats import images
 from pyro_ops.data.formats.entry import Contents, Options, blaming
 from pyro_ops.data.formats.hdf5 import hdf5_contents
 from pyro_ops.data.formats.matlab import matlab_contents
-from pyro_ops.data.formats.meshes import mesh_contents
+from pyro_ops.data.formats.meshes import MeshContents
 from pyro_ops.data.formats.netcdf import classic_contents
 from pyro_ops.data.formats.numpy_files import npy_contents, npz_contents
 from pyro_ops.data.formats.runs import Runs
@@ -16,6 +16,7 @@ from pyro_ops.data.formats.table import csv_contents, workbook_contents
 from pyro_ops.data.formats.torch_files import torch_contents
 from pyro_ops.data.selecting import natural
 from pyro_ops.errors import InputError, few
+from pyro_ops.meshes import formats as mesh_formats
 
 Reader = Callable[[Path, Options], Contents]
 _BY_SUFFIX: dict[str, Reader] = {
@@ -26,7 +27,7 @@ _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys((".pt", ".pth"), torch_contents),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".xy"), csv_contents),
     **dict.fromkeys((".xlsx", ".xlsm"), workbook_contents),
-    **dict.fromkeys((".vtk", ".vtu"), mesh_contents),
+    **dict.fromkeys(mesh_formats.SUFFIXES, MeshContents),
     ".bin": images.cifar_contents,
 }
 # NetCDF files and solvers' tables go by many extensions, or by none.
@@ -35,21 +36,29 @@ _BY_START: dict[bytes, Reader] = {
     b"CDF\2": classic_contents,
     b"\x89HDF": hdf5_contents,
 }
+# A series' index or the part's geometry often lies in the folder of results, and is no run.
+_BESIDE_RESULTS = set(mesh_formats.SUFFIXES) - {".vtk", ".vtu"}
 
 
 def files_of(path: Path) -> list[Path]:
     """The file itself, or in natural order a folder's data files or the matches of a `*`."""
     if path.is_dir():
         found = [file for file in path.iterdir() if file.suffix.lower() in _BY_SUFFIX and file.name[0] != "."]
+        found = [file for file in found if file.suffix.lower() not in _BESIDE_RESULTS] or found
     elif "*" in str(path) and not path.exists():
         found = list(map(Path, glob.glob(glob.escape(str(path)).replace("[*]", "*"))))  # noqa: PTH207
     else:
         found = [path]
+    # The folder of an OpenFOAM case stands for the case.
+    if "*" in str(path):
+        found = [case if (case := file / mesh_formats.CONTROL_FILE).is_file() else file for file in found]
     return sorted(filter(Path.is_file, found), key=lambda file: natural(str(file)))
 
 
 def _file_contents(path: Path, options: Options) -> Contents:
     with blaming(path):
+        if mesh_formats.is_openfoam(path):  # whose .foam file is empty
+            return MeshContents(path, options)
         with path.open("rb") as file:
             start = file.read(4)
         if not start:
@@ -60,6 +69,10 @@ def _file_contents(path: Path, options: Options) -> Contents:
             raise InputError(f"its name ends in no known format; save it as one of {', '.join(_BY_SUFFIX)}")
         if not (contents := (reader or csv_contents)(path, options)):
             raise InputError("it holds no arrays; save the inputs and outputs in it as numeric arrays")
+        if path.suffix.lower() in mesh_formats.EXODUS and "connect1" in contents:
+            # Exodus is NetCDF, and reading it as that finds a truncated file, which VTK fills with zeros.
+            variables, contents = contents, MeshContents(path, options)
+            contents.variables = variables
         return contents
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from pyro_ops.data import selecting
 from pyro_ops.data.limits import MAX_GB
 from pyro_ops.errors import InputError, printable
+from pyro_ops.meshes.process import VtkProcess
 
 _DEEPEST = 4
 
@@ -24,6 +25,7 @@ class Options(NamedTuple):
     max_gb: float = MAX_GB
     header_likeness: float = 2  # from which a table's first row of numbers is its header
     one_run: bool = False  # the file is one of many that are gathered
+    vtk: VtkProcess | None = None  # which those files share
 
 
 class Entry(NamedTuple):

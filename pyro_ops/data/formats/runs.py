@@ -14,12 +14,16 @@ from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import stacked
 from pyro_ops.errors import InputError
+from pyro_ops.meshes.cells import same_cells
+from pyro_ops.meshes.process import VtkProcess
 
 
 class Runs(Contents):
     """The first file's arrays, with a function from each file. Every file is opened once."""
 
     def __init__(self, paths: list[Path], opener: Callable[..., Contents], options: Options) -> None:
+        self.vtk = VtkProcess()
+        options = options._replace(vtk=self.vtk)
         self.paths, self.open, self.max_gb = paths, partial(opener, options=options), options.max_gb
         self.first = self.open(paths[0])
         self.wanted: dict[str, list[Labelled]] = {}
@@ -35,7 +39,7 @@ class Runs(Contents):
     def coordinates_of(self, name: str) -> tuple[str, ...]:
         """A table's results share theirs, however they are named."""
         shared = next(iter(self.positions.values()), ()) if isinstance(self.first, Table) else ()
-        return super().coordinates_of(name) or (shared if name not in self else ())
+        return self.first.coordinates_of(name) or (shared if name not in self else ())
 
     def _entry(self, name: str, entry: Entry) -> Entry:
         count = len(self.paths)
@@ -44,7 +48,8 @@ class Runs(Contents):
 
     def _load(self, name: str) -> Any:
         if not self.wanted.get(name):
-            self._read()
+            with self.vtk:
+                self._read()
         return stacked(self.wanted[name], [str(path) for path in self.paths])
 
     def _read(self) -> None:
@@ -59,13 +64,9 @@ class Runs(Contents):
                 run = run if isinstance(run, Labelled) else Labelled(run)
                 # What the runs share, such as their mesh, is kept once.
                 if runs:
-                    run.mesh = runs[0].mesh if _same_cells(runs[0].mesh, run.mesh) else None
+                    run.mesh = runs[0].mesh if same_cells(runs[0].mesh, run.mesh) else None
                 if runs and isinstance(run.values, np.ndarray) and np.array_equal(run.values, runs[0].values):
                     run.values = runs[0].values
                 else:
                     require_size(size := size + entry.size, self.max_gb)
                 runs.append(run)
-
-
-def _same_cells(mesh: dict[str, np.ndarray] | None, other: dict[str, np.ndarray] | None) -> bool:
-    return bool(mesh and other and all(np.array_equal(mesh[k], other.get(k, ())) for k in mesh if " " in k))

@@ -1,0 +1,1 @@
+"""Meshes: their cells, where values lie on them, and their files. Nothing here imports torch."""
