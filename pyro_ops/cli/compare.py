@@ -43,7 +43,7 @@ def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> N
     from pyro_ops.devices import CPU
     from pyro_ops.isolation import isolated
 
-    data, keywords = source.read(), settings.keywords(source)
+    data, keywords = source.read_aloud(), settings.keywords(source)
     keywords.pop("calibrate", None)
     for name, (value, reason) in _FIXED.items():
         if keywords.pop(name, value) != value:

@@ -1,6 +1,7 @@
 """The DATA argument and the options of every command that reads data."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
@@ -29,17 +30,34 @@ class Source:
     trajectories: bool = False
     log: tuple[str, ...] = ()
     keep_outliers: bool = False
+    missing: tuple[str, ...] = ()
+    one_curve: bool = False
     header: bool | None = None
+    encoding: str = "UTF-8"
+    decimal: str | None = None
+    date_format: str | None = None
     allow_pickle: bool = False
     max_gb: float = 4.0
 
     def __str__(self) -> str:
         return self.path or ", ".join((*self.inputs, *self.coords, *self.outputs))
 
-    def read(self, need_outputs: bool = True, hints: bool = True) -> "Data":
+    def read(self, need_outputs: bool = True, hints: bool = True, notes: list[str] | None = None) -> "Data":
         from pyro_ops.data import read
 
-        return read(**asdict(self), need_outputs=need_outputs, hints=hints)
+        return read(**asdict(self), need_outputs=need_outputs, hints=hints, notes=notes)
+
+    def read_aloud(self) -> "Data":
+        """Also say on stderr how the data was read, so that a misreading is seen before it is fitted."""
+        from pyro_ops.cli.description import outline
+
+        notes: list[str] = []
+        data = self.read(notes=notes)
+        if os.environ.get("RANK", "0") == "0":  # once, under torchrun
+            click.echo(
+                f"The data is read as (`pyro-ops inspect` shows more):\n{outline(data, notes)}", err=True
+            )
+        return data
 
     def suiting(self, posterior: "Posterior") -> "Source":
         """A model that steps through time is judged on whole runs."""
@@ -69,6 +87,19 @@ def _arrays(name: str, text: str) -> Callable[..., Any]:
     return click.option(name, multiple=True, metavar="ARRAY|FILE", help=text)
 
 
+TEXT_OPTIONS = (
+    click.option(
+        "--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."
+    ),
+    click.option(
+        "--encoding", default=Source.encoding, show_default=True, help="Of text files, such as cp1252."
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        help="The decimal mark, where 1.234 leaves it in doubt.",
+    ),
+)
 _PARAMETERS = (
     click.argument("path", metavar="[DATA]", required=False),
     _arrays("--inputs", "The input functions. Repeat it for several."),
@@ -92,13 +123,28 @@ _PARAMETERS = (
         "--keep-outliers", is_flag=True, help="Keep runs that look diverged, and values like -9999."
     ),
     click.option(
-        "--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."
+        "--missing",
+        multiple=True,
+        metavar="VALUE",
+        help="A number or word that marks a failed result, such as -1.",
+    ),
+    click.option("--one-curve", is_flag=True, help="Columns of results are one curve, however unlike."),
+    *TEXT_OPTIONS,
+    click.option(
+        "--date-format", metavar="FORMAT", help='Of dates that are not ISO 8601, as "%d/%m/%Y %H:%M".'
     ),
     click.option("--allow-pickle", is_flag=True, help="Load pickled arrays. A pickle can run any code."),
     click.option(
         "--max-gb", type=float, default=Source.max_gb, show_default=True, help="Refuse more data than this."
     ),
 )
+
+
+def text_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a command that reads a table, but takes no DATA."""
+    for option in reversed(TEXT_OPTIONS):
+        command = option(command)
+    return command
 
 
 def data_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,5 +1,7 @@
 """How data was understood, in words."""
 
+from collections.abc import Iterable
+
 from torch import Tensor
 
 from pyro_ops.data.arrays import squeezed
@@ -47,11 +49,11 @@ def _points(data: Data) -> str:
     return f"{f'{fewest} to ' if fewest < data.points else ''}{data.points} for each function, {where}"
 
 
-def describe(data: Data) -> str:
+def describe(data: Data, notes: Iterable[str] = ()) -> str:
     regrouped = (
         "" if data.rows is None else f", regrouped from {int((data.rows >= 0).sum())} rows of one point"
     )
-    lines = [("functions", f"{len(data)}{regrouped}")]
+    lines = [*(("table", note) for note in notes), ("functions", f"{len(data)}{regrouped}")]
     if data.ids is not None:
         lines.append(("ids", few(data.ids, 4)))
     for name, field, columns in list(zip(data.input_names, data.fields, data.input_columns, strict=True))[
@@ -92,4 +94,37 @@ def describe(data: Data) -> str:
         lines.append(
             ("prediction", f"shape {tuple(data.outputs.shape)}, {_counted(data.values.shape[-1], 'channel')}")
         )
+    return _block(lines)
+
+
+def outline(data: Data, notes: Iterable[str] = ()) -> str:
+    """A line for each role, which is enough to see a misreading."""
+
+    def named(column: Column) -> str:
+        return column.label + f" ({len(column.categories)} categories)" * bool(column.categories)
+
+    inputs = []
+    for field, columns in zip(data.fields, data.input_columns, strict=True):
+        if len(columns) > 4 and len(curves(columns)) == 1:
+            inputs.append(f"{columns[0].name} to {columns[-1].name}")
+        elif len(columns) == 1 and field[0].numel() > 1:
+            inputs.append(f"{columns[0].label} at {' x '.join(map(str, field.shape[1:]))} sensors")
+        else:
+            inputs += map(named, columns)
+    count = (
+        len(data)
+        if data.runs is None
+        else f"{len(data)} time steps of {_counted(len(data.runs.unique()), 'run')}"
+    )
+    lines = [*(("table", note) for note in notes), ("functions", str(count)), ("inputs", few(inputs, 12))]
+    if data.coords is not None and not (data.implied_grid and data.points == 1):
+        axes = "" if data.implied_grid else f": {few(column.label for column in data.coord_columns)}"
+        lines.append(("points", _points(data) + axes))
+    if data.values is not None:
+        pairs = zip(data.output_columns, data.values.unbind(-1), strict=True)
+        lines.append(("outputs", few((f"{c.label[:24]} {_span(values)}" for c, values in pairs), 6)))
+    return _block(lines)
+
+
+def _block(lines: list[tuple[str, str]]) -> str:
     return "\n".join(f"  {label:<12}{printable(text)}" for label, text in lines)

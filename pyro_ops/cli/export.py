@@ -1,10 +1,11 @@
 """`pyro-ops export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from pyro_ops.cli.data_options import Source
+from pyro_ops.cli.data_options import Source, text_options
 from pyro_ops.cli.files import naming, require_output
 
 
@@ -14,16 +15,16 @@ from pyro_ops.cli.files import naming, require_output
 @click.option(
     "--coords", metavar="FILE[:ARRAY]", help="The points to predict at.  [default: the training points]"
 )
-@click.option("--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header.")
+@text_options
 @click.option("--draws", type=click.IntRange(min=1), help="Weight draws to build in.  [default: the model's]")
-def export(model: Path, out: Path, coords: str | None, header: bool | None, draws: int | None) -> None:
+def export(model: Path, out: Path, coords: str | None, draws: int | None, **text: Any) -> None:
     """Write an ONNX file that takes `inputs` and gives `mean` and `std`."""
     require_output(out, Source(), model, coords)
     import pyro_ops
     from pyro_ops.data.files import read_coords
 
     posterior = pyro_ops.load(model)
-    points = None if coords is None else read_coords(coords, header)
+    points = None if coords is None else read_coords(coords, **text)
     click.echo("Tracing the model, and checking it in ONNX Runtime...", err=True)
     with naming(model):
         posterior.export(out, points, draws=draws)

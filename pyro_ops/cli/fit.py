@@ -35,7 +35,7 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
         click.echo(f"There is no {checkpoint}, so this fit starts from the beginning.", err=True)
     earlier = None if start is None else _earlier_fit(start, settings)
     source = source if earlier is None else source.suiting(earlier)
-    data, keywords = source.read(), settings.keywords(source)
+    data, keywords = source.read_aloud(), settings.keywords(source)
     if earlier is not None:
         _require_same_logarithms(start, earlier, data)
         keywords["start"] = earlier

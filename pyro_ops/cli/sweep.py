@@ -34,7 +34,7 @@ def sweep(source: Source, out: Path, settings: Settings, alphas: list[float], **
         require_output(out / name, source, settings.fit_options.get("validation"))
     import pyro_ops
 
-    data, keywords = source.read(), settings.keywords(source)
+    data, keywords = source.read_aloud(), settings.keywords(source)
     if "alpha" in keywords:
         alphas.append(keywords.pop("alpha"))
     with naming(source):

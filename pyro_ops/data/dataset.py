@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +49,8 @@ class Data(Layout):
             function. Needed only where the shapes and the repeats do not show it.
         log: the inputs, coordinates or outputs, by name, whose logarithm a model should fit.
         keep_outliers: fit runs that look diverged, and values that look like markers, as they are.
+        missing: the numbers that stand in the outputs where there is no result, such as -1.
+        one_curve: a table's columns of results are the samples of one curve, however unlike they are.
     """
 
     @plain_torch()
@@ -64,10 +67,15 @@ class Data(Layout):
         row_per_point: bool = False,
         log: str | Iterable[str] = (),
         keep_outliers: bool = False,
+        missing: float | Iterable[float] = (),
+        one_curve: bool = False,
     ) -> None:
         super().__init__(grid_endpoint=bool(grid_endpoint), channel_axis=channels_last or channels_first)
         self.channels_first, self.keep_outliers = bool(channels_first), keep_outliers
-        arrange(self, (inputs, coords, outputs), runs_last, row_per_point)
+        markers = list(missing) if isinstance(missing, Iterable) else [missing]
+        if not all(isinstance(marker, Real) for marker in markers):
+            raise InputError(f"missing takes numbers, not {missing!r}")
+        arrange(self, (inputs, coords, outputs), runs_last, row_per_point, one_curve, markers)
         for name in [log] if isinstance(log, str) else log:
             self._ask_for_log(name)
         if device := device_of((inputs, coords, outputs)):
@@ -135,8 +143,10 @@ class Data(Layout):
         if not isinstance(functions, slice):
             functions = torch.atleast_1d(torch.as_tensor(functions, device=self.fields[0].device))
         result = self._mapped(lambda array: array[functions], shared=lambda array: array)
-        if self.ids is not None:
-            result.ids = self.ids[functions.cpu().numpy() if isinstance(functions, Tensor) else functions]
+        if self.ids is not None or self.set_aside:
+            rows = functions.cpu().numpy() if isinstance(functions, Tensor) else functions
+            result.ids = None if self.ids is None else self.ids[rows]
+            result.set_aside = {column: values[rows] for column, values in self.set_aside.items()}
         return result
 
     def to(self, device: torch.device | str) -> "Data":

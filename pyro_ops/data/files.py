@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pyro_ops.data.alignment import align, match_row_ids, swept_coordinate, without_lost_probes
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats import contents_of, files_of
+from pyro_ops.data.formats.cells import number
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
 from pyro_ops.data.formats.runs import Runs
 from pyro_ops.data.formats.table import Table
@@ -29,8 +31,7 @@ from pyro_ops.errors import InputError, few, require_positive
 
 Name = str | os.PathLike[str]
 Names = Name | Iterable[Name] | None
-# For each value of `header`, the thresholds to try in turn: in a doubtful case the arrays' lengths decide.
-HEADER_LIKENESSES = {None: (2, 1, 3), True: (0, 0.5), False: (math.inf,)}
+_DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ",", None: None}
 
 
 class Found(NamedTuple):
@@ -49,11 +50,16 @@ def read(
     outputs: Names = (),
     select: str | slice | None = None,
     header: bool | None = None,
+    encoding: str = "UTF-8",
+    decimal: str | None = None,
+    date_format: str | None = None,
+    missing: float | str | Iterable[float | str] = (),
     allow_pickle: bool = False,
     max_gb: float = MAX_GB,
     need_outputs: bool = True,
     trajectories: bool = False,
     hints: bool = True,
+    notes: list[str] | None = None,
     **layout: Any,
 ) -> Data:
     """Read a data file. Anything that cannot be used raises `InputError`.
@@ -64,11 +70,16 @@ def read(
             A `*` gathers one function from each match, and a name may end in a NumPy slice.
         select: a range of functions, as `"START:STOP"` or a slice.
         header: whether a CSV file's first row of numbers is a header.
+        encoding: of the text files, such as "cp1252" or "utf-16".
+        decimal: "point" or "comma", for a table whose numbers could be read with either mark.
+        date_format: of dates that are not ISO 8601, as for `datetime.strptime`.
+        missing: the numbers or words that stand in the outputs where there is no result.
         allow_pickle: load NumPy's pickled arrays, which can run any code.
         max_gb: the most data to load.
         need_outputs: refuse a file without outputs.
         trajectories: the outputs are whole runs, which `transitions` cuts into time steps.
         hints: warn if a grid's axis looks like channels or runs. A fitted model knows its own.
+        notes: a list, to which lines are added that say how each table was read.
         layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
@@ -76,30 +87,44 @@ def read(
     if select is not None and not (isinstance(functions, slice) and (functions.step or 1) > 0):
         raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
     given = Roles(_names(inputs), _names(coords), _names(outputs))
-    errors = []
-    for likeness in HEADER_LIKENESSES[header]:
-        files = Files(path, Options(allow_pickle, header, max_gb, likeness))
-        try:
-            data = files.read(given, need_outputs, trajectories, layout)
-        except InputError as error:
-            errors.append(error)
-            if errors[1:] or any(header or 0 < table.likeness < 3 for table in files.tables.values()):
-                continue
-            raise
-        if need_outputs and data.values is None and trajectories:
-            raise InputError(
-                f"{files.names}: each run has one frame; give several, as (runs, times, points…)"
-            )
-        for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
-            doubt(message)
-        with blaming(files.names):
-            return data if functions is None else _selected(data, functions)
-    raise errors[0]
+    options = reading_options(allow_pickle, header, max_gb, encoding, decimal, date_format, missing)
+    if numbers := [marker for marker in map(number, options.missing) if isinstance(marker, float)]:
+        layout["missing"] = numbers
+    files = Files(path, options)
+    data = files.read(given, need_outputs, trajectories, layout)
+    if need_outputs and data.values is None and trajectories:
+        raise InputError(f"{files.names}: each run has one frame; give several, as (runs, times, points…)")
+    for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
+        doubt(message)
+    if notes is not None:
+        notes += files.notes()
+    with blaming(files.names):
+        return data if functions is None else _selected(data, functions)
 
 
-def read_coords(name: str, header: bool | None = None) -> dict[str, Labelled] | None:
+def reading_options(
+    allow_pickle: bool = False,
+    header: bool | None = None,
+    max_gb: float = MAX_GB,
+    encoding: str = "UTF-8",
+    decimal: str | None = None,
+    date_format: str | None = None,
+    missing: float | str | Iterable[float | str] = (),
+) -> Options:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is unknown; give one such as cp1252 or utf-16") from None
+    if decimal not in _DECIMAL_MARKS:
+        raise InputError(f"--decimal takes point or comma, not {decimal!r}")
+    markers = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+    mark = _DECIMAL_MARKS[decimal]
+    return Options(allow_pickle, header, max_gb, encoding, mark, date_format, tuple(map(str, markers)))
+
+
+def read_coords(name: str, header: bool | None = None, **options: Any) -> dict[str, Labelled] | None:
     """Coordinates by themselves, from `FILE` or `FILE:ARRAY`, as `Data` takes them."""
-    files = Files(None, Options(False, header, MAX_GB, HEADER_LIKENESSES[header][0]))
+    files = Files(None, reading_options(header=header, **options))
     files.found = {"inputs": [], "coords": files._find("coords", name), "outputs": []}
     coords = files._loaded(files.found["coords"])
     for message in files.doubts():
@@ -130,6 +155,8 @@ class Files:
 
     def read(self, given: Roles, need_outputs: bool, trajectories: bool, layout: dict[str, Any]) -> Data:
         self._locate(given, need_outputs, trajectories)
+        if self._settle_first_rows(layout.get("runs_last", False)):
+            self._locate(given, need_outputs, trajectories)
         with blaming(self.names):
             size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
             require_size(size, self.options.max_gb)
@@ -137,6 +164,8 @@ class Files:
         for design, results in product(tables[0] - tables[1], tables[1]):
             self.tables[design].join_on_shared_column(self.tables[results])
         arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
+        if arrays["outputs"] and not trajectories:
+            self._check_runs(arrays, on_grid=layout.get("grid_endpoint", False))
         gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
         if all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
@@ -149,14 +178,55 @@ class Files:
         except InputError as error:
             raise InputError(f"{self.names}: {error}") from None
 
+    def _settle_first_rows(self, runs_last: bool) -> bool:
+        """Where a first row of numbers could be a header or data, the other arrays' lengths decide.
+
+        Returns whether any table was changed.
+        """
+        doubtful = {p: t for p, t in self.tables.items() if t.parsed.doubtful_header is not None}
+        roles = {array.path: role for role, arrays in self.found.items() for array in arrays}
+        partners = {"inputs": ["outputs" if self.found["outputs"] else "inputs"], "coords": ["outputs"]}
+        partners["outputs"] = ["coords" if runs_last else "inputs"]
+        # One that was taken for data is the likelier to be wrong.
+        for path in sorted(filter(doubtful.__contains__, roles), key=lambda p: bool(doubtful[p].corner)):
+            table, sizes = doubtful[path], set()
+            for other in (a for role in partners[roles[path]] for a in self.found[role] if a.path != path):
+                shape = other.entry.shape or (1,)
+                if other.path in doubtful:
+                    shape = (len(self.tables[other.path].lines), *shape[1:])
+                points = {*shape[1:], math.prod(shape[1:]), math.prod(shape[1:-1])}
+                sizes |= {shape[0], *points} if roles[path] == "coords" else {shape[0], shape[-1]}
+            swapped = len(table.lines) + (1 if table.parsed.doubtful_header else -1)
+            if len(table.lines) not in sizes and swapped in sizes - {1}:
+                self.opened[path] = table.with_first_row_swapped()
+        return any(self.opened[path] is not table for path, table in doubtful.items())
+
+    def _check_runs(self, arrays: dict[str, Any], on_grid: bool) -> None:
+        outputs = arrays["outputs"] = without_lost_probes(arrays["outputs"])
+        runs, *others = (self.opened[path] for path in {array.path for array in self.found["outputs"]})
+        if isinstance(runs, Runs) and runs.first_columns and not (others or arrays["coords"]):
+            whole = not self.found["outputs"][0].inner
+            arrays["coords"] = None if on_grid else swept_coordinate(runs.first_columns, outputs, whole)
+            if not arrays["coords"]:
+                match_row_ids(runs.row_ids, outputs)
+        align(arrays["coords"] or {}, outputs)
+
+    def notes(self) -> Iterable[str]:
+        for path, contents in self.opened.items():
+            name, table = (
+                (contents.paths[0], contents.first) if isinstance(contents, Runs) else (path, contents)
+            )
+            if isinstance(table, Table):
+                yield f"{name}: {'; '.join(table.notes())}"
+
     def _loaded(self, chosen: list[Found]) -> dict[str, Labelled] | None:
         arrays = {}
-        for number, (path, name, entry, inner) in enumerate(chosen):
+        for position, (path, name, entry, inner) in enumerate(chosen):
             with blaming(path):
                 array = labelled(name, entry.load())
                 if len(self.opened) > 1 and not array.ids and path not in self.tables:
                     array.ids = _ids_beside(self.opened[path], inner)
-            arrays[f"{name}.{number}" if sum(other.name == name for other in chosen) > 1 else name] = array
+            arrays[f"{name}.{position}" if sum(other.name == name for other in chosen) > 1 else name] = array
         return arrays or None
 
     def doubts(self) -> Iterable[str]:
@@ -167,8 +237,10 @@ class Files:
         if any(sorted(own) == sorted(numbers[0]) and own != numbers[0] for own in numbers[1:]):
             yield "the tables' row numbers differ in order, and are ignored; to join on them, head them id"
         for path, table in self.tables.items():
-            if table.likeness == 2 and self.options.header is None and len(self.opened) == 1:
+            if table.parsed.doubtful_header and self.options.header is None and len(self.opened) == 1:
                 yield f"{path}: the first row, 0 and 1, is read as a header; if not, pass --no-header"
+            if any(array.path == path for array in self.found["inputs"]) and (name := table.counter):
+                yield f"{path}: {name} counts the rows, but is an input; if it labels runs, name it run_id"
             if table.skips_first_column:
                 yield f"{path}: a range does not count the index or id, so 1: skips the first column of data"
 

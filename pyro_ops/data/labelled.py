@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import PurePath
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pyro_ops.data.columns import Column, Columns
+from pyro_ops.data.ticks import Ticks
 from pyro_ops.errors import InputError, few, warn
 
 _RUN = "run|case|sample|sim|simulation|job"
@@ -31,12 +32,16 @@ class Labelled:
     ids: Sequence[str] = ()  # of the first axis
     per_run: bool = False  # the first axis is known to count the functions
     mesh: dict[str, np.ndarray] | None = None  # "points", and each block of cells as "NUMBER TYPE"
+    ticks: dict[str, Ticks] = field(default_factory=dict)  # by the name of their axis
+    stated: bool = False  # coordinates that the user did not name, of what could also be read as a grid
+    set_aside: dict[Column, np.ndarray] = field(default_factory=dict)  # a table's counters and remarks
 
     def keep(self, rows: list[int]) -> None:
         if rows != list(range(len(self.values))):
             listed = isinstance(self.values, list)
             self.values = [self.values[row] for row in rows] if listed else self.values[rows]
             self.ids = self.ids and [self.ids[row] for row in rows]
+            self.set_aside = {column: values[rows] for column, values in self.set_aside.items()}
 
     def like(self, other: "Labelled") -> "Labelled":
         """With its named axes in the order of the other's."""
@@ -49,7 +54,7 @@ class Labelled:
 def as_ids(values: Any, name: str = "") -> list[str]:
     """Words or whole numbers, as text. Fractions are ids only under a `name` that can mean nothing else."""
     values = np.ravel(values)
-    if values.dtype.kind == "f" and (np.mod(np.nan_to_num(values, nan=0.5), 1) == 0).all():
+    if values.dtype.kind == "f" and ((values == values.round()) & (np.abs(values) < 2.0**63)).all():
         values = values.astype(np.int64)
     elif values.dtype.kind == "f" and name and np.isfinite(values).all():
         if _RUN_ID.fullmatch(name):
@@ -85,7 +90,12 @@ def coded(column: Column, values: Any) -> tuple[np.ndarray, Column]:
 def labelled(name: str, given: Any) -> Labelled:
     """pandas and xarray are known by their attributes, since importing them takes a second."""
     if hasattr(given, "dims") and hasattr(given, "attrs"):
+        stated = {str(axis): given[axis] for axis in given.dims if axis in getattr(given, "coords", ())}
+        found = {axis: Ticks.of(c.values, str(c.attrs.get("units", ""))) for axis, c in stated.items()}
+        ticks = {axis: own for axis, own in found.items() if own}
         given = Labelled(given.values, (), tuple(map(str, given.dims)), str(given.attrs.get("units", "")))
+        # An evenly spaced array in memory stays a grid at i/n, where programs ask for its points.
+        given.ticks = {} if all(own.even for own in ticks.values()) else ticks
     elif hasattr(given, "iloc") and given.size:
         frame = given.to_frame() if given.ndim == 1 else given
         if keys := [key for key in frame if ID_NAME.fullmatch(str(key))][: frame.shape[1] > 1]:

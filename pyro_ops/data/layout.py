@@ -1,7 +1,8 @@
 """From the arrays as users hold them to one layout: functions, points, channels."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from pyro_ops.data import points, rows
+from pyro_ops.data.alignment import same_order
 from pyro_ops.data.arrays import as_tensor, by_name, floating, padded, require_finite, squeezed
-from pyro_ops.data.columns import Column, Columns, curves, split_complex
+from pyro_ops.data.channels import has_channels
+from pyro_ops.data.columns import Column, Columns, split_complex
 from pyro_ops.data.labelled import Labelled, doubt, join, labelled
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, few
 
 Named = dict[str, Labelled]
-_MAX_SAMPLES_AS_CHANNELS = 128
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +33,7 @@ class Layout:
     point_shape: tuple[int, ...] = ()  # how the user's arrays lay out the points; may hold ones
     channel_axis: bool = False  # whether the user's outputs have one
     implied_grid: bool = True  # whether the user gave no coordinates
+    stated_coords: bool = False  # the file gave them unasked, so a model of a plain grid may ignore them
     grid_endpoint: bool = False
     channels_first: bool = False
     keep_outliers: bool = False
@@ -39,6 +42,8 @@ class Layout:
     output_columns: Columns = ()
     encoded: bool = False  # whether the columns' transforms have been applied
     ids: Shaped[np.ndarray, " functions"] | None = None
+    # A table's counters and remarks. They are not inputs, unless a model was fitted on them.
+    set_aside: dict[Column, Shaped[np.ndarray, " functions"]] = field(default_factory=dict)
     mesh: dict[str, np.ndarray] | None = None
     runs: Int[Tensor, " functions"] | None = None  # where functions are time steps, the run of each
     input_grid: tuple[int, ...] = ()  # that the inputs were given on, if a model has moved them to its own
@@ -48,7 +53,14 @@ class Layout:
         return tuple(column.name for column in self.output_columns)
 
 
-def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_per_point: bool) -> None:
+def arrange(
+    layout: Layout,
+    arrays: tuple[Any, Any, Any],
+    runs_last: bool,
+    row_per_point: bool,
+    one_curve: bool,
+    missing: Sequence[float],
+) -> None:
     """Fill in a layout that holds only the user's options."""
     inputs, axes, given = _tensors(*arrays, runs_last)
     _put_functions_first(inputs, axes, given, runs_last, row_per_point)
@@ -57,6 +69,11 @@ def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_p
     layout.input_names, layout.implied_grid = tuple(inputs), not axes
     layout.fields, layout.input_columns = zip(*(_field(*item) for item in inputs.items()), strict=True)
     functions = len(layout.fields[0])
+    aside = (item for array in inputs.values() for item in array.set_aside.items())
+    layout.set_aside = {column: values for column, values in aside if len(values) == functions}
+    layout.stated_coords = any(array.stated for array in axes.values())
+    for array in given.values():
+        array.values = _blanked(array.values, missing)
     only = next(iter(given.values())).values if len(given) == 1 and not axes else None
     if only is not None and only.dtype in (torch.int64, torch.uint8) and only.numel() == functions:
         layout.labels = only.flatten().long()
@@ -77,12 +94,12 @@ def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_p
     if row_per_point or (axes and not gathered and rows.is_table(layout.fields, coords, outputs)):
         parts = _regroup(layout, dict(zip(axes, coords, strict=True)), given)
     elif not axes:
-        parts = {
-            name: points.on_grid(
-                a.values, layout.grid_endpoint, layout.channel_axis or _has_channels(name, a)
+        parts = {}
+        for name, array in given.items():
+            channels = layout.channel_axis or (
+                not one_curve and has_channels(name, array, layout.grid_endpoint)
             )
-            for name, a in given.items()
-        }
+            parts[name] = points.on_grid(array.values, layout.grid_endpoint, channels)
     else:
         whole = points.joined(axes, next(iter(given.values()), None)) if len(axes) > 1 else coords[0]
         parts = {name: points.at_coords(coords_name, whole, name, a.values) for name, a in given.items()}
@@ -94,6 +111,35 @@ def arrange(layout: Layout, arrays: tuple[Any, Any, Any], runs_last: bool, row_p
     if axes and layout.coords is not None:
         layout.coords, layout.padding = points.settled(coords_name, layout.coords, layout.values)
         layout.coord_columns = _coord_columns(axes, layout.coords.shape[-1])
+    elif given and not layout.grid_endpoint:
+        _place_at_ticks(layout, next(iter(given.values())))
+
+
+def _blanked(values: Tensor, missing: Sequence[float]) -> Tensor:
+    """NaN for the user's markers. A zero that every run has at one point is a fixed value, and stays."""
+    for marker in missing:
+        found = floating(values) == marker
+        if marker == 0:
+            failed = found.reshape(len(found), -1).all(1)
+            found[~failed] &= ~found.all(0)
+        values = floating(values).masked_fill(found, torch.nan) if found.any() else values
+    return values
+
+
+def _place_at_ticks(layout: Layout, outputs: Labelled) -> None:
+    """Put a grid at the positions that its file gives. An axis without any keeps i/n."""
+    sizes = zip(outputs.axes[1:], outputs.values.shape[1:], strict=False)
+    axes = [(axis, size) for axis, size in sizes if size > 1][: len(squeezed(layout.point_shape))]
+    ticks = {axis: outputs.ticks[axis] for axis, _ in axes if axis in outputs.ticks}
+    if differing := [axis for axis, own in ticks.items() if own.values is None]:
+        doubt(f"the runs differ in {few(differing)}, but are read on one grid; give it with --coords")
+    elif ticks:
+        lines = [ticks[axis].values if axis in ticks else np.arange(size) / size for axis, size in axes]
+        layout.coords = torch.from_numpy(np.stack(np.meshgrid(*lines, indexing="ij"), -1)).flatten(0, -2)
+        layout.coord_columns = tuple(
+            Column(axis, ticks[axis].unit if axis in ticks else "") for axis, _ in axes
+        )
+        layout.implied_grid, layout.stated_coords = False, True
 
 
 def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[Named, Named, Named]:
@@ -186,15 +232,6 @@ def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
     return torch.view_as_real(values) if values.is_complex() else values, (Column(name, array.unit),)
 
 
-def _has_channels(name: str, array: Labelled) -> bool:
-    """Named results are a channel each, unless they are the samples of a curve, or of a few long ones."""
-    groups = curves(array.columns)
-    if len(groups) > 1 and len(array.columns) > max(_MAX_SAMPLES_AS_CHANNELS, 4 * len(groups)):
-        doubt(f"{name} is read as one curve; to scale each on its own, repeat --outputs FILE:STEM for each")
-        return False
-    return len(groups) > 1
-
-
 def _coord_columns(axes: Named, dim: int) -> Columns:
     columns: list[Column] = []
     for name, array in axes.items():
@@ -232,6 +269,11 @@ def _regroup(layout: Layout, axes: dict[str, Tensor], given: Named) -> dict[str,
             )
         require_finite(name, array, "every row needs its coordinates, so fill it in or drop the row")
     groups = rows.grouped(layout.fields)
+    if groups.rows.min() >= 0:
+        places = torch.cat([groups.gather(array) for array in axes.values()], -1).numpy()
+        if order := same_order(list(places)):
+            groups = groups._replace(rows=groups.rows.gather(1, torch.from_numpy(np.stack(order))))
+    layout.set_aside = {column: values[groups.first.numpy()] for column, values in layout.set_aside.items()}
     layout.fields = tuple(array[groups.first] for array in layout.fields)
     layout.ids = None if layout.ids is None else layout.ids[groups.first.numpy()]
     layout.coords = torch.cat([groups.gather(array) for array in axes.values()], -1)

@@ -1,6 +1,7 @@
 """Matching new data's inputs, points and channels to a model's, in the user's terms."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -22,11 +23,17 @@ def _by(shape: tuple[int, ...]) -> str:
     return " × ".join(map(str, squeezed(shape) or (1,)))
 
 
+def _replaced(text: str) -> str:
+    return re.sub(r"[^\0-\x7f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
 def _by_name(role: str, given: Columns, wanted: Columns) -> list[int] | None:
     """Where each wanted column is, or None if the names do not tell. A unit may be left off one name."""
     names = {column.name: position for position, column in enumerate(given)}
     if len(names) < len(given):
         return None
+    # A model may have been fitted on a name whose bytes, not being UTF-8, were replaced.
+    names = {_replaced(name): position for name, position in names.items()} | names
     bare = {column.bare_name: position for position, column in enumerate(given)}
     order = [names.get(c.name, names.get(c.bare_name, bare.get(c.name))) for c in wanted]
     taken = set(order)
@@ -35,7 +42,7 @@ def _by_name(role: str, given: Columns, wanted: Columns) -> list[int] | None:
         if any(len({position in taken for position in group}) > 1 for group in curves(given).values()):
             return None
         for column, found in ((c, given[p]) for c, p in zip(wanted, order, strict=True) if p is not None):
-            if column.unit and found.unit and column.unit != found.unit:
+            if column.unit and found.unit and column.unit not in (found.unit, _replaced(found.unit)):
                 raise InputError(f"{found.name} is in {found.unit}, but the model's is in {column.unit}")
         return [position for position in order if position is not None]
     if not all(column.in_header for column in (*given, *wanted)):
@@ -68,11 +75,16 @@ def _recoded(values: Tensor, given: Column, wanted: Column) -> Tensor:
     """Each file numbers the categories that it holds."""
     if not (given.categories or wanted.categories):
         return values
-    present = [given.categories[int(code)] for code in values.unique()] if given.categories else ["numbers"]
+    spelled = {_replaced(word): word for word in given.categories}  # unless that merged two of them
+    replaced = len(spelled) == len(given.categories) and "\N{REPLACEMENT CHARACTER}" in "".join(
+        wanted.categories
+    )
+    words = list(spelled) if replaced else given.categories
+    present = [words[int(code)] for code in values.unique()] if words else ["numbers"]
     if unknown := [word for word in present if word not in wanted.categories]:
         known = few(wanted.categories, 30) or "numbers"
         raise InputError(f"{wanted.name} holds {few(unknown)}, but the model knows only {known}; use those")
-    codes = [wanted.categories.index(word) if word in present else 0 for word in given.categories]
+    codes = [wanted.categories.index(word) if word in present else 0 for word in words]
     return values.new_tensor(codes)[values.long()]
 
 
@@ -87,6 +99,9 @@ def inputs(model: Any, data: Data) -> Data:
     ):
         given = sum(map(flat, data.input_columns, found[2]), ())
         wanted, table = model.flat_inputs, torch.cat([field.flatten(1) for field in data.fields], 1)
+        for column, values in data.set_aside.items():
+            if column.name in {c.name for c in wanted} - {c.name for c in given}:
+                given, table = (*given, column), torch.cat([table, table.new_tensor(values)[:, None]], 1)
         if order := _by_name("inputs", given, wanted):
             table, given = table[:, order], tuple(given[position] for position in order)
         if order or (len(given) == len(wanted) and any(c.categories for c in given + wanted)):
@@ -118,6 +133,16 @@ def _arrays(data: Data, names: tuple[str, ...], shapes: tuple[tuple[int, ...], .
                 f"but the model was fitted on {_by(shape)}; {fix}"
             )
     return tuple(data.fields[index] for index in order)
+
+
+def without_stated_coords(model: Any, data: Data) -> Data:
+    """A model of a plain grid has its points at i/n, whatever positions a file gives for them."""
+    if not (data.stated_coords and model.implied_grid) or data.coords is None or data.padding is not None:
+        return data
+    if data.coords.ndim == 3:
+        doubt("the runs have different points, but the model pairs their rows in order; fit it again")
+    coords = unit_grid(data.point_shape, False).to(data.coords.device)
+    return data.replace(coords=coords, coord_columns=(), implied_grid=True, stated_coords=False)
 
 
 def points(model: Any, data: Data, default_coords: Tensor | None) -> Data:

@@ -1,5 +1,6 @@
 """Finding runs that failed, before they set the scale for the rest."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from pyro_ops.data.arrays import squeezed
+from pyro_ops.data.channels import are_unlike
 from pyro_ops.data.columns import decode
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.signature import Signature
@@ -65,6 +68,40 @@ def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
     return order[:0], False
 
 
+def _filled_runs(data: Data) -> Iterator[tuple[float, Bool[Tensor, " functions"], bool]]:
+    """Runs with a result of −1 or 0 throughout, which the others do not lead up to, and whether they failed.
+
+    That is certain only where all of a run's results are −1, and one of them cannot be. Zero is often real.
+    """
+    assert data.values is not None
+    for marker in (-1.0, 0.0) if data.labels is None and data.runs is None else ():
+        if not ((data.values[:, 0] == marker) | data.values[:, 0].isnan()).any():
+            continue
+        low, high = (end.cpu() for end in _ends(data.values))
+        filled, seen = (low == marker) & (high == marker), low <= high
+        distances = torch.maximum(high - marker, marker - low)
+        apart, isolated = torch.zeros(2, filled.shape[1], dtype=torch.bool)
+        for channel in filled.any(0).nonzero().flatten():
+            others = seen[:, channel] & ~filled[:, channel]
+            if len(sizes := distances[others, channel].unique()) > 4:
+                apart[channel] = 2 * sizes[0] > sizes[-1] or marker < 0 <= low[others, channel].min()
+                isolated[channel] = 2 * sizes[0] > sizes[max(len(sizes) // 4, 4)]
+        whole = (filled | ~seen).all(1) & filled.any(1) & (apart | isolated).any()
+        certain = whole & bool(marker and apart.any())
+        doubtful = (whole | (filled & apart).any(1)) & ~certain
+        # No load gives no response.
+        unloaded = torch.cat([field.flatten(1) == 0 for field in data.fields], 1).cpu()
+        explained = not marker and bool((unloaded == doubtful[:, None]).all(0).any())
+        for rows, failed in ((certain, True), (doubtful & (not explained), False)):
+            if rows.any():
+                yield marker, rows, failed
+
+
+def _ends(values: Float[Tensor, "functions points channels"]) -> tuple[Tensor, Tensor]:
+    """Each run's lowest and highest observed values."""
+    return values.nan_to_num(torch.inf).amin(1), values.nan_to_num(-torch.inf).amax(1)
+
+
 def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
     """The data without its failed runs and markers, and what was found. It is not screened twice.
 
@@ -91,6 +128,13 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
                 failed |= (rows := marked.any(1).cpu())
                 claim = f"{column.name} has the marker {part[marked][0]:g} in {runs(rows)}"
                 notes.append(Caution("failed-runs", claim, f"left out{keep}"))
+    for marker, rows, certain in _filled_runs(given):
+        claim = (
+            f"{runs(rows)} {'have' if rows.sum() > 1 else 'has'} {marker:g} for a result, unlike any other"
+        )
+        kept = f"kept; if that marks a failure, pass --missing {marker:g}"
+        notes.append(Caution("failed-runs", claim, f"left out{keep}" if certain else kept))
+        failed |= rows & certain
     limits = torch.full((len(data.channel_names),), -1.0)
     if scale is not None:
         ends = torch.stack([scale.shift - 3 * scale.scale, scale.shift + 3 * scale.scale])
@@ -131,7 +175,13 @@ def screened(data: Data, scale: Any = None) -> Data:
 
 def doubtful_axes(data: Data) -> list[str]:
     """Signs that an axis of a grid is really the channels, or the runs."""
-    if data.values is None or not data.implied_grid or len(data.channel_names) > 1 or len(data) < 4:
+    if data.runs is not None and not data.runs.any() and len(squeezed(data.point_shape)) > 1:
+        return [
+            "the outputs are read as one run, with axis 1 as time; if axis 0 is only padding, and axis 1 "
+            'counts the runs, drop it with a slice, as in --outputs "NAME[0]"'
+        ]
+    on_grid = data.implied_grid or data.stated_coords
+    if data.values is None or not on_grid or len(data.channel_names) > 1 or len(data) < 4:
         return []
     grid, shape = data.values[:256].reshape(-1, *data.point_shape).nan_to_num().double(), data.point_shape
     for axis, option in ((len(shape), "--channels-last"), (1, "--channels-first")):
@@ -143,6 +193,8 @@ def doubtful_axes(data: Data) -> list[str]:
                 return [
                     f"axis {axis} of the outputs is read as a grid axis; if it is channels, pass {option}"
                 ]
+    if data.implied_grid and len(shape) == 1 and shape[0] <= 32 and are_unlike(data.values[..., 0]):
+        return ["the outputs are read as one curve; if they are unlike quantities, pass --channels-last"]
     if data.runs is None and shape and all(field.shape[-1] == shape[-1] > 4 for field in data.fields):
         down, across = (grid.diff(n=2, dim=axis).abs().mean() for axis in (0, -1))
         if down < across / 4:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyro_ops.data.arrays import as_array, is_list
 from pyro_ops.data.labelled import Labelled
+from pyro_ops.data.ticks import Ticks
 from pyro_ops.errors import InputError, few
 
 Index = tuple[Any, ...]
@@ -71,8 +72,14 @@ def take(given: Any, index: Index, whole: Any = None) -> Labelled:
     full = (*index[:gap], *[slice(None)] * (whole - len(index) + (... in index)), *index[gap + 1 :])
     keeps_rows = not isinstance(full[0], int)
     chosen = np.atleast_1d(np.arange(len(array.columns))[full[-1] if whole > 1 and array.columns else ...])
+    ticks = dict(array.ticks)
+    for axis, part in zip(array.axes, full, strict=False):
+        if (own := ticks.get(axis)) and own.values is not None and not isinstance(part, int):
+            ticks[axis] = own._replace(values=own.values[part])
     return replace(
         array,
+        ticks=ticks,
+        set_aside={},
         values=values,
         columns=tuple(array.columns[n] for n in chosen),
         axes=tuple(axis for axis, part in zip(array.axes, full, strict=False) if not isinstance(part, int)),
@@ -105,4 +112,8 @@ def stacked(items: list[Any], ids: Sequence[str]) -> Labelled:
     values = np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
     axes = ("", *(name for axis, name in enumerate(first.axes) if axis not in ones)) if first.axes else ()
     mesh = first.mesh if all(run.mesh is first.mesh for run in runs) else None
-    return Labelled(values, first.columns, axes, first.unit, ids, per_run=True, mesh=mesh)
+    ticks = {
+        axis: own if all(own.agrees_with(run.ticks.get(axis)) for run in runs) else Ticks(None)
+        for axis, own in first.ticks.items()
+    }
+    return Labelled(values, first.columns, axes, first.unit, ids, per_run=True, mesh=mesh, ticks=ticks)

@@ -143,7 +143,7 @@ class Signature:
         """
         if data.encoded and data.columns == self.columns and data.coords is not None:
             return data
-        data = matching.inputs(self, self.restore(data))
+        data = matching.inputs(self, matching.without_stated_coords(self, self.restore(data)))
         borrowed = data.coords is None or (data.implied_grid and not self.implied_grid)
         data = matching.channels(self, matching.points(self, data, default_coords))
         if not any(column.transformed for columns in self.columns for column in columns):

@@ -60,13 +60,19 @@ def transitions(outputs: Any, inputs: Any = None, coords: Any = None, **layout: 
             raise InputError(
                 f"{name} has {len(values)} rows, but there are {runs} runs; give one row of inputs for each"
             )
-        return replace(array, values=values[run_of], axes=(), ids=(), per_run=True)
+        aside = {c: own[run_of.numpy()] for c, own in array.set_aside.items() if len(own) == runs}
+        return replace(array, values=values[run_of], axes=(), ids=(), per_run=True, set_aside=aside)
+
+    def frame_axes(array: Labelled) -> tuple[str, ...]:
+        return ("", *(array.axes[1:-1] if runs_last else array.axes[2:])) if array.axes else ()
 
     frames = Data(
         {name: each_frame(name, array) for name, array in fixed.items()} or torch.arange(runs * times),
         coords,
         {
-            name: replace(array, values=array.values.flatten(0, 1), axes=(), ids=(), per_run=True)
+            name: replace(
+                array, values=array.values.flatten(0, 1), axes=frame_axes(array), ids=(), per_run=True
+            )
             for name, array in given.items()
         },
         **layout,

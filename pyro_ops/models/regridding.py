@@ -9,6 +9,7 @@ from torch import Tensor
 from pyro_ops.data import Data, Signature
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.columns import decode, encode
+from pyro_ops.data.matching import without_stated_coords
 from pyro_ops.models.grid import MIN_SIDE, Grid, Shape, grid_position, nodes, on_grid
 
 
@@ -17,6 +18,7 @@ def regridded(data: Data, signature: Signature, grid: Grid, coords: Float[Tensor
     it gets those of its fields. Anything else is returned as it is, for the signature to judge."""
     if data.encoded:
         return data
+    data = without_stated_coords(signature, data)
     shapes = dict(zip(signature.input_names, signature.given_shapes, strict=True))
     names = data.input_names if set(data.input_names) == set(shapes) else signature.input_names
     if len(names) != len(data.fields):

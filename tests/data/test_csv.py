@@ -40,7 +40,7 @@ SAVED_AS = {
     "title with a number": lambda text: "Run,7\n" + text,
     "padded title": lambda text: "Loads,,,\n\n" + text,
     "comments": lambda text: "# 1,2,3,4\n" + text + "# end\n",
-    "Windows-1252": lambda text: ("Länge in µm\n" + text).encode("cp1252"),
+    "rule under the title": lambda text: "Loads\n=====\n" + text,
     "typeset minus": lambda text: text.replace(",-", ",−"),
 }
 
@@ -128,7 +128,10 @@ def test_one_column_and_one_row(read):
         ('"1,234",5.5\n2,7.5\n', "decimal mark is unclear"),
         (each_line(BODY * 2, "{n},{line}"), "counts the rows"),
         (HEADER, "no row of plain numbers"),
-        (BODY.encode("utf-16"), "UTF-16"),
+        (BODY.encode("utf-16"), "--encoding.*utf-16"),
+        (BODY.encode("utf-16-le"), "--encoding.*utf-16"),
+        (HEADER + BODY.replace("-4", "*****"), 'line 3 .* in u2.*--missing "\\*{5}"'),
+        ("id,a,b\n1,0.5,2\n2,0.7,3\nTotal,1.2,5\n", "Total, summarises"),
     ],
 )
 def test_what_could_be_misread_is_refused(read, text, message):
@@ -142,3 +145,53 @@ def test_run_numbers_after_the_first_column_are_not_silently_an_input(read, name
     with pytest.warns(ReliabilityWarning, match=f"{name} is not the first column"):
         assert read(f"power,width,{name}\n{rows}").inputs.shape == (6, 3)
     assert read(f"power,width,run_id\n{rows}").inputs.shape == (6, 2)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_read_only_when_named(read, encoding):
+    text = "grade,span\nStahl-Ä,1.5\nStahl-Ö,2.5\n".encode(encoding)
+    with pytest.raises(InputError, match=f"line {1 + (encoding == 'cp1252')} is not UTF-8.*--encoding"):
+        read(text)
+    assert read(text, encoding=encoding).input_columns[0][0].categories == ("Stahl-Ä", "Stahl-Ö")
+    with pytest.raises(InputError, match="--encoding ansi7 is unknown"):
+        read(text, encoding="ansi7")
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "values"),
+    [
+        ("1.234;5\n12.500;7\n", "point", [[1.234, 5], [12.5, 7]]),
+        ("1.234;5\n12.500;7\n", "comma", [[1234, 5], [12500, 7]]),
+        ('a,b\n"1,234.5",5.5\n2,7.5\n', "point", [[1234.5, 5.5], [2, 7.5]]),
+        ("a;b\n1.234,5;5,5\n2;7,5\n", "comma", [[1234.5, 5.5], [2, 7.5]]),
+        ("0,5\n1,25\n", "comma", [[0.5], [1.25]]),
+        ("0,5\n1,25\n", "point", [[0, 5], [1, 25]]),
+    ],
+)
+def test_an_option_settles_a_doubtful_decimal_mark_and_no_other(read, text, decimal, values):
+    with pytest.raises(InputError, match="--decimal"):
+        read(text)
+    assert read(text, decimal=decimal).inputs.tolist() == values
+    assert read(BODY, decimal=decimal).inputs.tolist() == VALUES
+
+
+def test_the_other_mark_must_separate_thousands(read):
+    with pytest.raises(InputError, match=r"line 3 has '2\.5'"):
+        read("a;b\n1,5;5\n2.5;7\n", decimal="comma")
+
+
+def test_fortran_exponents(read):
+    values = read("a b\n2.5-114 1.0D+03\n-0.125+101 .5E-01\n").inputs.tolist()
+    assert values == [[2.5e-114, 1000], [-0.125e101, 0.05]]
+
+
+@pytest.mark.parametrize("top", [HEADER, "Loads\n" + HEADER + "m,m,m,m\n", "0,1,2,3\n"])
+def test_a_log_that_repeats_its_header(read, top):
+    assert read(top + BODY + "# Tuesday\n" + top + BODY).inputs.tolist() == VALUES * 2
+
+
+def test_words_and_numbers_that_mark_a_failure(read):
+    text = "a,T,p\n0.5,FAILED,FAILED\n-1,300.5,-1\n0.7,310.5,2.5\n"
+    data = read(text, inputs="a", outputs="1:", missing=["FAILED", -1])
+    np.testing.assert_array_equal(data.outputs, [[np.nan, np.nan], [300.5, np.nan], [310.5, 2.5]])
+    assert data.inputs.flatten().tolist() == [0.5, -1, 0.7]

@@ -87,3 +87,31 @@ def test_a_test_function_that_is_merely_hard_is_scored(size, left_out):
         scores = posterior.evaluate(Data(INPUTS, outputs=outputs))
     assert scores.get("left_out") == left_out
     assert (scores["channels"]["outputs0"]["rmse"] > 1e4) == (left_out is None)
+
+
+@pytest.mark.parametrize("outputs", [CURVES, INPUTS[:, :1], INPUTS * [1, 1e5] + [0.5, 0]])
+def test_runs_of_minus_one_are_left_out(outputs):
+    outputs = outputs.copy()
+    outputs[[3, 9]] = -1
+    data, notes = findings(Data(INPUTS, outputs=outputs, channels_last=outputs.shape[1] == 2))
+    assert len(data) == 58 and "index 3, 9 have -1" in notes[0].claim
+
+
+def test_runs_of_zeros_are_named_and_an_option_leaves_them_out():
+    outputs = CURVES * (np.arange(8) > 0)
+    outputs[[3, 9]] = 0
+    data, notes = findings(Data(INPUTS, outputs=outputs))
+    assert len(data) == 60 and "index 3, 9 have 0" in notes[0].claim and "--missing 0" in notes[0].detail
+    data, _ = findings(Data(INPUTS, outputs=outputs, missing=0))
+    np.testing.assert_array_equal(data.outputs, np.delete(outputs, [3, 9], 0))
+
+
+def test_real_zeros_and_minus_ones_are_not_named():
+    loads = np.where(np.arange(60)[:, None] < 3, 0, 1 + INPUTS[:, :1])
+    assert not findings(Data(loads, outputs=loads * CURVES))[1]
+    for outputs in (
+        np.maximum(INPUTS[:, 0] - 0.3, 0),
+        np.sign(INPUTS[:, 0] - 0.5),
+        (3 * INPUTS[:, 0] - 2).clip(-1),
+    ):
+        assert not findings(Data(INPUTS, outputs=outputs))[1]

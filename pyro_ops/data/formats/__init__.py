@@ -14,6 +14,7 @@ from pyro_ops.data.formats.numpy_files import npy_contents, npz_contents
 from pyro_ops.data.formats.runs import Runs
 from pyro_ops.data.formats.table import csv_contents, workbook_contents
 from pyro_ops.data.formats.torch_files import torch_contents
+from pyro_ops.data.formats.touchstone import touchstone_contents
 from pyro_ops.data.selecting import natural
 from pyro_ops.errors import InputError, few
 from pyro_ops.meshes import formats as mesh_formats
@@ -25,9 +26,10 @@ _BY_SUFFIX: dict[str, Reader] = {
     ".mat": matlab_contents,
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".nc"), hdf5_contents),
     **dict.fromkeys((".pt", ".pth"), torch_contents),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".xy"), csv_contents),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".xy", ".tec"), csv_contents),
     **dict.fromkeys((".xlsx", ".xlsm"), workbook_contents),
     **dict.fromkeys(mesh_formats.SUFFIXES, MeshContents),
+    **dict.fromkeys((f".s{ports}p" for ports in range(1, 5)), touchstone_contents),
     ".bin": images.cifar_contents,
 }
 # NetCDF files and solvers' tables go by many extensions, or by none.

@@ -23,7 +23,10 @@ class Options(NamedTuple):
     allow_pickle: bool = False
     header: bool | None = None
     max_gb: float = MAX_GB
-    header_likeness: float = 2  # from which a table's first row of numbers is its header
+    encoding: str = "UTF-8"
+    decimal: str | None = None  # the mark, for a table whose numbers leave it in doubt
+    date_format: str | None = None
+    missing: tuple[str, ...] = ()  # what the user's files hold in place of a value
     one_run: bool = False  # the file is one of many that are gathered
     vtk: VtkProcess | None = None  # which those files share
 

@@ -9,10 +9,11 @@ import h5py
 import numpy as np
 
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared
-from pyro_ops.data.formats.netcdf import CONVENTIONS, decoded
+from pyro_ops.data.formats.netcdf import CONVENTIONS, decoded, default_fill
 from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import Index, take
+from pyro_ops.data.ticks import Ticks
 from pyro_ops.errors import InputError
 
 
@@ -38,11 +39,18 @@ def _values(dataset: h5py.Dataset, matlab: bool, index: Index = ()) -> Any:
     values = np.asarray(dataset[index])
     if _attribute(dataset, "MATLAB_class") == "char":
         return "".join(map(chr, values.flat))
-    if attributes := {key: _attribute(dataset, key) for key in CONVENTIONS if key in dataset.attrs}:
+    attributes = {key: _attribute(dataset, key) for key in CONVENTIONS if key in dataset.attrs}
+    if "_NCProperties" in dataset.file.attrs or "_Netcdf4Coordinates" in dataset.attrs:
+        attributes |= default_fill(name, values, attributes)
+    if attributes:
         values = decoded(name, values, attributes)
     if values.dtype.names == ("real", "imag"):
         values = values["real"] + 1j * values["imag"]
     return values.T if matlab else values
+
+
+def _is_bare_dimension(dataset: h5py.Dataset) -> bool:
+    return str(_attribute(dataset, "NAME")).startswith("This is a netCDF dimension")
 
 
 def _size(dataset: h5py.Dataset) -> int:
@@ -65,6 +73,12 @@ def _load(path: Path, name: str, matlab: bool, options: Options, index: Index = 
             isinstance(part, int) or (isinstance(part, slice) and (part.step or 1) > 0) for part in index
         )
         array = Labelled(_values(dataset, matlab, index * direct), (), tuple(axes) * all(axes), unit)
+        for axis, scales, size in zip(array.axes, dataset.dims, dataset.shape, strict=False):
+            scale = scales[0] if len(scales) else None
+            if scale is None or _is_bare_dimension(scale) or scale.shape != (size,):
+                continue
+            if ticks := Ticks.of(np.asarray(_values(scale, False)), str(_attribute(scale, "units"))):
+                array.ticks[axis] = ticks
         return take(array, index, dataset.ndim if direct else None) if index else array
 
 
@@ -81,11 +95,13 @@ def hdf5_contents(path: Path, options: Options, matlab: bool = False) -> Content
                     contents[f"{name}/{key}".lstrip("/")] = Entry(value.shape, "attribute", 0, value.copy)
         if not isinstance(item, h5py.Dataset) or item.shape is None:
             return
-        if str(_attribute(item, "NAME")).startswith("This is a netCDF dimension"):
+        if _is_bare_dimension(item):
             return
         reverse = matlab or "MATLAB_class" in item.attrs
         load = partial(_load, path, name, reverse, options)
-        if item.dtype.hasobject and item.shape:
+        if "MATLAB_object_decode" in item.attrs:  # such as a string
+            contents[name] = Entry((), "text", 0, load)
+        elif item.dtype.hasobject and item.shape:
             contents[name] = Entry((math.prod(item.shape),), "list", _size(item), load)
         else:
             entry = declared(item.shape[::-1] if reverse else item.shape, item.dtype, load)

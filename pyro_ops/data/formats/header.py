@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_ops.data.columns import Column
-from pyro_ops.data.formats import cells
+from pyro_ops.data.formats import cells, solvers
 from pyro_ops.data.formats.cells import COMMENT, NUMBER, cells_of, number, typed
 from pyro_ops.data.formats.entry import Options
 from pyro_ops.data.labelled import INDEX_NAME
@@ -15,6 +15,8 @@ from pyro_ops.errors import InputError
 from pyro_ops.spreadsheet import unescaped
 
 _MISTYPED = re.compile(r"#\S+[!?]|[\W\d]*\d[\W\d]*|[^=:]*\d[.,]\d+\s*\S{0,3}")
+_RULE = re.compile(r"[\s#%|+,;:]*[-=_]{3}[-=_\s|+,;:]*")
+_TECPLOT_ZONE = re.compile(r"\s*((?i:zone)\s.*=|[IJKNE] = )")
 _ROWS_COMPARED = 50  # with a first row of numbers
 
 
@@ -23,76 +25,97 @@ class Parsed(NamedTuple):
     lines: list[int]  # the number of each row's
     columns: list[Column]  # none under a header of numbers
     corner: str | None  # the first cell of such a header
-    likeness: float  # of the first row of numbers to a header
+    decimal: str
+    descriptions: dict[str, str]  # of the columns, by name
+    # A first row that could be a header or data is still among the values. This says if it is the header.
+    doubtful_header: bool | None
 
 
 def parse(lines: cells.Lines, delimiter: str, options: Options) -> Parsed:
     """`lines` is used up, so that a large table is not held twice."""
-    plain = [n for n, line in lines.items() if not COMMENT.match(line)]
-    rows = pairwise(cells_of(lines[n], delimiter) for n in plain + plain[-1:])
-    first = next((position for position, pair in enumerate(rows) if _is_data(*pair)), None)
-    if first is None:
-        raise InputError(
-            "it has no row of plain numbers; remove any units, currency signs or thousands separators, "
-            "and separate the cells with commas, semicolons or tabs"
-        )
-    top = [line for n, line in lines.items() if n < plain[first]]
-    above = [cells_of(line, delimiter) for line in top]
-    for n in lines.keys() - plain[first:]:
-        del lines[n]
+    words = [mark for mark in options.missing if number(mark) is None]
+    start = _first_row(lines, delimiter, words)
+    top = [line for n, line in lines.items() if n < start]
+    # A log that was appended to repeats the lines above its data.
+    repeats = {line.strip() for line in top} - {lines[start].strip()}
+    body = {n: row for n, row in lines.items() if n >= start and row.strip() not in repeats}
+    body = {n: row for n, row in body.items() if not COMMENT.match(row)}
+    top = [line for line in top if not _RULE.fullmatch(line)]
+    body = solvers.tecplot_rows(top, body)
     # pandas fills a short row out with empty cells, which would hide a file that was cut off.
-    lengths, widths = np.array([(len(row), _filled(row)) for row in cells.split(lines.values(), delimiter)]).T
-    names = _solver_names(top, widths.max())
-    columns = [*map(Column.headed, names)] or _named_columns(above, widths.max(), lengths[0], delimiter)
+    lengths, widths = np.array([(len(row), _filled(row)) for row in cells.split(body.values(), delimiter)]).T
+    columns = _columns(top, widths.max(), lengths[0], delimiter)
     width = max(widths.max(), len(columns))
-    cells.require_one_decimal_mark(lines, delimiter, width, max(map(_filled, above), default=0))
+    decimal = cells.decimal_mark(body, delimiter, options.decimal)
+    named = max((_filled(cells_of(line, delimiter)) for line in top), default=0)
+    if delimiter == "," and options.decimal != "." and (line := _split_number(body, width, named)):
+        if options.decimal == "," and width == 2:
+            return parse(lines, ";", options)
+        raise InputError(
+            f"the commas on line {line} could be decimal commas or could separate whole numbers; "
+            + ("put semicolons between the cells" if options.decimal else cells.ASK_FOR_DECIMAL)
+        )
     if lengths.min() < width:
         usual = np.bincount(lengths).argmax()
         odd = lengths.argmin() if usual >= width else lengths.argmax()
         raise InputError(
-            f"line {list(lines)[odd]} has {lengths[odd]} cells, but most rows have {usual}; give every "
-            "row the same number, with empty cells for missing values, and write decimal points"
+            f"line {list(body)[odd]} has {lengths[odd]} cells, but most rows have {usual}; remove it if it "
+            "is not data, or give every row the same number, with empty cells for missing values"
         )
-    corner, likeness = None, 0.0
-    if not columns:
-        sample = [cells_of(line, delimiter)[:width] for line in islice(lines.values(), _ROWS_COMPARED)]
-        likeness = _header_likeness(np.array(sample, object), plain[first], options.header is None)
-        if likeness >= options.header_likeness:
-            corner = sample[0][0]
-            del lines[plain[first]]
-    if not (numbers := list(lines)):
+    lines.clear()
+    corner, doubtful = None, None
+    if not columns and options.header is not False:
+        sample = [cells_of(line, delimiter)[:width] for line in islice(body.values(), _ROWS_COMPARED)]
+        is_header, sure = _header_of_numbers(np.array(sample, object), start, bool(options.header))
+        corner, doubtful = sample[0][0] if is_header or not sure else None, None if sure else is_header
+        if is_header and sure:
+            body = {n: line for n, line in body.items() if line != body[start]}
+    if len(numbers := list(body)) <= bool(doubtful):
         raise InputError("it has nothing below its header; leave out --header")
-    return Parsed(cells.by_column(lines, delimiter, width), numbers, columns, corner, likeness)
+    described = solvers.descriptions(top)
+    columns = [c._replace(unit=c.unit or Column.headed(described.get(c.name, "")).unit) for c in columns]
+    values = cells.by_column(body, delimiter, width, decimal, words)
+    return Parsed(values, numbers, columns, corner, decimal, described, doubtful)
 
 
 def _filled(row: list[str]) -> int:
     return next((end for end in range(len(row), 0, -1) if row[end - 1].strip()), 0)
 
 
-def _is_data(row: list[str], below: list[str]) -> bool:
+def _first_row(lines: cells.Lines, delimiter: str, missing: list[str]) -> int:
     """A row with one mistyped number is still data, and must not be dropped as if it were a header."""
-    is_word = [number(cell) is None for cell in row]
-    words, numbers = sum(is_word), sum(map(bool, row)) - sum(is_word)
-    if words and len(row) < _filled(below):
-        return False  # a title with a comma in it
-    like_below = is_word == [number(cell) is None for cell in below]
-    return numbers >= words or (any(map(NUMBER.fullmatch, row)) and (words <= 3 or like_below))
+    plain = [n for n, line in lines.items() if not (COMMENT.match(line) or _TECPLOT_ZONE.match(line))]
+    rows = (["nan" if c in missing else c for c in cells_of(lines[n], delimiter)] for n in plain + plain[-1:])
+    for line, (row, below) in zip(plain, pairwise(rows), strict=False):
+        is_word = [number(cell) is None for cell in row]
+        words, numbers = sum(is_word), sum(map(bool, row)) - sum(is_word)
+        if words and len(row) < _filled(below):
+            continue  # a title with a comma in it
+        like_below = is_word == [number(cell) is None for cell in below]
+        if numbers >= words or (any(map(NUMBER.fullmatch, row)) and (words <= 3 or like_below)):
+            return line
+    raise InputError(
+        "it has no row of plain numbers; remove any units, currency signs or thousands separators, "
+        "and separate the cells with commas, semicolons or tabs"
+    )
 
 
-def _solver_names(top: list[str], width: int) -> list[str]:
-    """COMSOL's names hold spaces, and OpenFOAM lists its probes above the table."""
-    line = top[-1][1:].strip() if top and top[-1].startswith("%") else ""
-    found = [re.split(gap, line) for gap in (r"\s{2,}|\t", r"(?<![@,;\s])\s+(?![\s(\[@])") if line]
-    if probes := len(set(re.findall(r"^#\s*Probe +(\d+)", "\n".join(top), re.M))):
-        for parts in ([""], ["_x", "_y", "_z"]):
-            found.append(["Time", *(f"probe{probe}{part}" for probe in range(probes) for part in parts)])
-    return next((names for names in found if len(names) == width), [])
+def _split_number(body: cells.Lines, width: int, named: int) -> int | None:
+    """A line on which the commas that seem to separate whole numbers may be decimal commas."""
+    if max(named, 1) >= width or any(re.search(r'\d\.|\.\d|"', line) for line in body.values()):
+        return None
+    halves = (n for n, line in body.items() if re.search(r"(^|,)(0\d+|-0)(,|$)", line))
+    line = next(halves, min(body) if width in (2, 2 * named) else None)
+    return line if line and None not in map(number, cells_of(body[line], ",")) else None
 
 
-def _named_columns(above: list[list[str]], width: int, longest: int, delimiter: str) -> list[Column]:
-    """From the rows above the data, which may also be titles, comments and units."""
+def _columns(top: list[str], width: int, longest: int, delimiter: str) -> list[Column]:
+    """From the lines above the data, which may also be titles, comments and units."""
+    if names := solvers.stated_names(top, width):
+        return list(map(Column.headed, names))
     rows = []
-    for row in above:
+    for line in top:
+        row = cells_of(line, delimiter)
         if comment := COMMENT.match(row[0]):
             row = row[1:] if delimiter == " " and row[0] in "#%" else [row[0].lstrip("#% ") or "#", *row[1:]]
         if width <= _filled(row) <= longest and not (comment and any(cell.endswith(":") for cell in row)):
@@ -102,7 +125,9 @@ def _named_columns(above: list[list[str]], width: int, longest: int, delimiter: 
     headers = [item for item in headers if item[0] and item[1][0] == "Time"] or headers
     headers = [item for item in headers if not item[0]] or headers
     if not headers:
-        return []
+        spaced = solvers.spaced_names(top[-1].lstrip("# ")) if top and delimiter == " " else []
+        fitting = (names for names in spaced if len(names) == width and not re.search("[:=]", top[-1]))
+        return list(map(Column.headed, next(fitting, [])))
     header = headers[0 if width > 1 else -1]
     if width == 1 and _MISTYPED.fullmatch(header[1][0]):
         raise InputError(f"{header[1][0][:40]!r}, above the data, is not a plain number; correct it")
@@ -112,37 +137,38 @@ def _named_columns(above: list[list[str]], width: int, longest: int, delimiter: 
     return list(map(Column.headed, map(unescaped, header[1]), units + [""] * longest))
 
 
-def _evenly_spaced(row: np.ndarray) -> bool:
+def _steps(row: np.ndarray) -> np.ndarray:
     values = typed(row)
-    steps = np.diff(values[~np.isnan(values)]) if values.dtype.kind == "f" else np.zeros(0)
-    return len(steps) > 2 and bool(steps.min() > 0.85 * steps.max() > 0)
+    return np.diff(values[~np.isnan(values)]) if values.dtype.kind == "f" else np.zeros(1)
 
 
-def _header_likeness(rows: np.ndarray, line: int, ask: bool) -> float:
-    """From 0 to 3, how much a first row of numbers looks like pandas' column numbers, or like positions."""
+def _evenly_spaced(row: np.ndarray) -> bool:
+    return len(steps := _steps(row)) > 2 and bool(steps.min() > 0.85 * steps.max() > 0)
+
+
+def _header_of_numbers(rows: np.ndarray, line: int, asked: bool) -> tuple[bool, bool]:
+    """Whether a first row of numbers is a header, as pandas' column numbers are, and whether that is sure.
+
+    `asked` is the user's --header, which may have been meant for another table.
+    """
     corner = rows[0, 0]
     labelled = int(not NUMBER.fullmatch(corner))
     if len(rows) < 2 or rows.shape[1] <= labelled:
-        return 0
-    if corner and INDEX_NAME.fullmatch(corner):
-        return 3
+        return asked, not asked
+    if corner and (INDEX_NAME.fullmatch(corner) or (asked and labelled)):
+        return True, True
     first, below = rows[0, labelled:].tolist(), rows[1:, labelled:]
     if first[0] in ("0", "1") and first == [str(int(first[0]) + n) for n in range(len(first))]:
         integers = [all(cell.lstrip("+-").isdecimal() for cell in column) for column in below.T]
-        if not corner or (corner, rows[1, 0]) == ("0", "0.0"):  # zero in two spellings
-            return 3
-        if len(first) > 2 and not any(integers[not labelled :]):
-            return 3
+        zero_twice = (corner, rows[1, 0]) == ("0", "0.0")
+        if not corner or zero_twice or (len(first) > 2 and not any(integers[not labelled :])):
+            return True, True
         if len(first) <= 2 and first[0] == "0" and not all(integers):
-            return 1 if _rises(rows[:, labelled]) and not integers[0] else len(first)
-    if ask and _evenly_spaced(rows[0, labelled:]) and not any(map(_evenly_spaced, below)):
+            rises = not integers[0] and (_steps(rows[:, labelled]) > 0).all()  # from a first value of 0
+            return asked or (len(first) == 2 and not rises), False
+    if not asked and _evenly_spaced(rows[0, labelled:]) and not any(map(_evenly_spaced, below)):
         raise InputError(
             f"line {line} rises in even steps, so it could be a header of positions or the first "
             "function; pass --header or --no-header"
         )
-    return 0.5 if len(first) > 2 and _rises(rows[0, labelled:]) else 0
-
-
-def _rises(row: np.ndarray) -> bool:
-    values = typed(row)
-    return values.dtype.kind == "f" and bool((np.diff(values) > 0).all())
+    return asked, not asked

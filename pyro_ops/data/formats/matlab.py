@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 from scipy.io import loadmat, whosmat
+from scipy.io.matlab import MatlabOpaque, varmats_from_mat
 
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, in_memory
 from pyro_ops.data.formats.hdf5 import cell_items, hdf5_contents
+from pyro_ops.data.labelled import doubt
 from pyro_ops.data.limits import require_size
 
 _TYPES = {"double": "float64", "single": "float32", "logical": "bool", "sparse": "float64", "char": "U1"}
@@ -19,6 +22,8 @@ _TYPES = {"double": "float64", "single": "float32", "logical": "bool", "sparse":
 
 def _plain(stored: Any, typed: Any) -> Any:
     """A struct as a dict, and a cell or struct array as a list, by columns as MATLAB counts them."""
+    if isinstance(stored, MatlabOpaque):
+        return None
     if not isinstance(stored, np.ndarray):
         return stored
     if stored.dtype.kind == "U":
@@ -42,11 +47,25 @@ def _load(path: Path, name: str) -> Any:
     return _plain(stored, typed)
 
 
+def _variables(path: Path, options: Options) -> list[tuple[str, tuple[int, ...], str]]:
+    """SciPy cannot list a file that holds an object, such as a string, but can list each variable."""
+    with suppress(TypeError):
+        return whosmat(path)
+    require_size(path.stat().st_size, options.max_gb)
+    found = []
+    with path.open("rb") as file:
+        for name, variable in varmats_from_mat(file):
+            with suppress(TypeError):
+                found += whosmat(variable) if name else []  # the objects' own data has no name
+    doubt(f"{path} holds MATLAB objects, such as strings or tables, which are not read; save them as arrays")
+    return found
+
+
 def matlab_contents(path: Path, options: Options) -> Contents:
     if h5py.is_hdf5(path):
         return hdf5_contents(path, options, matlab=True)
     contents = Contents()
-    for name, shape, kind in whosmat(path):
+    for name, shape, kind in _variables(path, options):
         load = partial(_load, path, name)
         if kind in _TYPES or "int" in kind:
             contents[name] = declared(shape, _TYPES.get(kind, kind), load)

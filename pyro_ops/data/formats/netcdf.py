@@ -1,5 +1,6 @@
 """NetCDF's conventions, and its classic format. NetCDF-4 is HDF5."""
 
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,29 @@ from typing import Any
 import numpy as np
 
 from pyro_ops.data.formats.entry import Contents, Options, declared
-from pyro_ops.data.labelled import Labelled, doubt, labelled
+from pyro_ops.data.labelled import Labelled, doubt
+from pyro_ops.data.ticks import Ticks
 from pyro_ops.errors import InputError
 
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 CONVENTIONS = (*_PACKING, "valid_range", "valid_min", "valid_max")
+# What the NetCDF library leaves where nothing was written, if a variable has no fill value of its own.
+_DEFAULT_FILLS = {
+    **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
+    **{"u2": 65535, "u4": 4294967295, "u8": 18446744073709551614},
+    **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
+}
+
+
+def default_fill(name: str, stored: np.ndarray, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attribute that a NetCDF variable leaves unsaid, if it holds any values that were never written."""
+    fill = _DEFAULT_FILLS.get(stored.dtype.str[1:])
+    if fill is None or {"_FillValue", "_Unsigned"} & attributes.keys():
+        return {}
+    if not (count := (stored == (fill := stored.dtype.type(fill))).sum()):
+        return {}
+    doubt(f"{name} has {count} of {stored.size} values that were never written; they are read as NaN")
+    return {"missing_value": np.append(attributes.get("missing_value", fill), fill).astype(stored.dtype)}
 
 
 def decoded(name: str, stored: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
@@ -20,7 +39,8 @@ def decoded(name: str, stored: np.ndarray, attributes: dict[str, Any]) -> np.nda
 
     packing = {key: attributes[key] for key in _PACKING if key in attributes}
     variable = xarray.Variable([f"axis{n}" for n in range(stored.ndim)], stored, packing)
-    values = xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].to_numpy()
+    with warnings.catch_warnings(action="ignore", category=xarray.SerializationWarning):  # of several fills
+        values = xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].to_numpy()
     if values.dtype.kind not in "iuf":
         return values
     invalid = _outside_valid_range(name, stored, values, attributes) & ~np.isnan(values)
@@ -72,7 +92,15 @@ def classic_contents(path: Path, options: Options) -> Contents:
     def load(name: str) -> Labelled:
         with opened() as file:
             variable = file[name].load()
-        return labelled(name, variable.copy(data=decoded(name, variable.values, variable.attrs)))
+        attributes = variable.attrs | default_fill(name, variable.values, variable.attrs)
+        array = Labelled(decoded(name, variable.values, attributes), (), tuple(map(str, variable.dims)))
+        array.unit = str(variable.attrs.get("units", ""))
+        for axis in (variable[axis] for axis in array.axes if axis in variable.coords and axis != name):
+            if ticks := Ticks.of(
+                decoded(axis.name, axis.values, axis.attrs), str(axis.attrs.get("units", ""))
+            ):
+                array.ticks[axis.name] = ticks
+        return array
 
     with opened() as file:
         variables = {str(name): variable for name, variable in file.variables.items()}

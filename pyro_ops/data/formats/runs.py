@@ -27,6 +27,9 @@ class Runs(Contents):
         self.paths, self.open, self.max_gb = paths, partial(opener, options=options), options.max_gb
         self.first = self.open(paths[0])
         self.wanted: dict[str, list[Labelled]] = {}
+        # Of each table, to check the runs against each other where they have no coordinates.
+        self.first_columns: list[Labelled | None] = []
+        self.row_ids: list[list[str]] = []
         super().__init__({name: self._entry(name, entry) for name, entry in self.first.items()})
         self.positions = self.first.positions
 
@@ -56,6 +59,9 @@ class Runs(Contents):
         size = 0
         for path in tqdm(self.paths, "reading", unit=" files", delay=1, leave=False):
             contents = self.open(path)
+            if isinstance(contents, Table) and not self.positions:
+                self.first_columns.append(contents.first_column())
+                self.row_ids.append(contents.ids)
             for name, runs in self.wanted.items():
                 with blaming(path):
                     if not (entry := contents.find(name)):

@@ -1,40 +1,43 @@
 """A table's columns, by name or by number."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from pyro_ops.data.columns import Column, curves
-from pyro_ops.data.formats.cells import NUMBER, Lines, lines_of, number
+from pyro_ops.data.columns import Column
+from pyro_ops.data.formats.cells import NUMBER, lines_of, text_of
+from pyro_ops.data.formats.column_roles import coordinates, labels_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, unpacked_size
-from pyro_ops.data.formats.header import parse
-from pyro_ops.data.labelled import ID_NAME, INDEX_NAME, Labelled, as_ids, coded, counts, doubt
+from pyro_ops.data.formats.header import Parsed, parse
+from pyro_ops.data.formats.text_columns import are_dates, hours, require_categories
+from pyro_ops.data.labelled import Labelled, as_ids, coded, counts, doubt
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import fits, span
-from pyro_ops.errors import InputError
+from pyro_ops.errors import InputError, few
 from pyro_ops.spreadsheet import unescaped
 
 _NUMBERED = re.compile(r"(.*?[^\d\s_.\[(=-])[\s_.\[(=-]*(\d+(\.\d+)?)[\])]?")
-_POSITION = re.compile(r"[xyz]|points[:_]\d|[xyz]-coordinate", re.I)
-_TIME = re.compile(r"t|(?i:time|freq|frequency)")
 
 
 class Table(Contents):
     """Columns u0, u1, … make one array, `u`. Any one column, or a range `START:STOP`, is an array too."""
 
-    def __init__(self, lines: Lines, delimiter: str, options: Options) -> None:
+    def __init__(self, parsed: Parsed, options: Options) -> None:
         super().__init__()
-        self.by_column, self.lines, self.columns, corner, self.likeness = parse(lines, delimiter, options)
-        self.options = options
+        self.parsed, self.options, self.columns = parsed, options, parsed.columns
+        rows = slice(bool(parsed.doubtful_header), None)
+        self.by_column, self.lines = [values[rows] for values in parsed.values], parsed.lines[rows]
         self.sheets: dict[str, str] = {}
         self.ranges: list[slice] = []  # that were asked for
-        self.ids: list[str] = []
-        self.id_column: int | None = None  # a listed column that proved to hold the ids
-        self.row_numbers: list[str] = []  # an index that has no name
-        self.listed = self._without_index([column.name for column in self.columns] or [corner])
+        self.corner = None if parsed.doubtful_header is False else parsed.corner
+        names = [column.name for column in self.columns] or [self.corner]
+        self.listed, self.set_aside, self.ids, self.row_numbers = labels_of(
+            self.by_column, list(names), options.one_run
+        )
         self.names = {position: self.columns[position].name for position in self.listed if self.columns}
         self.groups: dict[str, list[int]] = {}
         for position, name in self.names.items():
@@ -47,39 +50,23 @@ class Table(Contents):
             if stem:
                 self[stem if len(group) > 1 else self.names[group[0]]] = self._entry(group)
         if not self or len(self) > 200:
-            self[f"0:{len(self.listed)}"] = self._entry(self.listed)
+            self[f"0:{len(self.listed)}"] = self._span(self.listed)
         if not self._is_sweep() and options.one_run:
             self._find_coordinates()
 
-    def _without_index(self, names: list[Any]) -> list[int]:
-        """Without empty columns, or those that only label the rows."""
-        listed: list[int] = []
-        for position, values in enumerate(self.by_column):
-            name = names[position] if position < len(names) else None
-            alone = not listed and position == len(self.by_column) - 1
-            leading = not (listed or self.ids)
-            first = leading and values.dtype.kind != "f"
-            fractions = values.dtype.kind == "f" and not as_ids(values)
-            labels = name is not None and (
-                INDEX_NAME if first or (leading and fractions) else ID_NAME
-            ).fullmatch(name)
-            diameter = name == "ID" and not first and len(set(values)) < len(values)
-            if labels and not (alone or diameter) and (ids := as_ids(values, str(name))):
-                if values.dtype.kind == "i" and str(name).lower() in ("", "unnamed: 0"):
-                    self.row_numbers = ids
-                else:
-                    self.ids = list(map(unescaped, ids))
-            elif (
-                name
-                or (listed and not self.columns)
-                or values.dtype.kind != "f"
-                or not np.isnan(values).all()
-            ):
-                listed.append(position)
-                misplaced = not leading and name and INDEX_NAME.fullmatch(name)
-                if misplaced and values.dtype.kind in "if" and len(values) > 4 and counts(np.sort(values)):
-                    doubt(f"{name} is not the first column, so it is data; if it labels runs, name it run_id")
-        return listed or [0]
+    @classmethod
+    def of(cls, text: str, options: Options) -> "Table":
+        return cls(parse(*lines_of(text), options), options)
+
+    def with_first_row_swapped(self) -> "Table":
+        """With a doubtful first row as data if it was the header, and as the header if it was data."""
+        table = Table(self.parsed._replace(doubtful_header=not self.parsed.doubtful_header), self.options)
+        table.sheets = self.sheets
+        return table
+
+    @property
+    def data_columns(self) -> list[int]:
+        return [position for position in self.listed if position not in self.set_aside]
 
     def _is_sweep(self) -> bool:
         """COMSOL's sweeps have a column "T @ k=1" for each run and result. Those become the arrays."""
@@ -107,31 +94,42 @@ class Table(Contents):
         return True
 
     def _find_coordinates(self) -> None:
-        """Among the columns of one run."""
-        bare = {position: self.columns[position].bare_name for position in self.names}
-        places = [position for position in bare if _TIME.fullmatch(bare[position])][:1]
-        # In a history, with a row for each time, x is a result.
-        if not places or len(set(self.by_column[places[0]])) < len(self.lines):
-            places += [position for position in bare if _POSITION.fullmatch(bare[position])][: len(bare) - 1]
+        bare = {p: self.columns[p].bare_name for p in self.data_columns if self.columns}
+        places = coordinates(self.by_column, bare)
         names = tuple(self.names[position] for position in places)
+        others = {*places, *self.set_aside}
         results = [
-            name for name in self if name not in names and self.groups.get(name, [-1])[0] not in places
+            name for name in self if name not in names and self.groups.get(name, [-1])[0] not in others
         ]
         self.positions = dict.fromkeys(results if names else (), names)
+
+    def first_column(self) -> Labelled | None:
+        """If it could be what the run was swept over: a column of numbers that is not one of a group."""
+        first, *rest = self.data_columns or self.listed
+        if rest and len(self.lines) > 2 and (not self.columns or [first] in self.groups.values()):
+            with suppress(InputError):
+                values, column = self._column(first)
+                if not (column.categories or column.part) and np.isfinite(values).all():
+                    return Labelled(values.copy(), (column,) * bool(self.columns))
+        return None
 
     def exact(self, name: str) -> Entry | None:
         sheet, _, inner = name.partition("/")
         if name in self:
             return self[name]
         if sheet in self.sheets:
-            return Table(*lines_of(self.sheets[sheet]), self.options).find(inner)
-        for key in ("name", "bare_name"):
-            if chosen := [c for c, column in enumerate(self.columns) if getattr(column, key) == name]:
+            return Table.of(self.sheets[sheet], self.options).find(inner)
+        described = [
+            Column(self.parsed.descriptions.get(column.name, column.name)) for column in self.columns
+        ]
+        for columns, key in ((self.columns, "name"), (self.columns, "bare_name"), (described, "bare_name")):
+            if chosen := [c for c, column in enumerate(columns) if getattr(column, key) == name]:
                 return self._entry(chosen)
         if not (part := span(name)):
             return next((self[key] for key in self if Column(key).bare_name.rstrip(":") == name), None)
         self.ranges.append(part)
-        return self._entry(self.listed[part] or [0])._replace(load=lambda: self._load(self._within(part)))
+        entry = self._span(self.listed[part] or [0])
+        return entry._replace(load=lambda: self._load_span(self._within(part)))
 
     def _within(self, part: slice) -> list[int]:
         """Ranges count the listed columns, unless they fit only a count that starts at the index."""
@@ -149,17 +147,30 @@ class Table(Contents):
     def skips_first_column(self) -> bool:
         """Whether the ranges look as if they were meant to step over an index that they do not count."""
         firsts = {self._within(part)[0] for part in self.ranges}
-        return bool(firsts) and self.listed[0] > 0 and [min(firsts)] == self.listed[1:2]
+        stepped_over = self.listed[0] > 0 and self.listed[0] not in self.set_aside
+        return bool(firsts) and stepped_over and [min(firsts)] == self.listed[1:2]
+
+    @property
+    def counter(self) -> str | None:
+        """The name of a first column that counts the rows, and that a range took in with other columns."""
+        first = self.listed[0]
+        values, spans = self.by_column[first], map(self._within, self.ranges)
+        taken = first not in self.set_aside and any(first in own and own[1:] for own in spans)
+        counting = taken and values.dtype.kind in "if" and len(values) > 4 and counts(values)
+        return self._name(first) if counting and not (self.ids or self.row_numbers) else None
 
     def whole(self) -> Entry:
-        first, *rest = (self.by_column[column] for column in self.listed)
+        first, *rest = (self.by_column[column] for column in self.data_columns or self.listed)
         real = first.dtype.kind in "if" and any(values.dtype.kind != "i" for values in rest)
-        if len(rest) > 1 and len(first) > 4 and real and counts(first):
+        swept = self.options.one_run and self.columns  # the runs together show what that column is
+        if len(rest) > 1 and len(first) > 4 and real and counts(first) and not swept:
+            start = self.listed.index((self.data_columns or self.listed)[0])
             raise InputError(
                 "its first column counts the rows, so it could be an index or data; name the columns to "
-                "read, as FILE:1: to leave it out or FILE:0: to keep it"
+                f"read, as FILE:{start + 1}: to leave it out or FILE:{start}: to keep it"
             )
-        return self._entry(next(iter(self.groups.values())) if len(self.groups) == 1 else self.listed)
+        groups = [group for group in self.groups.values() if group[0] not in self.set_aside]
+        return self._span([*groups[0], *self.set_aside] if len(groups) == 1 else self.listed)
 
     def join_on_shared_column(self, results: "Table") -> None:
         """A column that tells this table's rows apart, and that `results` repeats, gives both their ids."""
@@ -170,44 +181,73 @@ class Table(Contents):
                 if own and theirs and 4 < len(own) == len(set(own)) and set(theirs) <= set(own):
                     self.ids, results.ids = own, theirs
                     if self.by_column[position].dtype.kind == "O":  # a number may also be a parameter
-                        self.id_column, results.id_column = position, other
+                        self.set_aside[position] = results.set_aside[other] = "the runs' names"
                     else:
                         doubt(f"the tables are joined on {name}, which stays data; if it is not, head it id")
                     return
+
+    def notes(self) -> Iterator[str]:
+        """How the file was read, for a person to check."""
+        header = "a header" if self.columns else "no header" if self.corner is None else "a header of numbers"
+        rows = f"{len(self.lines)} rows from line {self.lines[0]}, under {header}"
+        yield rows + ", with decimal commas" * (self.parsed.decimal == ",")
+        if self.set_aside:
+            yield f"not data: {few(f'{self._name(p)} ({held})' for p, held in self.set_aside.items())}"
+        if described := self.parsed.descriptions:
+            yield few((f"{name} is {Column(text).bare_name}" for name, text in described.items()), 12)
+
+    def _name(self, position: int) -> str:
+        return self.names.get(position) or f"column {position + 1}"
 
     def _column(self, position: int) -> tuple[np.ndarray, Column]:
         values = self.by_column[position]
         column = self.columns[position] if self.columns else Column(f"column{position}")
         if values.dtype.kind != "O":
             return coded(column, values)
-        numbers = list(map(number, values))
-        row = numbers.index(None) if None in numbers else 0
-        # Words that differ only in a leading number are "5 mm" or "$3", not categories.
-        measured = re.match(r"\W*\d", values[row]) and len(curves([*map(Column, values)])) == 1
-        # A word that stands only in the first row may be part of a header.
-        lone = not self.columns and self.options.header is None and (values == values[0]).sum() == 1
-        if measured or lone or any(value is not None and not np.isnan(value) for value in numbers):
-            raise InputError(
-                f"line {self.lines[row]} has {values[row][:40]!r} in column {position + 1}, "
-                "which is not a plain number; correct it. Categories need a header and a first letter"
-            )
+        if are_dates(values):
+            return hours(values, self._name(position), self.options.date_format), column._replace(unit="h")
+        headed = bool(self.columns) or self.options.header is not None
+        require_categories(values, self.lines, self._name(position), self.parsed.decimal, headed)
         return coded(column, np.array([unescaped(cell) for cell in values], object))
 
     def _load(self, positions: list[int]) -> Labelled:
-        positions = [position for position in positions if position != self.id_column] or positions
         values, columns = zip(*map(self._column, positions), strict=True)
         named = self.columns or any(column.categories or column.part for column in columns)
         return Labelled(np.stack(values, 1) if values[1:] else values[0], columns * bool(named), ids=self.ids)
+
+    def _load_span(self, positions: list[int]) -> Labelled:
+        """Without the columns that are set aside, unless one was asked for by itself."""
+        kept = [position for position in positions if position not in self.set_aside or not positions[1:]]
+        if not kept:
+            raise InputError(
+                f"{few(map(self._name, positions))} only label the rows; give a range of the other "
+                "columns, counting these too"
+            )
+        array = self._load(kept)
+        for position in (position for position in positions if position not in kept):
+            if self.set_aside[position] == "dates":
+                doubt(f"{self._name(position)} holds dates, and is left out; to read it, give its name")
+                continue
+            with suppress(InputError):  # remarks may hold anything
+                values, column = self._column(position)
+                array.set_aside[column] = values
+        return array
 
     def _entry(self, positions: list[int]) -> Entry:
         dtype = np.result_type(*{self.by_column[column].dtype for column in positions})
         entry = declared((len(self.lines), len(positions)), dtype, partial(self._load, positions))
         return entry._replace(kind="words") if dtype.kind == "O" else entry
 
+    def _span(self, positions: list[int]) -> Entry:
+        entry = self._entry(
+            [position for position in positions if position not in self.set_aside] or positions
+        )
+        return entry._replace(load=partial(self._load_span, positions))
+
 
 def csv_contents(path: Path, options: Options) -> Contents:
     require_size(4 * path.stat().st_size, options.max_gb)  # "0," becomes eight bytes
-    return Table(*lines_of(path.read_text(encoding="utf-8-sig", errors="replace")), options)
+    return Table(parse(*lines_of(text_of(path, options.encoding)), options), options)
 
 
 def workbook_contents(path: Path, options: Options) -> Contents:
@@ -219,6 +259,6 @@ def workbook_contents(path: Path, options: Options) -> Contents:
     as_text = {"sep": "\t", "header": False, "index": False, "na_rep": "#N/A", "lineterminator": "\n"}
     sheets = {name: frame.to_csv(**as_text) for name, frame in frames.items()}
     numeric = (text for text in sheets.values() if any(map(NUMBER.fullmatch, re.split("[\t\n]", text))))
-    table = Table(*lines_of(next(numeric, "")), options)
+    table = Table.of(next(numeric, ""), options)
     table.sheets = sheets
     return table
