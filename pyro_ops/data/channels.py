@@ -50,12 +50,25 @@ def are_unlike(values: Float[Tensor, "runs columns"]) -> bool:
     # Rounding error, such as that of sin(π), is not a quantity.
     above_rounding = spreads > 1e-12 * np.nanmax(spreads, initial=0)
     varies = above_rounding if above_rounding.sum() > 2 else varies
+    # A longer curve often starts from next to nothing, or dies away.
+    if len(inner := np.flatnonzero(varies)) > 8:
+        varies[inner[[0, -1]]] = spreads[inner[[0, -1]]] >= spreads[inner[[1, -2]]]
     decades = np.log10(spreads[varies])
     if len(table) < 4 or len(decades) < 2 or np.ptp(decades) < 1:
         return False
-    ranks = table.numpy()[:, varies].argsort(0).argsort(0)
-    related, steps = np.abs(np.corrcoef(ranks.T).diagonal(1)) > 0.8, np.diff(decades)
-    if len(decades) <= _FEW and ((np.abs(steps) > 1) & ~related).any():
-        return True
-    one_peak = not (np.diff(np.sign(steps)) > 0).any()
-    return bool(np.median(np.abs(steps)) > 0.5 and not (len(steps) > 2 and one_peak and related.mean() > 0.7))
+    varying = table.numpy()[:, varies]
+    related = np.abs(np.corrcoef(varying.argsort(0).argsort(0).T).diagonal(1)) > 0.8
+    steps = np.diff(np.log10(np.nanmedian(np.abs(varying), 0)))  # in decades of size
+    if len(steps) > 2 and related.mean() >= 0.5 and (len(steps) >= _FEW or _is_gradual(steps)):
+        return False
+    jumps = np.maximum(np.abs(steps), np.abs(np.diff(decades)))
+    lone_jump = len(steps) < _FEW and ((jumps > 1) & ~related | (np.abs(steps) > 2)).any()
+    return bool(lone_jump or np.median(jumps) > 0.5)
+
+
+def _is_gradual(steps: Float[np.ndarray, " neighbours"]) -> bool:
+    """Whether sizes rise to at most one peak, and no hundredfold step stands between level stretches."""
+    directions = np.sign(steps[np.abs(steps) > 0.3])
+    beside = np.pad(np.abs(steps), 1)
+    sudden = (np.abs(steps) > 2) & (np.abs(steps) > 4 * np.maximum(beside[:-2], beside[2:]))
+    return not ((np.diff(directions) > 0).any() or sudden.any())
