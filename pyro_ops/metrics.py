@@ -46,8 +46,8 @@ class RegressionScores:
     def add(
         self, truth: Points, mean: Points, std: Points, width: Width, gaussian_width: Width, band: Width
     ) -> None:
-        """`truth` is NaN where it was not observed. The widths are in standard deviations."""
-        truth = truth.double()
+        """Where `truth` or `mean` is NaN, nothing is scored. The widths are in standard deviations."""
+        truth = truth.double().masked_fill(mean.isnan(), torch.nan)
         error = truth - mean
         z = (error / std).abs()
         crps = std * (

@@ -12,7 +12,7 @@ from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, encode
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Moments, Predictor, each_draw
-from pyro_ops.predictors.blocks import on_device
+from pyro_ops.predictors.blocks import blanked, on_device
 from pyro_ops.predictors.sampled import slices
 
 REDUCTIONS = ("max", "min", "mean")
@@ -66,7 +66,13 @@ def _noise_variance(predictor: Predictor, data: Data) -> Reduced:
     """Its mean over the points. Only a calibration can say how much of it a peak or a mean keeps."""
     points = slice(None, None, 1 + data.points // _MAX_NOISE_POINTS)
     batch = on_device(data.batch(points=points), predictor.model.device)
-    return predictor.undrawn_variance(batch, 16).mean(1, keepdim=True).expand(len(data), -1, -1).cpu()
+    noise = predictor.undrawn_variance(batch, 16).cpu()
+    if noise.shape[1] > 1:  # a noise field is arbitrary where nothing was observed
+        assert data.coords is not None
+        some = data.replace(coords=data.coords[..., points, :], values=None, padding=None)
+        known = blanked(predictor, some, noise)[0].nanmean(1, keepdim=True)
+        noise = torch.where(known.isnan(), noise.mean(1, keepdim=True), known)
+    return noise.expand(len(data), -1, -1)
 
 
 def reduced(
@@ -96,6 +102,7 @@ class ReductionErrors:
         """Each block is some functions' observed fields, their draws and their noise's variance."""
         parts = []
         for observed, draws, noise in blocks:
+            observed = observed.masked_fill(draws[0].isnan(), torch.nan)
             draws = draws.masked_fill(observed.isnan(), torch.nan)
             each = [
                 (reduce(model, observed, how), moments(reduce(model, draws, how), noise))

@@ -27,7 +27,10 @@ def _telling_points(predictor: Predictor, pilot: Data, how: str) -> Int[Tensor, 
         return chosen
     means = (moments_of(predictor, pilot[part]).mean for part in torch.arange(len(pilot)).split(8))
     return torch.cat(
-        [chosen, *((mean if how == "max" else -mean).argmax(1).flatten() for mean in means)]
+        [
+            chosen,
+            *((mean if how == "max" else -mean).nan_to_num(-torch.inf).argmax(1).flatten() for mean in means),
+        ]
     ).unique()
 
 

@@ -97,7 +97,7 @@ def suggest(
     weights = weights.new_zeros(len(counts)).index_add_(0, copies, weights)[copies]
     if len(new) > 2 * _CANDIDATES:  # the least certain, and a sample of the rest that stands for them all
         blocks = moment_blocks(predictor, data[new], progress)
-        order = torch.cat([part.epistemic_variance.mean((1, 2)) for _, part in blocks]).argsort(
+        order = torch.cat([part.epistemic_variance.nanmean((1, 2)) for _, part in blocks]).argsort(
             descending=True
         )
         rest = order[torch.linspace(_CANDIDATES, len(order) - 1, _CANDIDATES).long()]

@@ -1,7 +1,7 @@
 """The stages that fit the kernel model: cross-validate, choose the blend and α, then train on every run."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 from jaxtyping import Float
@@ -100,7 +100,7 @@ class _KernelStages:
             model.share.zero_()
             return state
         every = torch.arange(len(runs.parameters), device=model.device)
-        earlier = state.request.start._sampler.centre().get(WEIGHTS) if state.request.start else None
+        earlier = state.request.start.predictors.guide.centre().get(WEIGHTS) if state.request.start else None
         begun = blend.weights if earlier is None else earlier[0].to(model.device)
         weights, losses = trainer.train("read-out, every run", every, begun, 1.0, 0.2)
         self.model = blended = model.rebuilt(data, blended=True).to(model.device)
@@ -163,7 +163,7 @@ class _KernelStages:
     def _moments(self, posterior: Posterior) -> Moments:
         """Each training function's cross-validated prediction."""
         mean = self.runs.results - self.errors.residuals
-        noise = self.noise.cpu() + (prior.constant if (prior := posterior._errors.adjustment) else 0)
+        noise = self.noise.cpu() + (prior.constant if (prior := posterior.error_model.adjustment) else 0)
         mean, variance = (part[self.runs.of_each].float().cpu() for part in (mean, self.variance))
         return Moments(mean, variance, noise.float().expand_as(mean))
 
@@ -176,7 +176,7 @@ class _KernelStages:
                 / moments.std
             )
             first, shares = self.runs.first.cpu(), moments.aleatoric_variance / moments.std.square()
-            state.posterior._set_calibration(scores[first], self.reductions, noise_share=shares[first])
+            state.posterior.calibrate_on_scores(scores[first], self.reductions, noise_share=shares[first])
         return state
 
     def score(self, state: FitState) -> FitState:
@@ -184,9 +184,10 @@ class _KernelStages:
         assert posterior is not None
         moments, first = self._moments(posterior), self.runs.first.cpu()
         prints = fingerprints(self.model, data[first].fields).float()
-        posterior._left_out = LeftOut(prints, moments.mean[first], moments.epistemic_variance[first])
-        scores = posterior._regression_scores(data, [(slice(None), moments)], 0.95)
-        state = state.noting(cross_validation=scores)
+        left_out = LeftOut(prints, moments.mean[first], moments.epistemic_variance[first])
+        posterior = posterior.with_parts(error_model=replace(posterior.error_model, left_out=left_out))
+        scores = posterior.regression_scores(data, [(slice(None), moments)], 0.95)
+        state = state.but(posterior=posterior).noting(cross_validation=scores)
         if state.split.validation:
             return state
         state = state.noting(validation=scores, cross_validated=True, ridge_nmse=None)

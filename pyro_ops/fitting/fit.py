@@ -20,6 +20,7 @@ from pyro_ops.fitting.state import FitState, Request
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.cautions import interrupted
 from pyro_ops.posterior.storage import require_loadable
 from pyro_ops.threads import fewer_threads
 from pyro_ops.training.checkpoint import Checkpoint
@@ -137,11 +138,11 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     posterior, schedule, cautions = state.posterior, state.schedule, list(state.cautions)
     assert posterior is not None
     if not model.classes:  # runs that were held out, or that failed, must not be suggested again
-        posterior._space = DesignSpace.of(posterior.model, state.split.train, *attempted)
+        space = DesignSpace.of(posterior.model, state.split.train, *attempted)
+        posterior = posterior.with_parts(domain=replace(posterior.domain, space=space))
+    if run.interrupt.received:
+        cautions.append(interrupted(len(posterior.losses), schedule.steps))
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}
     posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
     posterior.summary |= state.summary | {"cautions": [list(caution) for caution in (*failures, *cautions)]}
-    if run.interrupt.received:
-        claim = f"interrupted at step {len(posterior.losses)} of {schedule.steps}"
-        cautions.append(Caution("interrupted", claim, "keeping the best model so far"))
     return posterior, cautions

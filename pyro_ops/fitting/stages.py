@@ -120,8 +120,8 @@ def _error_bar_stages(state: FitState) -> list[Stage]:
 def assemble(state: FitState) -> FitState:
     posterior = Posterior.from_guide(state.model, state.guide, state.split.train)
     posterior.losses = state.losses
-    posterior._errors = ErrorModel(state.adjustment, alpha_given=state.request.alpha is not None)
-    return state.but(posterior=posterior)
+    error_model = ErrorModel(state.adjustment, alpha_given=state.request.alpha is not None)
+    return state.but(posterior=posterior.with_parts(error_model=error_model))
 
 
 def calibrate(state: FitState) -> FitState:

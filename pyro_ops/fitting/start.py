@@ -36,7 +36,7 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
     wanted = len(data) - len(usual.train)
     if isinstance(state.request.validation, Data) or not wanted:
         return usual, []
-    space = start._space
+    space = start.domain.space
     unseen = None if space is None else ~space.trained_on(fingerprints(start.model, data.fields))
     if unseen is None or not unseen.any():
         claim = "the held-out functions may have trained the starting model"
@@ -53,7 +53,7 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
 
 def take_weights(guide: nn.Module, model: Surrogate, start: Posterior) -> None:
     if isinstance(guide, MeanField | Point):
-        centre = start._sampler.centre()
+        centre = start.predictors.guide.centre()
         if isinstance(model, Linearisable) and isinstance(start.model, Linearisable):
             changes = start.model.site_units().cpu() / model.site_units().cpu()
             centre |= {
@@ -61,5 +61,5 @@ def take_weights(guide: nn.Module, model: Surrogate, start: Posterior) -> None:
             }
         for site in model.network_priors():
             guide.set_moments(site, centre[site][0].to(model.device))
-    elif type(guide) is type(start._sampler):
-        guide.load_state_dict(start._sampler.state_dict(), strict=False)
+    elif type(guide) is type(start.predictors.guide):
+        guide.load_state_dict(start.predictors.guide.state_dict(), strict=False)

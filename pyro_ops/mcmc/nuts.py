@@ -87,7 +87,8 @@ def nuts(
     posterior.summary |= {"guide": "nuts", "seed": int(seed), "seconds": time.monotonic() - began}
     posterior.summary["cpu_seconds"] = cpu_seconds
     if not posterior.summary["nuts"]["converged"]:
-        _unconverged(posterior.summary["nuts"]).warn()
+        (caution := _unconverged(posterior.summary["nuts"])).warn()
+        posterior.summary["cautions"] = [list(caution)]
     return posterior
 
 

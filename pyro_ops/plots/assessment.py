@@ -37,7 +37,7 @@ class Assessment:
         cls, posterior: Posterior, data: Data, predictor: Predictor, level: float, progress: bool = False
     ) -> Self:
         """`predictor` is uncalibrated."""
-        error_model = posterior._errors
+        error_model = posterior.error_model
         kinds = {"calibrated": True} if error_model.calibration else {}
         widths = {
             name: [error_model.widths(each, calibrated).pointwise for each in LEVELS]
@@ -81,7 +81,7 @@ class Predicted:
     def of(cls, posterior: Posterior, data: Data, predictor: Predictor, level: float) -> Self:
         """`predictor` is uncalibrated."""
         moments, units = (
-            posterior._errors.rescaled(moments_of(predictor, data)),
+            posterior.error_model.rescaled(moments_of(predictor, data)),
             posterior.model.scaling.outputs,
         )
         mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std
@@ -92,7 +92,7 @@ class Predicted:
         truth, centre = decode(data.values.cpu().double(), columns), decode(mean, columns)
         limits = [
             torch.stack([decode(mean + sign * width * std, columns) - centre for sign in (-1, 1)], -1)
-            for width in posterior._errors.widths(level, True, data.points)
+            for width in posterior.error_model.widths(level, True, data.points)
         ]
         arrays = (truth, centre, decoded_std(mean, std, columns), *limits, logged(columns).expand(mean.shape))
         return cls(*(array.numpy() for array in arrays))

@@ -24,7 +24,7 @@ from pyro_ops.posterior.arviz_groups import (
     group_of,
     spread,
 )
-from pyro_ops.posterior.inference import Inference
+from pyro_ops.posterior.parts import Parts
 from pyro_ops.posterior.replicates import Cells, Replicates, count, replicates
 
 _MAX_PREDICTIVE = 2**22  # numbers in a predictive group
@@ -33,13 +33,13 @@ _LARGE_DATA = 2**22  # numbers; beyond it, the default is no more draws than `pr
 _AT_ONCE = 2**22
 
 
-def to_arviz(posterior: Inference, data: Data | None = None, draws: int | None = None) -> Any:
+def to_arviz(posterior: Parts, data: Data | None = None, draws: int | None = None) -> Any:
     """`draws` is for each chain."""
     return container(arviz_groups(posterior, data, draws))
 
 
 @plain_torch()
-def convergence(posterior: Inference, data: Data | None = None, *, progress: bool = True) -> Convergence:
+def convergence(posterior: Parts, data: Data | None = None, *, progress: bool = True) -> Convergence:
     """The largest R-hat and the smallest bulk ESS over every prediction for `data`.
 
     Weights are not identified, so chains that agree on every prediction may still differ in them.
@@ -69,7 +69,7 @@ def convergence(posterior: Inference, data: Data | None = None, *, progress: boo
     return Convergence(max(worst.max_rhat for worst in found), min(worst.min_ess for worst in found))
 
 
-def arviz_groups(posterior: Inference, data: Data | None, draws: int | None) -> dict[str, Group]:
+def arviz_groups(posterior: Parts, data: Data | None, draws: int | None) -> dict[str, Group]:
     require_count(_MAX_DRAWS, draws=draws)
     model, data, chains = posterior.model, _data_for(posterior, data), posterior.chains or 1
     total, chunks = _posterior_draws(posterior, data, draws)
@@ -107,7 +107,7 @@ def arviz_groups(posterior: Inference, data: Data | None, draws: int | None) -> 
     return groups
 
 
-def _data_for(posterior: Inference, data: Data | None) -> Data:
+def _data_for(posterior: Parts, data: Data | None) -> Data:
     data = posterior.data if data is None else data
     if data is None:
         raise InputError(
@@ -121,18 +121,18 @@ def _data_for(posterior: Inference, data: Data | None) -> Data:
     return data
 
 
-def _stored(posterior: Inference, draws: int | None) -> Latents:
+def _stored(posterior: Parts, draws: int | None) -> Latents:
     """Each chain thinned to at most `draws`. None is repeated, which would pass for more evidence."""
-    assert isinstance(posterior._sampler, Draws)
+    assert isinstance(posterior.predictors.guide, Draws)
     chains = posterior.chains or 1
-    length = posterior._sampler.draws // chains
+    length = posterior.predictors.guide.draws // chains
     kept = (length * torch.arange(chains)[:, None] + spread(length, draws or length)).flatten()
-    return {name: values[kept] for name, values in posterior._sampler.named_buffers()}
+    return {name: values[kept] for name, values in posterior.predictors.guide.named_buffers()}
 
 
-def _posterior_draws(posterior: Inference, data: Data, draws: int | None) -> tuple[int, Iterable[Latents]]:
+def _posterior_draws(posterior: Parts, data: Data, draws: int | None) -> tuple[int, Iterable[Latents]]:
     """How many there are, and the draws in chunks that take no more memory than a prediction does."""
-    if isinstance(posterior._sampler, Draws):
+    if isinstance(posterior.predictors.guide, Draws):
         latents = _stored(posterior, draws)
         return count(latents), [latents]
     size = posterior.summary["draws"]

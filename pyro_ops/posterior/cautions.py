@@ -1,6 +1,7 @@
 """Reasons to doubt a prediction."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -13,8 +14,26 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.calibration import Calibration, functions_needed
 from pyro_ops.posterior.novelty import Novelty
 
+# The kinds of a fit's cautions that are not repeated. Any other kind is.
+OF_READING = frozenset({"reading"})
+# Failed runs bear on questions about the whole design space, but not on the error bars of given inputs.
+OF_READING_OR_SCREENING = OF_READING | {"failed-runs"}
+
 _MAX_NAMED = 5
 _BEYOND_COORDS = 1.05  # training coordinates span ±1
+
+
+def of_fit(summary: dict[str, Any]) -> Iterator[Caution]:
+    """What the fit warned of, for whoever uses it later."""
+    for kind, claim, detail in summary.get("cautions", ()):
+        yield Caution(kind, claim, detail)
+
+
+def interrupted(step: int = 0, steps: int = 0) -> Caution:
+    claim = "the fit was interrupted" + f" at step {step} of {steps}" * (0 < step < steps)
+    return Caution(
+        "interrupted", claim, "the model is the best so far, but unfinished. Fit again, with --resume"
+    )
 
 
 def of_inputs(novelty: Float[Tensor, " functions"]) -> Iterator[Caution]:

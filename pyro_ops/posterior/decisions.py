@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from pyro_ops.data import Data
 from pyro_ops.decisions import sensitivity, suggestion
-from pyro_ops.decisions.reductions import REDUCTIONS
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError, require_choice, require_count
+from pyro_ops.errors import require_count
 from pyro_ops.posterior.error_model import require_level
-from pyro_ops.posterior.inference import Inference
+from pyro_ops.posterior.parts import Parts
 
 
-class Decisions(Inference):
-    """The part of a `Posterior` that chooses its own inputs."""
-
-    _space: DesignSpace | None = None
+class Decisions(Parts):
+    """The methods of a `Posterior` that choose their own inputs."""
 
     @plain_torch()
     def sensitivity(
@@ -63,15 +59,7 @@ class Decisions(Inference):
         fields = suggestion.suggest(self.predictor(None, seed), space, count, candidates, seed, progress)
         return pandas.DataFrame(self.model.signature.input_table(fields))
 
-    def _asked(self, inputs: Any, coords: Any) -> Data:
-        if not isinstance(inputs, Data):
-            return Data(inputs, coords)
-        return inputs if coords is None else self.model.signature.restore(inputs).at(coords)
-
     def _design_space(self) -> DesignSpace:
-        return self._space or DesignSpace.guessed(self.model)
-
-    def _require_regression(self, what: str, reduce: str = "max") -> None:
-        if self.model.classes:
-            raise InputError(f"{what} is for a regression, and this model is a classifier")
-        require_choice(REDUCTIONS, reduce=reduce)
+        """Every question about the whole space starts here, so this is where the fit's cautions recur."""
+        self._repeat_cautions()
+        return self.domain.space or DesignSpace.guessed(self.model)

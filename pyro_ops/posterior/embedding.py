@@ -14,6 +14,7 @@ from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.models import Surrogate
 from pyro_ops.predictors import Predictor
+from pyro_ops.predictors.blocks import blanked
 
 _MAX_DENSE = 256  # outputs; beyond it the covariance stays low-rank
 
@@ -34,13 +35,24 @@ def at_shared_points(model: Surrogate, coords: Any) -> Data:
 
 
 class Embedding:
-    """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called."""
+    """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called.
+
+    Attributes:
+        observed: which of the flattened outputs the distribution is over. It is False only where no
+            training run has a value.
+    """
 
     def __init__(self, predictor: Predictor, coords: Any, widening: Float[Tensor, " #channels"]) -> None:
         """`widening` matches the Gaussian to the 95% interval where that is not 1.96 std."""
         self.model = model = predictor.model
         self.shapes = model.signature.given_shapes
-        self._batch = at_shared_points(model, coords).batch()
+        self.points = at_shared_points(model, coords)
+        self._batch = self.points.batch()
+        cells = torch.zeros(1, self.points.points, model.signature.channels)
+        self.observed = ~blanked(predictor, self.points, cells)[0].isnan().flatten()
+        if not self.observed.any():
+            raise InputError("no training run has a value at these points; give coords where they have")
+        self._outputs = slice(None) if self.observed.all() else self.observed.to(model.device)
         self._predictor, self._widening = predictor, widening.to(model.device)
 
     @plain_torch()
@@ -60,11 +72,11 @@ class Embedding:
         standard = next(predictor.widened(batch, predictor.draws))
 
         def flat(array: Tensor) -> Tensor:
-            return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)
+            return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)[..., self._outputs]
 
         centre = standard.double().mean(0)
         scale = decoded_std(units.restore(centre), units.scale * self._widening, columns)
-        deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)
+        deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)[..., self._outputs]
         factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
         own_variance = predictor.undrawn_variance(batch, predictor.draws).double()
         if (interpolation := self.model.interpolation_std(batch)) is not None:

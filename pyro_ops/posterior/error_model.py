@@ -38,6 +38,7 @@ from torch import Tensor
 from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.errors import InputError
 from pyro_ops.posterior.calibration import LEVEL, Calibration, covering_quantile, gaussian_width
+from pyro_ops.posterior.left_out import LeftOut
 from pyro_ops.predictors.moments import Adjustment, Channels, Field, Moments
 
 _MIN_FACTOR = 1e-6  # below it the errors are rounding, as in a constant channel, and cannot size a variance
@@ -45,6 +46,7 @@ _MAX_SHORTFALL = 1e12
 _PARTS: dict[str, Any] = {
     "adjustment": Adjustment,
     "calibration": Calibration,
+    "left_out": LeftOut,
     "reductions": ReductionErrors,
     "rescaling": Adjustment,
 }
@@ -98,6 +100,7 @@ class ErrorModel:
     reductions: ReductionErrors | None = None
     # What k does to the variances. Files before format 3 have none: there it sets the intervals alone.
     rescaling: Adjustment | None = None
+    left_out: LeftOut | None = None  # cross-validated predictions, without k
 
     def calibrated(
         self,

@@ -20,6 +20,7 @@ from pyro_ops.models import Surrogate
 from pyro_ops.posterior.embedding import at_shared_points
 from pyro_ops.posterior.prediction import output_units
 from pyro_ops.predictors import Predictor
+from pyro_ops.predictors.blocks import blanked
 from pyro_ops.predictors.sampled import slices
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
@@ -36,6 +37,13 @@ class _Function:
     predictor: Predictor
     points: Data
 
+    def __post_init__(self) -> None:
+        cells = torch.zeros(1, self.points.points, self.predictor.model.signature.channels)
+        self._blanks = blanked(self.predictor, self.points, cells)[0]  # NaN where there is no answer
+
+    def unanswered(self) -> np.ndarray:
+        return self.points.unflatten(self._blanks).isnan().numpy()
+
     def __call__(self, row: Tensor) -> tuple[Tensor, Tensor]:
         predictor, model = self.predictor, self.predictor.model
         fields, block = (
@@ -51,6 +59,8 @@ class _Function:
         std = scale * torch.cat([own.std for own in found], 1)
         columns = model.signature.output_columns
         mean, std = decode(mean, columns), decoded_std(mean, std, columns)
+        if predictor.unobserved:
+            mean, std = mean + self._blanks.to(mean), std + self._blanks.to(std)
         return self.points.unflatten(mean)[0], self.points.unflatten(std)[0]
 
 
@@ -99,7 +109,8 @@ def _require_agreement(content: bytes, function: _Function, examples: Tensor) ->
     scale = function.predictor.model.scaling.outputs.scale.numpy()
     rounding = _ROUNDING * (scale + np.abs(true_mean))
     close = np.abs(mean - true_mean) <= _MEAN_TOLERANCE * true_std + rounding
-    if not (close & (np.abs(std - true_std) <= _STD_TOLERANCE * true_std + rounding)).all():
+    close &= np.abs(std - true_std) <= _STD_TOLERANCE * true_std + rounding
+    if not (close | function.unanswered() & np.isnan(mean)).all():
         raise InputError(
             "its graph predicts other numbers than it does; use only torch's operations in a network"
         )

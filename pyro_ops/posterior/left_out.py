@@ -39,7 +39,12 @@ class LeftOut:
     def in_place_of(self, predictor: Predictor) -> Predictor:
         """A predictor whose moments at a training run are the cross-validated ones."""
         return _Substituted(
-            predictor.model, predictor.latents, predictor.adjustment, inner=predictor, kept=self
+            predictor.model,
+            predictor.latents,
+            predictor.adjustment,
+            predictor.unobserved,
+            inner=predictor,
+            kept=self,
         )
 
 

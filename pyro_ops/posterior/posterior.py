@@ -1,38 +1,37 @@
-"""`Posterior`: how one is made, moved and stored. Its bases predict, score and decide."""
+"""`Posterior`: how one is made, moved and stored. Its bases hold no state but its `Parts`."""
 
 import copy
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import torch
 from pyro import poutine
 
 from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
-from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import plain_torch, usable_device
 from pyro_ops.errors import InputError
 from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import seeded
 from pyro_ops.models.surrogate import Surrogate
-from pyro_ops.posterior import storage
+from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import LEVEL
+from pyro_ops.posterior.decisions import Decisions
+from pyro_ops.posterior.domain import Domain
 from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.export import export
-from pyro_ops.posterior.left_out import LeftOut
-from pyro_ops.posterior.novelty import Novelty
+from pyro_ops.posterior.predicting import Predicting
+from pyro_ops.posterior.predictors import Predictors
 from pyro_ops.posterior.rollout import climate
 from pyro_ops.posterior.scoring import Scoring
+from pyro_ops.predictors.refined import refinement_for
 
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
-_OPTIONAL = {"space": DesignSpace, "left_out": LeftOut}  # in a model file
 
 
-class Posterior(Scoring):
-    """What `fit`, `nuts` and `load` return. `Inference` lists its attributes."""
-
-    _left_out: LeftOut | None = None
+class Posterior(Predicting, Scoring, Decisions):
+    """What `fit`, `nuts` and `load` return. `Parts` lists its attributes."""
 
     @classmethod
     @plain_torch()
@@ -48,8 +47,9 @@ class Posterior(Scoring):
         summary = {"guide": getattr(guide, "kind", type(guide).__name__), "draws": draws}
         if data.runs is not None and data.values is not None:
             summary["climate"] = climate(model, data)
-        posterior = cls(model, sampler, Novelty.of(model, data), summary, data)
-        posterior.guide, posterior._space = guide, None if model.classes else DesignSpace.of(model, data)
+        domain = Domain.of(model, data)
+        posterior = cls(model, sampler, domain.novelty, summary, data)
+        posterior.guide, posterior.domain = guide, domain
         return posterior
 
     @classmethod
@@ -71,12 +71,19 @@ class Posterior(Scoring):
 
         return to_arviz(self, data, draws)
 
+    def refined(self, steps: int | Literal["adaptive"] = "adaptive") -> Self:
+        """This infinitely deep posterior, predicting with torchsde and `steps` in place of each fitted one.
+
+        Each draw keeps its Brownian path, which a bridge fills in. `predict` and `evaluate` warn if the
+        answer moves. `model`, `guide`, `draw` and `save` are still the fitted ones.
+        """
+        return self.with_parts(
+            Predictors(self.model, self.predictors.guide, refinement_for(self.model, steps))
+        )
+
     def to(self, device: str | torch.device) -> "Posterior":
         """Move to a device, in place."""
-        target = usable_device(device)
-        self.model.to(target)
-        self._sampler.to(target)
-        self._kept = None  # frees the old device's memory at once
+        self.predictors.move_to(usable_device(device))
         return self
 
     @plain_torch()
@@ -86,21 +93,24 @@ class Posterior(Scoring):
         They are at `coords`, by default the points that the training functions shared.
         """
         self._require_regression("export")
-        if self._refinement:
+        if self.predictors.refinement:
             raise InputError("torchsde's solve cannot be exported; export the posterior that was refined")
         require_writable(path)
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
         here = self if self.model.device.type == "cpu" else copy.deepcopy(self).to("cpu")
         export(
-            here.predictor(draws), path, coords, self._novelty.centre, self._errors.widths(LEVEL).pointwise
+            here.predictor(draws),
+            path,
+            coords,
+            self.domain.novelty.centre,
+            self.error_model.widths(LEVEL).pointwise,
         )
 
     @plain_torch()
     def save(self, path: str | Path) -> None:
-        extras = {"novelty": vars(self._novelty), "sample_stats": self.sample_stats}
-        extras |= self._errors.sections()
-        extras |= {name: vars(part) for name in _OPTIONAL if (part := getattr(self, f"_{name}"))}
-        extras["history"] = {"losses": torch.as_tensor(self.losses)}
-        storage.write(path, self.model, self._sampler, extras, self.summary)
+        extras = self.domain.sections() | self.error_model.sections()
+        extras |= {"sample_stats": self.sample_stats, "history": {"losses": torch.as_tensor(self.losses)}}
+        storage.write(path, self.model, self.predictors.guide, extras, self.summary)
 
 
 def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
@@ -120,12 +130,9 @@ def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any
     """Open a model file. A model with the user's own modules needs them again, as in `branch=module`."""
     with storage.blaming(path):
         model, guide, extras, summary = storage.read(path, modules)
-        posterior = Posterior(model, guide, Novelty(**extras["novelty"]), summary)
-        posterior.losses, posterior.sample_stats = (
-            extras["history"]["losses"].numpy(),
-            extras.get("sample_stats", {}),
-        )
-        posterior._errors = ErrorModel.from_sections(extras)
-        for name in _OPTIONAL.keys() & extras.keys():
-            setattr(posterior, f"_{name}", _OPTIONAL[name](**extras[name]))
+        domain = Domain.from_sections(extras)
+        posterior = Posterior(model, guide, domain.novelty, summary)
+        posterior.error_model, posterior.domain = ErrorModel.from_sections(extras), domain
+        posterior.losses = extras["history"]["losses"].numpy()
+        posterior.sample_stats = extras.get("sample_stats", {})
     return posterior.to(device)

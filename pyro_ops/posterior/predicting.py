@@ -13,16 +13,13 @@ from pyro_ops.data.arrays import as_tensor
 from pyro_ops.data.trajectories import steps_of_runs, transitions
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count
-from pyro_ops.guides import Draws, Guide
-from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.guides import Draws
 from pyro_ops.posterior import cautions
 from pyro_ops.posterior.calibration import LEVEL, gaussian_width
-from pyro_ops.posterior.decisions import Decisions
 from pyro_ops.posterior.embedding import Embedding
 from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.gradients import with_gradients
-from pyro_ops.posterior.inference import MAX_DRAWS
-from pyro_ops.posterior.novelty import Novelty
+from pyro_ops.posterior.parts import MAX_DRAWS, Parts
 from pyro_ops.posterior.prediction import (
     MeanPrediction,
     class_prediction,
@@ -34,19 +31,8 @@ from pyro_ops.posterior.rollout import Rollout, roll_out
 from pyro_ops.predictors import each_draw, logit_draws, means_of, moment_blocks
 
 
-class Predicting(Decisions):
-    """The part of a `Posterior` that predicts. Any number of threads may call it at once."""
-
-    def __init__(
-        self,
-        model: Surrogate,
-        guide: Guide,
-        novelty: Novelty,
-        summary: dict[str, Any],
-        data: Data | None = None,
-    ) -> None:
-        super().__init__(model, guide, summary, data)
-        self._novelty = novelty
+class Predicting(Parts):
+    """The methods of a `Posterior` that predict. Any number of threads may call them at once."""
 
     @plain_torch()
     def predict(
@@ -86,23 +72,29 @@ class Predicting(Decisions):
                 raise InputError("--samples and --reduce need the weights' draws; leave out --mean-only")
         model = self.model
         data = model.conform(self._asked(inputs, coords))
-        if isinstance(self._sampler, Draws) and samples > self._sampler.draws:
-            raise InputError(f"this posterior holds {self._sampler.draws} draws; ask for no more samples")
-        novelty, widths = self._novelty(model, data), self._errors.widths(level, calibrated, data.points)
-        for caution in self._cautions(data, novelty, level if calibrated and not mean_only else None):
+        if isinstance(guide := self.predictors.guide, Draws) and samples > guide.draws:
+            raise InputError(f"this posterior holds {guide.draws} draws; ask for no more samples")
+        novelty, widths = (
+            self.domain.novelty(model, data),
+            self.error_model.widths(level, calibrated, data.points),
+        )
+        for caution in self.cautions_for(data, novelty, level if calibrated and not mean_only else None):
             caution.warn()
-        for caution in self._solver_cautions(data, draws, seed):
-            caution.warn()
+        if self.predictors.refinement:
+            for caution in self.predictors.solver_cautions(self.predictor(draws, seed), seed, data):
+                caution.warn()
+        self._warn_of_unobserved(data, f"the {reduce} leaves them out" if reduce else "they are NaN")
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
         if mean_only:
             return MeanPrediction(self._mean(data, draws, seed, progress).cpu().numpy(), novelty.numpy())
         rescaled = calibrated and reduce is None  # a reduction has a conformal factor of its own
         predictor = self.predictor(draws, seed, calibrated=rescaled)
         sampler = self.predictor(samples, seed, exactly=True, calibrated=rescaled) if samples else None
         if reduce is not None:
-            if calibrated and self._errors.calibration and not self._errors.reductions:
+            if calibrated and self.error_model.calibration and not self.error_model.reductions:
                 detail = "call calibrate with held-out functions, or fit again"
                 Caution("uncalibrated", "this model file holds no calibration for reductions", detail).warn()
-            errors = self._errors if calibrated else ErrorModel()
+            errors = self.error_model if calibrated else ErrorModel()
             return reduced_prediction(
                 predictor, data, reduce, errors, level, above, novelty, sampler, progress
             )
@@ -167,15 +159,24 @@ class Predicting(Decisions):
             start = transitions(as_tensor("start", start)[:, None], inputs)
         if start.runs is not None:
             start = start[torch.stack([rows[0] for rows in steps_of_runs(start)])]
+        if self.domain.unobserved:
+            raise InputError(
+                "some points have no value in any training run, so a predicted frame cannot be the next"
+                " step's input; fit to frames that are whole"
+            )
         data = self.model.conform(start)
         predictor = self.predictor(max(draws or self.summary["draws"], samples), seed)
         if samples > predictor.draws:
             raise InputError(f"this posterior holds {predictor.draws} draws; ask for no more samples")
-        novelty, widths = self._novelty(self.model, data), self._errors.widths(level, True, data.points)
+        novelty, widths = (
+            self.domain.novelty(self.model, data),
+            self.error_model.widths(level, True, data.points),
+        )
         known = self.summary["climate"]
         result = roll_out(predictor, data, steps, known, level, widths, novelty, samples, seed, progress)
-        for caution in (*self._cautions(data, novelty, level), *result.cautions()):
+        for caution in (*self.cautions_for(data, novelty, level), *result.cautions()):
             caution.warn()
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
         return result
 
     def require_stepping(self) -> None:
@@ -190,14 +191,18 @@ class Predicting(Decisions):
         """
         if self.model.classes:
             raise InputError("a classifier has no Gaussian prediction to embed; this is for a regression")
-        widening = self._errors.widths(LEVEL).pointwise / gaussian_width(LEVEL)
-        return Embedding(self.predictor(draws, seed), coords, widening)
+        widening = self.error_model.widths(LEVEL).pointwise / gaussian_width(LEVEL)
+        embedding = Embedding(self.predictor(draws, seed), coords, widening)
+        self._warn_of_unobserved(
+            embedding.points, "the distribution leaves them out, as its `observed` shows"
+        )
+        self._repeat_cautions()
+        return embedding
 
-    def _cautions(
+    def cautions_for(
         self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
     ) -> Iterator[Caution]:
-        yield from cautions.of_inputs(novelty)
-        yield from cautions.of_ranges(self.model, data, self._novelty)
-        if not self.model.classes:
-            yield from cautions.of_points(self.model, data)
-            yield from cautions.of_band(self._errors.calibration, data, level) if level else ()
+        """About conformed inputs, and about a band at `level`."""
+        yield from self.domain.cautions(self.model, data, novelty)
+        if level and not self.model.classes:
+            yield from cautions.of_band(self.error_model.calibration, data, level)

@@ -12,8 +12,9 @@ from pyro_ops.decisions.reductions import ReductionErrors
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.metrics import RegressionScores, auroc, classification_scores
+from pyro_ops.posterior import cautions
 from pyro_ops.posterior.calibration import gaussian_width
-from pyro_ops.posterior.predicting import Predicting
+from pyro_ops.posterior.parts import Parts
 from pyro_ops.posterior.prediction import class_prediction
 from pyro_ops.predictors import Moments, logit_draws, moment_blocks, moments_of, residuals
 from pyro_ops.predictors.moments import Field
@@ -21,8 +22,8 @@ from pyro_ops.predictors.moments import Field
 _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 
 
-class Scoring(Predicting):
-    """The part of a `Posterior` that calibrates and evaluates."""
+class Scoring(Parts):
+    """The methods of a `Posterior` that calibrate and evaluate."""
 
     @plain_torch()
     def calibrate(self, data: Data) -> None:
@@ -32,13 +33,13 @@ class Scoring(Predicting):
         data = screened(self.model.observed(data), self.model.scaling.outputs)
         moments = moments_of(self.predictor(calibrated=False), data)
         predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]), calibrated=False)
-        self._set_calibration(
+        self.calibrate_on_scores(
             residuals(self.model, data, moments.mean).abs() / moments.std,
             ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS]),
             noise_share=moments.aleatoric_variance / moments.std.square(),
         )
 
-    def _set_calibration(
+    def calibrate_on_scores(
         self,
         scores: Field,
         reductions: ReductionErrors | None,
@@ -48,9 +49,9 @@ class Scoring(Predicting):
     ) -> None:
         """See `ErrorModel.calibrated`. `noise_share` matters only if the user gave the noise or α."""
         given_noise = getattr(self.model.likelihood, "fixed", None) is not None
-        self._errors = self._errors.calibrated(scores, reductions, narrow, given_noise, noise_share)
-        assert self._errors.calibration is not None
-        names, factors = self.model.signature.channel_names, self._errors.calibration.factor()
+        self.error_model = self.error_model.calibrated(scores, reductions, narrow, given_noise, noise_share)
+        assert self.error_model.calibration is not None
+        names, factors = self.model.signature.channel_names, self.error_model.calibration.factor()
         self.summary["conformal_factor"] = dict(zip(names, factors.tolist(), strict=True))
 
     @plain_torch()
@@ -68,11 +69,16 @@ class Scoring(Predicting):
         predictor = self.predictor(draws, calibrated=False)
         data = screened(given, model.scaling.outputs)
         assert data.values is not None
-        for caution in self._solver_cautions(data, draws):
+        for caution in self.predictors.solver_cautions(predictor, 0, data):
             caution.warn()
+        if (unobserved := self.domain.unobserved) and (
+            unobserved.at(model, data) & ~data.values.isnan().cpu()
+        ).any():
+            self._warn_of_unobserved(data, "they are not scored")
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
 
         def alarms(data: Data) -> dict[str, np.ndarray]:
-            novelty = self._novelty(model, data)
+            novelty = self.domain.novelty(model, data)
             if not model.classes:
                 return {"novelty": novelty.numpy()}
             return vars(class_prediction(logit_draws(predictor, data, progress), novelty, None))
@@ -84,7 +90,7 @@ class Scoring(Predicting):
             result |= {name: float(own[name].mean()) for name in ("entropy", "mutual_information")}
             result["functions"] = len(data)
         else:
-            result = self._regression_scores(data, moment_blocks(predictor, data, progress), level)
+            result = self.regression_scores(data, moment_blocks(predictor, data, progress), level)
         if len(data) < len(given):
             result["left_out"] = len(given) - len(data)
         result["novel_fraction"] = float((own["novelty"] > 1).mean())
@@ -97,17 +103,17 @@ class Scoring(Predicting):
             }
         return result
 
-    def _regression_scores(
+    def regression_scores(
         self, data: Data, blocks: Iterable[tuple[slice, Moments]], level: float
     ) -> dict[str, Any]:
         """`blocks` are uncalibrated."""
         model = self.model
         assert data.values is not None
         scores, units = RegressionScores(logged(data.output_columns)), model.scaling.outputs
-        widths = self._errors.widths(level, True, data.points)
+        widths = self.error_model.widths(level, True, data.points)
         shift, scale = units.shift.cpu(), units.scale.cpu()
         for rows, moments in blocks:
-            std = self._errors.rescaled(moments).std
+            std = self.error_model.rescaled(moments).std
             gaussian = gaussian_width(level) * moments.std / std
             truth, mean = data.values[rows].cpu(), shift + scale * moments.mean
             scores.add(truth, mean, scale * std, widths.pointwise, gaussian, widths.band)

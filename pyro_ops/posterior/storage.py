@@ -23,6 +23,7 @@ from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import LocationScale
 from pyro_ops.models import MODELS, Surrogate
 from pyro_ops.models.image_networks import image_axes
+from pyro_ops.posterior.cautions import interrupted
 from pyro_ops.predictors import Adjustment
 
 FORMAT, VERSION = "pyro_ops", 3
@@ -100,7 +101,9 @@ def _from_version_1(state: dict[str, Tensor], model: Surrogate) -> dict[str, Ten
 
 
 def _from_version_2(sections: Sections, summary: dict[str, Any]) -> Sections:
-    """The error model had two coefficients, under the name misfit."""
+    """The error model had two coefficients, under the name misfit. An interruption was no caution."""
+    if summary.get("interrupted"):
+        summary["cautions"] = [*summary.get("cautions", ()), list(interrupted())]
     if misfit := sections.pop("misfit", None):
         sections["adjustment"] = Adjustment.of(excess=misfit["ratio"], constant=misfit["constant"])._asdict()
     return sections | {"error_model": {"alpha_given": torch.tensor("misfit_share" in summary)}}

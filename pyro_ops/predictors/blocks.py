@@ -35,6 +35,14 @@ def _batches(model: Surrogate, data: Data, functions: slice, points: int) -> lis
     return [on_device(own.batch(points=some), model.device) for some in slices(data.points, points)]
 
 
+def blanked(predictor: Predictor, data: Data, *fields: Tensor) -> list[Tensor]:
+    """Fields `(…, functions, points, channels)` of `data`, with NaN where there is no answer."""
+    if predictor.unobserved is None:
+        return list(fields)
+    missing = predictor.unobserved.at(predictor.model, data)
+    return [field.masked_fill(missing.to(field.device), torch.nan) for field in fields]
+
+
 def means_of(predictor: Predictor, data: Data, progress: bool = False) -> Field:
     """On the model's device, and differentiable in the data's fields."""
     model, rows = predictor.model, []
@@ -42,7 +50,7 @@ def means_of(predictor: Predictor, data: Data, progress: bool = False) -> Field:
     for functions in _progress(slices(len(data), block.functions), progress):
         batches = _batches(model, data, functions, block.points)
         rows.append(_joined([predictor.mean(batch, block.draws) for batch in batches], 1))
-    return _joined(rows, 0)
+    return blanked(predictor, data, _joined(rows, 0))[0]
 
 
 @torch.no_grad()
@@ -57,6 +65,8 @@ def moment_blocks(
         with plain_torch():
             pieces = predictor.moments_along(_batches(model, data, functions, block.points), block.draws)
         whole = [_joined(parts, 1).cpu() for parts in zip(*pieces, strict=True)]
+        if predictor.unobserved:
+            whole = blanked(predictor, data[functions], *whole)
         for rows in slices(len(whole[0]), max(1, _KEPT_CELLS // data.points)):
             kept = slice(functions.start + rows.start, functions.start + rows.stop)
             yield kept, Moments(*(part[rows] for part in whole))
@@ -82,7 +92,7 @@ def each_draw(
             batch = on_device(own.batch(points=points), model.device)
             with plain_torch():
                 result[:, functions, points] = torch.cat(list(predictor.widened(batch, block.draws)))
-    return result
+    return blanked(predictor, data, result)[0]
 
 
 def logit_draws(

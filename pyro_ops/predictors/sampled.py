@@ -13,6 +13,7 @@ from pyro_ops.likelihoods import Latents, LocationScale
 from pyro_ops.likelihoods.base import Output
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors.moments import Adjustment, Field, Moments
+from pyro_ops.predictors.unobserved import Unobserved
 
 
 def slices(size: int, step: int) -> list[slice]:
@@ -30,6 +31,7 @@ class Predictor:
     model: Surrogate
     latents: Latents
     adjustment: Adjustment | None = None
+    unobserved: Unobserved | None = None  # where `blocks` gives NaN
     # A predictor with more draws, for when these are too few to show the mean that they are widened about.
     centred_on: "Predictor | None" = None
     exact_mean: ClassVar[bool] = False  # whether the mean is the same for any draws

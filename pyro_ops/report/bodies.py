@@ -75,12 +75,14 @@ def regression(
 ) -> Body:
     """`placed` is `data` with each function's nodes where they really are."""
     predictor, names = posterior.predictor(draws, calibrated=False), data.channel_names
-    left_out = posterior._left_out.count(posterior.model, data) if posterior._left_out else 0
-    if posterior._left_out and left_out:
-        predictor = posterior._left_out.in_place_of(predictor)
+    left_out = (
+        posterior.error_model.left_out.count(posterior.model, data) if posterior.error_model.left_out else 0
+    )
+    if posterior.error_model.left_out and left_out:
+        predictor = posterior.error_model.left_out.in_place_of(predictor)
     predict = partial(Predicted.of, posterior, predictor=predictor, level=level)
     assessment = Assessment.of(posterior, data, predictor, level, progress)
-    scores = posterior._regression_scores(data, moment_blocks(predictor, data, progress), level)
+    scores = posterior.regression_scores(data, moment_blocks(predictor, data, progress), level)
     scores["novel_fraction"] = float((novelty > 1).mean())
     if data.points == 1 or (data.implied_grid and data.points <= _MAX_TARGETS):
         views, notes = _across_functions(data, predict)
@@ -109,7 +111,7 @@ def regression(
 
 
 def _caveat(posterior: Posterior, data: Data, left_out: int) -> str:
-    space = posterior._space
+    space = posterior.domain.space
     trained = int(space.trained_on(fingerprints(posterior.model, data.fields)).sum()) if space else 0
     share = "All" if trained == len(data) else f"{trained:,} of"
     which = f"{share} these {len(data):,} functions trained the model"

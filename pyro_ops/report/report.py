@@ -65,13 +65,13 @@ def write_report(
     data = model.conform(placed)
     if not len(data):
         raise InputError("the data has no functions to report on; select at least one")
-    novelty = posterior._novelty(model, data)
+    novelty = posterior.domain.novelty(model, data)
     if model.classes:
         body = bodies.classification(posterior, data, novelty.numpy(), draws, progress)
     else:
         body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress, placed)
     design = None if model.classes else study(posterior, data, level, progress)
-    of_inputs = verdict.inputs(novelty.numpy(), posterior._cautions(data, novelty, level))
+    of_inputs = verdict.inputs(novelty.numpy(), posterior.cautions_for(data, novelty, level))
     of_chains = _of_chains(posterior, data, progress)
     in_time = stepping(posterior, data, level, draws, progress)
     findings = [

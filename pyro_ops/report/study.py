@@ -37,10 +37,10 @@ class Study(NamedTuple):
 
 def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Study | None:
     """None unless the model was fitted to a design study."""
-    space, signature = posterior._space, posterior.model.signature
+    space, signature = posterior.domain.space, posterior.model.signature
     if space is None or not space.parameters or space.trained > _MAX_RUNS:
         return None
-    if not (posterior._left_out or is_design_study(data[:200])):
+    if not (posterior.error_model.left_out or is_design_study(data[:200])):
         return None
     words = _WORDS if data.points > 1 else {"max": ""}
     labels = [printable(column.label) for column in signature.output_columns[:_MAX_CHANNELS]]
@@ -49,7 +49,9 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
         how: posterior.sensitivity(how, level=level, runs=_SOBOL_RUNS, progress=progress) for how in words
     }
     shown = [(channel, how, words[how] + label) for channel, label in enumerate(labels) for how in words]
-    parities = [_parity(posterior, level, *what) for what in shown] if posterior._errors.reductions else []
+    parities = (
+        [_parity(posterior, level, *what) for what in shown] if posterior.error_model.reductions else []
+    )
     bars = [
         _bars([*indices[how]["channels"].values()][channel], inputs, label) for channel, how, label in shown
     ]
@@ -59,7 +61,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
     ]
     return Study(
         next(_enough_runs(posterior.summary, int(space.trained)), None),
-        "Cross-validated" if posterior._left_out else "Held-out",
+        "Cross-validated" if posterior.error_model.left_out else "Held-out",
         [embedded(ax, f"Parity: {ax.get_xlabel()}") for ax in parities],
         [embedded(ax, ax.get_xlabel()) for ax in bars if len(inputs) > 1],
         ranges,
@@ -95,10 +97,10 @@ def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
 
 
 def _parity(posterior: Posterior, level: float, channel: int, how: str, label: str) -> Axes:
-    errors, model = posterior._errors.reductions, posterior.model
+    errors, model = posterior.error_model.reductions, posterior.model
     assert errors is not None
     truth, mean, std = (part[REDUCTIONS.index(how)] for part in (errors.truth, errors.mean, errors.std))
-    correction = Correction.of(errors, how, posterior._errors.narrows)
+    correction = Correction.of(errors, how, posterior.error_model.narrows)
     mean, half = mean + correction.bias * std, correction.widths(level).pointwise * std
     standard = torch.stack([truth, mean, mean - half, mean + half]).to(model.device)
     values = decode(model.scaling.outputs.restore(standard), model.signature.output_columns)

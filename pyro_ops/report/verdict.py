@@ -171,7 +171,8 @@ def failed_runs(failures: Iterable[Caution]) -> Iterator[Finding]:
 
 
 def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
-    yield from (_doubt(Caution(*caution)) for caution in summary.get("cautions", ()))
+    # The report checks Markov chains itself.
+    yield from (_doubt(Caution(*own)) for own in summary.get("cautions", ()) if own[0] != "unconverged")
     ridge, network = summary.get("ridge_nmse"), summary.get("validation", {}).get("nmse")
     if ridge is not None and network is not None:
         evidence = f"On the validation functions its NMSE was {ridge:.3g}, and the network’s {network:.3g}."
@@ -179,8 +180,6 @@ def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
             yield Finding("caution", "Ridge regression does as well, so no network may be needed.", evidence)
         else:
             yield Finding("pass", "Ridge regression does worse.", evidence)
-    if summary.get("interrupted"):
-        yield Finding("caution", "Training was interrupted.", "Fit again with --resume to finish it.")
     if summary["guide"] == "point":
         yield Finding(
             "caution", "This is a point estimate.", "Its error bars hold no uncertainty about the weights."

@@ -84,7 +84,7 @@ def test_a_batch_does_not_ask_the_same_question_twice():
 
 
 def test_suggestions_are_new_and_within_the_ranges(posterior):
-    runs, known = posterior.suggest(8), design(len(posterior._space.runs.unique(dim=0)))
+    runs, known = posterior.suggest(8), design(len(posterior.domain.space.runs.unique(dim=0)))
     assert list(runs) == list(known) and len(runs.drop_duplicates()) == 8 and {*runs["metal"]} <= {*FACTORS}
     for name in ("load [N]", "idle", "width"):
         assert runs[name].between(known[name].min(), known[name].max()).all()
