@@ -93,7 +93,7 @@ def fit_noise_field(state: FitState) -> FitState:
     Trained together, a varying σ would let the mean neglect the hard points.
     """
     wanted = state.model.noise_left_open or state.model.options.get("noise") == "field"
-    if not wanted or FIELD in state.model.priors():
+    if not wanted or FIELD in state.model.priors() or not isinstance(state.model.likelihood, LocationScale):
         return state
     model, (train, validation, _), run = state.model.with_noise("field"), state.split, state.run
     with isolated(run.seed, model.device):

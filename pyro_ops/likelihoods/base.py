@@ -1,8 +1,10 @@
 """What training, the Gauss–Newton guide and NUTS ask of a likelihood."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import pyro.distributions as dist
+import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -15,7 +17,14 @@ Noise = Float[Tensor, "#draws #functions #points channels"]
 
 
 class Likelihood(nn.Module, ABC):
-    """Sample sites of its own, if it has any, and a distribution given the network's output."""
+    """Sample sites of its own, if it has any, and a distribution given the network's output.
+
+    In a regression the output is its mean, and `noise` its scale.
+    """
+
+    def __init__(self, *_: Any) -> None:
+        """A model builds its `noise_model` from its noise option, its signature and its outputs' scale."""
+        super().__init__()
 
     def priors(self) -> dict[str, dist.Distribution]:
         return {}
@@ -29,6 +38,14 @@ class Likelihood(nn.Module, ABC):
     def noise(self, latents: Latents, batch: Batch) -> Noise | None:
         """The distribution's scale for a standardised batch, if it has one."""
         return None
+
+    def noise_variance(self, noise: Noise) -> Noise:
+        return self.distribution(torch.zeros_like(noise), noise).variance
+
+    @property
+    def reads_batch(self) -> bool:
+        """Whether `noise` may depend on the inputs or the points."""
+        return True
 
     @abstractmethod
     def distribution(self, output: Output, noise: Noise | None) -> dist.Distribution:

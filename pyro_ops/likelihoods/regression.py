@@ -83,6 +83,13 @@ class LocationScale(Likelihood):
             log_noise = torch.add(log_noise - _FIELD_RANGE, squashed, alpha=2 * _FIELD_RANGE)
         return log_noise.exp() + self.floor
 
+    def noise_variance(self, noise: Noise) -> Noise:
+        return self.variance * noise.square()
+
+    @property
+    def reads_batch(self) -> bool:
+        return self.field is not None
+
     def pin_level(self, mean: Float[Tensor, " channels"], scale: Float[Tensor, " channels"]) -> None:
         """Make a measurement of log σ its prior. Under the vague one, σ would take up smooth error too."""
         self.level_mean, self.level_scale, self.floor = mean, scale, torch.zeros_like(mean)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.errors import Caution, InputError, require_count, require_positive
-from pyro_ops.likelihoods import Laplace, Latents, LocationScale, NoiseOption
+from pyro_ops.likelihoods import Laplace, Latents, Likelihood, NoiseOption
 from pyro_ops.models.architecture import Architecture, Means
 from pyro_ops.models.fno_choices import default_size, fno_block, fno_schedule, obstacle
 from pyro_ops.models.grid import Grid, OnGrid, found_periods, grid_position, on_grid
@@ -151,7 +151,7 @@ class FNO(Architecture):
             grid, periods=tuple(round(self.periodic.get(c, 0) / spacings[c]) for c in grid.columns)
         )
 
-    def _regression(self, noise: NoiseOption) -> LocationScale:
+    def _regression(self, noise: NoiseOption) -> Likelihood:
         if self.noise_left_open and noise == "learned":
             return Laplace(noise, self.signature, self.scaling.outputs.scale).to(self.device)
         return super()._regression(noise)

@@ -20,7 +20,7 @@ from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
 from pyro_ops.isolation import state_for_a_copy, unique_name
-from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, LocationScale, NoiseOption
+from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, NoiseOption
 from pyro_ops.likelihoods.base import Noise, Output
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
@@ -69,7 +69,7 @@ class Surrogate(nn.Module, ABC):
 
     kind: ClassVar[str]  # its name on the command line and in a model file
     guides: tuple[str, ...]  # the guides that suit it, the default first
-    noise_model: ClassVar[type[LocationScale]] = Gaussian  # the likelihood of a regression
+    noise_model: ClassVar[type[Likelihood]] = Gaussian  # the likelihood of a regression
     pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
     likelihood: Likelihood
     default_coords: Float[Tensor, "points dim"] | None
@@ -183,7 +183,7 @@ class Surrogate(nn.Module, ABC):
         model.likelihood = self._regression(noise)
         return model
 
-    def _regression(self, noise: NoiseOption) -> LocationScale:
+    def _regression(self, noise: NoiseOption) -> Likelihood:
         return self.noise_model(noise, self.signature, self.scaling.outputs.scale).to(self.device)
 
     def conform(self, data: Data) -> Data:
@@ -210,8 +210,15 @@ class Surrogate(nn.Module, ABC):
 
     def noise(self, latents: Latents, batch: Batch) -> Noise | None:
         """In standard units, for a batch in the user's."""
-        varying = getattr(self.likelihood, "field", None)  # only a field reads the batch
-        return self.likelihood.noise(latents, self.scaling(batch) if varying else batch)
+        if self.classes:
+            return None
+        noise = self.likelihood.noise(latents, self.scaling(batch) if self.likelihood.reads_batch else batch)
+        if noise is None:
+            raise InputError(
+                f"{type(self.likelihood).__name__} gives no noise, which a regression needs for its error"
+                " bars; subclass pyro_ops.likelihoods.LocationScale, or define noise(latents, batch)"
+            )
+        return noise
 
     def respond(self, latents: Latents, batch: Batch) -> tuple[Output, Noise | None]:
         """For a batch in the user's units: the standard mean and noise, or logits and None."""

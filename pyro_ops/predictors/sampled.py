@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Batch
-from pyro_ops.likelihoods import Latents, LocationScale
+from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.base import Output
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors.moments import Adjustment, Field, Moments
@@ -107,12 +107,11 @@ class Predictor:
 
     def noise_variance(self, batch: Batch, at_once: int) -> Float[Tensor, "#functions #points channels"]:
         likelihood, power = self.model.likelihood, torch.zeros(())
-        assert isinstance(likelihood, LocationScale)
-        for count, latents in self._chunks(at_once if likelihood.field else self.draws):
+        for count, latents in self._chunks(at_once if likelihood.reads_batch else self.draws):
             noise = self.model.noise(latents, batch)
             assert noise is not None
-            power = torch.add(power, noise.square().sum(0), alpha=count / len(noise))
-        return power * (likelihood.variance / self.draws)
+            power = torch.add(power, likelihood.noise_variance(noise).sum(0), alpha=count / len(noise))
+        return power / self.draws
 
     def _chunks(self, at_once: int) -> Iterator[tuple[int, Latents]]:
         """Some draws' latents, and how many draws they stand for."""
