@@ -17,6 +17,7 @@ def inspect(source: Source) -> None:
     from pyro_ops.cli.description import describe
     from pyro_ops.data.files import reading_options
     from pyro_ops.data.formats import contents_of
+    from pyro_ops.data.formats.meshes import MeshContents
     from pyro_ops.data.naming import listing
     from pyro_ops.data.screening import findings
 
@@ -28,6 +29,9 @@ def inspect(source: Source) -> None:
         holds = f"{source} holds:\n{listing(contents)}\n"
         if "points" in contents and contents.positions and not source.inputs:
             click.echo(f"{holds}{_ONE_RUN.format(', '.join(contents.positions), Path(source.path).suffix)}")
+            return
+        if isinstance(contents, MeshContents) and not source.inputs:
+            click.echo(f"{holds}It is a mesh with no fields. To predict on it, give it as --coords")
             return
     notes: list[str] = []
     data = source.read(need_outputs=False, notes=notes)

@@ -16,9 +16,10 @@ _PART_HEAD = 2 * _HEADING + 4  # the word part, its number, and where its values
 def require_whole(case: Path, blocks: list[Block], step: int, steps: int) -> None:
     """Each field's file must be long enough for the values that VTK says it read there."""
     for place, name, pattern in _VARIABLE.findall(case.read_text(errors="replace")):
-        files = case.parent.glob(glob.escape(pattern).replace("[*]", "[0-9]"))
+        numbered = glob.escape(str(case.parent / pattern)).replace("[*]", "[0-9]")
+        files = sorted(map(Path, glob.glob(numbered)))  # noqa: PTH207
         # A field with times of its own, or with files that the case does not list, cannot be checked.
-        if len(files := sorted(files)) not in (1, steps):
+        if len(files) not in (1, steps):
             continue
         content = (file := files[min(step, len(files) - 1)]).read_bytes()
         if b"partial" in content or b"BEGIN TIME STEP" in content:

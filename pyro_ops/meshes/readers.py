@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 from vtkmodules import vtkIOXML
 from vtkmodules.util.numpy_support import numpy_to_vtk
-from vtkmodules.vtkCommonCore import VTK_CHAR, vtkOutputWindow, vtkStringOutputWindow
+from vtkmodules.vtkCommonCore import VTK_CHAR, vtkCommand, vtkOutputWindow, vtkStringOutputWindow
 from vtkmodules.vtkCommonDataModel import vtkCompositeDataSet, vtkMultiBlockDataSet
 from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 from vtkmodules.vtkIOEnSight import vtkEnSightGoldCombinedReader
@@ -39,8 +39,13 @@ class Source(NamedTuple):
 def strictly() -> Iterator[None]:
     """Raise VTK's first complaint. Its readers return what they got so far, some with a mere warning."""
     window, complaints = vtkStringOutputWindow(), count()
-    # A reader may repeat one warning for ever, which only the end of this process can stop.
-    window.AddObserver("WarningEvent", lambda *_: next(complaints) < _MOST_WARNINGS or os._exit(1))
+
+    def end_if_stuck(*_: object) -> None:
+        """A reader may repeat one warning for ever, which only the end of this process can stop."""
+        if next(complaints) > _MOST_WARNINGS:
+            os._exit(1)
+
+    window.AddObserver(vtkCommand.WarningEvent, end_if_stuck)
     vtkOutputWindow.SetInstance(window)
     yield
     if said := window.GetOutput().strip():
@@ -164,7 +169,7 @@ def _openfoam(path: Path) -> Source:
     """A case that ran in parallel is read from its processors' folders, if their results are the later."""
     # Time 0 is the initial guess, and values at the nodes would be VTK's averages, not the solver's.
     options = {"file_name": str(path), "skip_zero_time": True, "create_cell_to_point": False}
-    readers = [vtkOpenFOAMReader(**options)]
+    readers: list[Any] = [vtkOpenFOAMReader(**options)]
     case = path.parent if path.suffix else path.parents[1]
     if any(case.glob("processor*/")):
         from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader

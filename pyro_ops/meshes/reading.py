@@ -71,6 +71,7 @@ def _step(path: Path, source: Source, time: float | None) -> Step:
             if not (is_openfoam(path) and name == "internalMesh"):
                 found[name] = joined([block for own, block in blocks if own == name])
     constants = _fields(leaves[0][1].GetFieldData()) | _fields(whole.GetFieldData())
+    constants.pop("CasePath", None)  # text that VTK adds to an OpenFOAM case
     return Step(found, constants, source.times)
 
 
@@ -113,7 +114,7 @@ def _require_sound(data: Any) -> None:
         for array in map(own.GetAbstractArray, range(own.GetNumberOfArrays())):
             if array.GetNumberOfTuples() != count:
                 raise ValueError(f"{array.GetName()} has {array.GetNumberOfTuples()} values, not {count}")
-    lists = ()
+    lists: tuple[Any, ...] = ()
     if data.IsA("vtkUnstructuredGrid"):
         lists = (data.GetCells(), data.GetPolyhedronFaces())
     elif data.IsA("vtkPolyData"):

@@ -381,6 +381,8 @@ def test_time_series(write, name):
         data = read(f"{pattern}:{outputs}")
         same(data.coords, NODES)
         same(data.outputs, 300 + time * HEATS[:, None] * NODES[:, 0])
+    new = read_data(inputs="heat.npy", coords=pattern.replace("*", "0"), need_outputs=False)
+    assert new.coords.shape == (48, 4)
     assert len(read_data(outputs=f"{pattern}:T", coords=f"{pattern}:points", trajectories=True)) == 6
 
 
@@ -407,9 +409,8 @@ def test_exodus_keeps_its_nodes_at_rest_and_its_netcdf_names():
     moved = read(f"{pattern}:disp_")
     same(moved.coords, NODES)
     same(moved.outputs, HEATS[:, None, None] * NODES)
-    same(
-        read(f"{pattern}:vals_nod_var1[-1]", coords=f"{pattern}:coordx").outputs, read(f"{pattern}:T").outputs
-    )
+    by_netcdf = read(f"{pattern}:vals_nod_var1[-1]", coords=[f"{pattern}:coord{axis}" for axis in "xyz"])
+    same(by_netcdf.outputs, read(f"{pattern}:T").outputs)
 
 
 @pytest.mark.parametrize("lost", [4, 40])
@@ -425,11 +426,12 @@ def test_openfoam_cases():
         openfoam(Path(f"cases/run{run}"), heat, (1, 2))
         Path(f"cases/run{run}/case.foam").touch()
     p = HEATS[:, None] * CENTRES[:, 0]
-    for cases in ("cases/*", "cases/*/case.foam"):
+    for cases in ("cases", "cases/*", "cases/*/case.foam"):
         data = read(f"{cases}:p")
         same(data.coords, CENTRES)
         same(data.outputs, 2 * p)
     same(read("cases/*:steps/p").outputs, np.stack([p, 2 * p], 1))
+    same(read_coords("cases/run0:centres")["centres"].values, CENTRES)
     walls = read("cases/*:walls/p")
     same(walls.outputs[:, 1:], 2 * HEATS[:, None] * walls.coords[1:, 0].numpy())
     same(walls.coords[0], [0, 0.5, 0.5])

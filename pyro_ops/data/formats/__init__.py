@@ -42,18 +42,22 @@ _BY_START: dict[bytes, Reader] = {
 _BESIDE_RESULTS = set(mesh_formats.SUFFIXES) - {".vtk", ".vtu"}
 
 
+def _is_case(folder: Path) -> bool:
+    """Whether it is an OpenFOAM case, which is one run."""
+    return (folder / mesh_formats.CONTROL_FILE).is_file()
+
+
 def files_of(path: Path) -> list[Path]:
     """The file itself, or in natural order a folder's data files or the matches of a `*`."""
     if path.is_dir():
         found = [file for file in path.iterdir() if file.suffix.lower() in _BY_SUFFIX and file.name[0] != "."]
         found = [file for file in found if file.suffix.lower() not in _BESIDE_RESULTS] or found
+        found = found or list(filter(_is_case, path.iterdir()))
     elif "*" in str(path) and not path.exists():
         found = list(map(Path, glob.glob(glob.escape(str(path)).replace("[*]", "*"))))  # noqa: PTH207
     else:
         found = [path]
-    # The folder of an OpenFOAM case stands for the case.
-    if "*" in str(path):
-        found = [case if (case := file / mesh_formats.CONTROL_FILE).is_file() else file for file in found]
+    found = [file / mesh_formats.CONTROL_FILE if _is_case(file) else file for file in found]
     return sorted(filter(Path.is_file, found), key=lambda file: natural(str(file)))
 
 
@@ -82,6 +86,8 @@ def contents_of(path: Path, options: Options, folder_of_arrays: bool = False) ->
     """A folder is one run a file; or with `folder_of_arrays`, images or one array for each `.npy` file."""
     with blaming(path):
         files = files_of(path)
+        if _is_case(path) and all(map(mesh_formats.is_openfoam, files)):
+            return MeshContents(path / mesh_formats.CONTROL_FILE, options)
         if folder_of_arrays and path.is_dir():
             contents = images.image_folder_contents(path)
             for file in sorted(path.glob("*.npy")):

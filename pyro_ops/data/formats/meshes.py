@@ -64,10 +64,10 @@ class MeshContents(Contents):
         if times in (..., slice(None)):
             return (place,)
         if isinstance(times, int):
-            return (f"{place}[{times},:,1:]",)
+            return (f"{place}[0,{times},:,1:]",)
         if isinstance(times, slice):
             times = f"{times.start}:{times.stop}:{times.step}".replace("None", "")
-        return (f"{place}[{times}]",)
+        return (f"{place}[:,{times}]",)
 
     def _spelt(self, name: str) -> str:
         """A legacy file writes the name `T K` as `T%20K`, and either will do."""
@@ -91,7 +91,8 @@ class MeshContents(Contents):
             (self if listed else self.unlisted)[place] = entry(shape, block.points.dtype, at_last, self.axes)
             if times:
                 at_all = partial(self._coords_in_time, block_name, on_cells)
-                timed = entry((times, shape[0], 1 + dim), float, at_all, (Column("t"), *self.axes))
+                # The first axis says that all functions share them, or times could pass for functions.
+                timed = entry((1, times, shape[0], 1 + dim), float, at_all, (Column("t"), *self.axes))
                 self.unlisted[f"steps/{place}"] = timed
                 self.in_time.add(f"steps/{place}")
             for field, values in fields.items():
@@ -121,6 +122,5 @@ class MeshContents(Contents):
         if len(self.axes) == 2 and any(step.points[:, 2].any() for step in distinct.values()):
             raise InputError("its mesh is flat only at some times; read the last step alone, as last/NAME")
         coords = {key: self._coords(mesh_of(s.points, s.cells), on_cells) for key, s in distinct.items()}
-        return np.stack(
-            [np.insert(coords[id(s)].astype(float), 0, t, 1) for t, s in zip(self.times, steps, strict=True)]
-        )
+        timed = zip(self.times, steps, strict=True)
+        return np.stack([np.insert(coords[id(step)].astype(float), 0, t, 1) for t, step in timed])[None]
