@@ -1,5 +1,6 @@
 """NetCDF's conventions, and its classic format. NetCDF-4 is HDF5."""
 
+import traceback
 import warnings
 from functools import partial
 from pathlib import Path
@@ -102,6 +103,13 @@ def classic_contents(path: Path, options: Options) -> Contents:
                 array.ticks[axis.name] = ticks
         return array
 
-    with opened() as file:
+    try:
+        file = opened()
+    except Exception as error:
+        # SciPy warns when it lets go of a file that it failed to open, which would be after our message.
+        with warnings.catch_warnings(action="ignore"):
+            traceback.clear_frames(error.__traceback__)
+        raise
+    with file:
         variables = {str(name): variable for name, variable in file.variables.items()}
         return Contents({n: declared(v.shape, v.dtype, partial(load, n)) for n, v in variables.items()})
