@@ -319,6 +319,14 @@ def test_cells_that_cannot_be_are_refused(cells):
         read_coords("bad.vtu")
 
 
+@pytest.mark.parametrize(("kind", "size"), [(26, 15), (27, 13), (36, 8), (71, 10), (2, 5)])
+def test_cells_of_higher_order_and_of_rarer_types(kind, size):
+    xml("rare.vtu", "UnstructuredGrid", piece(NODES, [np.arange(size)], [kind], (), {"p": [1.0]}))
+    found = read_coords("rare.vtu:centres")["centres"]
+    same(found.values, [NODES[:size].mean(0)])
+    assert cells_of(found.mesh).types.tolist() == [kind]
+
+
 def test_pieces_that_list_their_fields_in_another_order():
     fields = {"a": [1.0], "b": [2.0]}
     parts = (piece(NODES, CUBES[:1], [12], (), own) for own in (fields, dict(reversed(fields.items()))))
