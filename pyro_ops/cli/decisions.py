@@ -54,6 +54,13 @@ def _lines(indices: dict[str, Any]) -> Iterator[str]:
             yield f"{escaped(name):{width}}  {'  '.join(cells)}  {bar}".rstrip()
 
 
+def _steps(_context: Any, _option: Any, given: tuple[str, ...]) -> dict[str, float]:
+    try:
+        return {name: float(size) for name, size in (each.rsplit("=", 1) for each in given)}
+    except ValueError:
+        raise click.BadParameter("give an input's name and a number, as in bolts=2") from None
+
+
 @click.command()
 @click.argument("model", type=Path)
 @click.option("--count", required=True, type=int, help="How many runs.")
@@ -62,9 +69,18 @@ def _lines(indices: dict[str, Any]) -> Iterator[str]:
     "--candidates", metavar="DATA", help="Runs to choose from.  [default: any in the training ranges]"
 )
 @click.option("--inputs", multiple=True, metavar="ARRAY", help="The candidates' inputs, as for predict.")
+@click.option(
+    "--step",
+    "steps",
+    multiple=True,
+    metavar="NAME=SIZE",
+    callback=_steps,
+    help="An input's step: 1 for whole numbers, 0 for any value.  [default: as the runs show]",
+)
+@click.option("--independent", is_flag=True, help="Keep no sum, formula or curve between the inputs.")
 @_SEED
 def suggest(
-    model: Path, count: int, out: Path, candidates: str | None, inputs: tuple[str, ...], seed: int
+    model: Path, count: int, out: Path, candidates: str | None, inputs: tuple[str, ...], **options: Any
 ) -> None:
     """Write the runs to simulate next: those that together remove the most uncertainty."""
     if out.suffix.lower() != ".csv":
@@ -77,6 +93,8 @@ def suggest(
     posterior = pyro_ops.load(model)
     given = source.read(need_outputs=False, hints=False) if candidates or inputs else None
     with naming(model if given is None else source):
-        runs = posterior.suggest(count, given, seed=seed, progress=True)
+        runs = posterior.suggest(count, given, progress=True, **options)
     write_csv(out, {name: column.to_numpy() for name, column in runs.items()})
+    for note in runs.attrs["notes"]:
+        click.echo(note, err=True)
     click.echo(f"Wrote {out}: {count} runs, the most informative first.", err=True)

@@ -11,8 +11,9 @@ from torch import Tensor
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode
 from pyro_ops.decisions.reductions import draw_blocks, reduce
+from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.space import MAX_PARAMETERS, DesignSpace
-from pyro_ops.errors import InputError
+from pyro_ops.errors import Caution, InputError
 from pyro_ops.predictors import Predictor, moments_of
 
 _MAX_POINTS, _PILOT_RUNS = 1024, 64
@@ -55,7 +56,16 @@ def sensitivity(
     random = np.random.default_rng(seed)
     a, b = torch.from_numpy(qmc.Sobol(2 * count, seed=random).random(runs)).chunk(2, 1)
     unit = torch.cat([a, b, *(torch.where(column, b, a) for column in torch.eye(count, dtype=torch.bool))])
-    data = space.data(model, model.signature.encode_inputs(space.table(model, unit)))
+    region = Region.of(model.signature.flat_inputs, space, {})
+    if dependence := region.ties() + region.loose_ties():
+        claim = f"the inputs are not independent in the runs ({'; '.join(dependence)})"
+        detail = (
+            "Sobol indices vary each by itself, into combinations that were never run, and can split an"
+            " effect among them wrongly; fit again to inputs that can be set independently"
+        )
+        Caution("dependent-inputs", claim, detail).warn()
+    table = torch.from_numpy(region.independent_runs(unit.numpy()))
+    data = space.data(model, model.signature.encode_inputs(table))
     points = _telling_points(predictor, data[:_PILOT_RUNS], how)
     standard = torch.cat(
         [reduce(model, part, how) for _, part in draw_blocks(predictor, data, points, progress)], 1
@@ -74,4 +84,5 @@ def sensitivity(
         )
         channels[channel] = {key: dict(zip(names, part.tolist(), strict=True)) for key, part in found.items()}
     first = model.signature.channel_names[0]
-    return channels[first] | {"channel": first, "reduce": how, "level": level, "channels": channels}
+    about = {"channel": first, "reduce": how, "level": level, "dependence": dependence}
+    return channels[first] | about | {"channels": channels}

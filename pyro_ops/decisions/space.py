@@ -1,6 +1,7 @@
 """The space that a model's inputs were drawn from, and which of its points have been run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -10,14 +11,13 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.data.columns import decode, encode
 from pyro_ops.errors import Caution
 from pyro_ops.models.scaling import Affine
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.branch import flattened
 
 MAX_PARAMETERS = 64  # more numbers than this are taken for the samples of a function
-_MAX_LEVELS, _MIN_RUNS_A_LEVEL = 12, 3
+_MAX_KEPT = 2000  # runs of each outcome
 _PROJECTIONS, SAME_RUN = 8, 1e-4  # in standard deviations, which forgives rounding in a text file
 _AT_ONCE = 2**22
 
@@ -50,40 +50,57 @@ def user_inputs(
     return model.signature.decode_inputs(tuple(fields))
 
 
+def positions(model: Surrogate, fields: tuple[Tensor, ...]) -> Float[Tensor, "runs positions"]:
+    """Where runs lie: at their parameters, in the user's units, or at the fingerprints of their functions."""
+    if sum(map(math.prod, model.signature.given_shapes)) > MAX_PARAMETERS:
+        return fingerprints(model, fields)
+    return model.signature.decode_inputs(fields).cpu().double()
+
+
+def _sample(rows: Float[Tensor, "runs positions"]) -> Float[Tensor, "kept positions"]:
+    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_MAX_KEPT]]
+
+
 @dataclass
 class DesignSpace:
+    """What a model file records of the design. `Region` and `Failures` draw their conclusions from it."""
+
     runs: Float[Tensor, "runs projections"]  # fingerprints
     trained: Int[Tensor, ""]  # how many of them, from the first, the model was trained on
     ranges: Float[Tensor, "2 parameters"]  # in the user's units; empty where the inputs are functions
-    levels: Float[
-        Tensor, "levels parameters"
-    ]  # of a category or a count; NaN past the last, or if continuous
     points: Float[Tensor, "points dim"]  # one function's, if the model has no shared ones
+    # The `positions` of distinct runs, in a random order.
+    succeeded: Float[Tensor, "succeeded positions"] | None = None
+    failed: Float[Tensor, "failed positions"] | None = None
+    # Files of format version 2 have only the values of each category or count, filled out with NaN.
+    levels: Float[Tensor, "levels parameters"] | None = None
 
     @classmethod
-    def of(cls, model: Surrogate, data: Data, *others: Data) -> "DesignSpace":
-        """Of the training functions, and of others that were run."""
-        parts = [data, *others]
-        runs, trained = (
-            torch.cat([fingerprints(model, part.fields) for part in parts]).float(),
-            torch.tensor(len(data)),
-        )
-        columns, points = model.signature.flat_inputs, torch.zeros(0, model.signature.dim)
+    def of(cls, model: Surrogate, data: Data, *attempted: Data, usable: Sequence[Data] = ()) -> "DesignSpace":
+        """Of the training functions and others. A run failed if it is in neither `data` nor `usable`."""
+        runs = torch.cat([fingerprints(model, part.fields) for part in (data, *attempted)]).float()
+        points = torch.zeros(0, model.signature.dim)
         if model.default_coords is None and data.coords is not None:
             points = data.coords.reshape(-1, *data.coords.shape[-2:])[0].cpu()
-        if len(columns) > MAX_PARAMETERS:
-            return cls(runs, trained, torch.zeros(2, 0), torch.zeros(0, 0), points)
-        table = torch.cat(
-            [model.signature.decode_inputs(part.fields).cpu().double() for part in parts]
-        ).unique(dim=0)
-        levels = []
-        for column, values in zip(columns, map(torch.unique, table.T), strict=True):
-            few = len(values) <= min(_MAX_LEVELS, len(table) / _MIN_RUNS_A_LEVEL)
-            # A switch, or a count such as that of fins. Levels 10, 20 and 30 are a sweep of a continuum.
-            counted = few and (values == values.round()).all() and (values.diff() == 1).all()
-            levels.append(values if column.categories or counted else values[:0])
-        padded = torch.nn.utils.rnn.pad_sequence(levels, padding_value=torch.nan)
-        return cls(runs, trained, torch.stack(table.aminmax(dim=0)), padded, points)
+        space = cls(runs, torch.tensor(len(data)), torch.zeros(2, 0), points)
+
+        parts, has_results = (data, *usable, *attempted), []
+        for number, part in enumerate(parts):
+            seen = torch.full((len(part),), number <= len(usable))
+            if part.values is not None and part.has_gaps:
+                seen &= ~part.values.isnan().flatten(1).all(1).cpu()
+            has_results.append(seen)
+        rows = torch.cat([positions(model, part.fields) for part in parts])
+        parametric = len(model.signature.flat_inputs) <= MAX_PARAMETERS
+        # Fingerprints of one function may differ in their last bits.
+        distinct, which = (rows if parametric else rows.round(decimals=4)).unique(dim=0, return_inverse=True)
+        good = torch.zeros(len(distinct), dtype=torch.bool).index_fill_(
+            0, which[torch.cat(has_results)], True
+        )
+        space.succeeded, space.failed = _sample(distinct[good]), _sample(distinct[~good])
+        if parametric:
+            space.ranges = torch.stack(distinct[good].aminmax(dim=0))
+        return space
 
     @classmethod
     def guessed(cls, model: Surrogate) -> "DesignSpace":
@@ -97,26 +114,11 @@ class DesignSpace:
         ranges = ranges if ranges.shape[1] <= MAX_PARAMETERS else ranges[:, :0]
         box = torch.quasirandom.SobolEngine(signature.dim).draw(256).to(model.device) * 2 - 1
         points = model.scaling.coords.restore(box).cpu()
-        return cls(torch.zeros(0, _PROJECTIONS), torch.tensor(0), ranges, ranges[:0], points)
+        return cls(torch.zeros(0, _PROJECTIONS), torch.tensor(0), ranges, points)
 
     @property
     def parameters(self) -> int:
         return self.ranges.shape[1]
-
-    def table(
-        self, model: Surrogate, unit: Float[Tensor, "runs parameters"]
-    ) -> Float[Tensor, "runs parameters"]:
-        """The user's values at points of the unit cube: uniform, in the logarithm where that is fitted."""
-        values = []
-        for column, along, ends, levels in zip(
-            model.signature.flat_inputs, unit.T, self.ranges.T, self.levels.T, strict=True
-        ):
-            if len(levels := levels[~levels.isnan()]):
-                values.append(levels[(along * len(levels)).long().clamp(max=len(levels) - 1)])
-            else:
-                low, high = encode(ends, (column,))
-                values.append(decode(low + (high - low) * along, (column,)).clamp(*ends))
-        return torch.stack(values, 1)
 
     def data(self, model: Surrogate, fields: tuple[Tensor, ...]) -> Data:
         """Conformed inputs, at the training points."""

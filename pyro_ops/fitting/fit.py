@@ -138,7 +138,7 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     posterior, schedule, cautions = state.posterior, state.schedule, list(state.cautions)
     assert posterior is not None
     if not model.classes:  # runs that were held out, or that failed, must not be suggested again
-        space = DesignSpace.of(posterior.model, state.split.train, *attempted)
+        space = DesignSpace.of(posterior.model, state.split.train, *attempted, usable=[data, *attempted[1:]])
         posterior = posterior.with_parts(domain=replace(posterior.domain, space=space))
     if run.interrupt.received:
         cautions.append(interrupted(len(posterior.losses), schedule.steps))

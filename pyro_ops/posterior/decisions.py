@@ -1,11 +1,14 @@
 """The questions that a posterior answers about the whole of its design space."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from pyro_ops.data import Data
 from pyro_ops.decisions import sensitivity, suggestion
-from pyro_ops.decisions.space import DesignSpace
+from pyro_ops.decisions.region import Region
+from pyro_ops.decisions.space import MAX_PARAMETERS, DesignSpace
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import require_count
+from pyro_ops.errors import InputError, require_count
 from pyro_ops.posterior.error_model import require_level
 from pyro_ops.posterior.parts import Parts
 
@@ -27,7 +30,8 @@ class Decisions(Parts):
 
         "total" and "first" hold an index for each input, and "total_interval" and "first_interval" its
         limits at `level`, which include the surrogate's uncertainty. Those are of the first channel, and
-        "channels" holds them for each. The model is evaluated `runs` × (inputs + 2) times.
+        "channels" holds them for each. "dependence" lists what ties the inputs together in the runs, which
+        the indices ignore. The model is evaluated `runs` × (inputs + 2) times.
         """
         self._require_regression("sensitivity", reduce)
         require_level(level)
@@ -39,25 +43,57 @@ class Decisions(Parts):
         return sensitivity.sensitivity(predictor, self._design_space(), reduce, runs, level, seed, progress)
 
     @plain_torch()
-    def suggest(self, count: int, candidates: Any = None, *, seed: int = 0, progress: bool = False) -> Any:
+    def suggest(
+        self,
+        count: int,
+        candidates: Any = None,
+        *,
+        steps: Mapping[str, float] | None = None,
+        independent: bool = False,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Any:
         """A pandas frame of the `count` runs that together would most reduce the uncertainty, the best first.
 
-        They lie within the training ranges, or are rows of `candidates`, and none has been run already.
+        None has been run already, and they avoid where runs failed. They are rows of `candidates`, or else
+        lie within the training ranges, and keep the whole numbers, steps and relations that the runs so far
+        have. The frame's `attrs["notes"]` says what was kept.
+
+        Args:
+            steps: the step of any input, by name, in place of the one that its runs show; 0 for any value.
+            independent: vary each input by itself, whatever ties them together in the runs.
         """
         import pandas  # slow to import, and needed nowhere else here
 
         self._require_regression("suggest")
         require_count(suggestion.MAX_COUNT, count=count)
         space = self._design_space()
-        if candidates is not None:
+        if candidates is None:
+            if not space.parameters:
+                raise InputError(
+                    f"the inputs are more than {MAX_PARAMETERS} numbers, so they are taken for functions,"
+                    " which cannot be made up from their ranges; give some to choose from with --candidates"
+                )
+            if not isinstance(steps, Mapping | None):
+                raise InputError(f'steps must map inputs to their steps, as in {{"bolts": 2}}, not {steps!r}')
+            source: Region | Data = Region.of(
+                self.model.signature.flat_inputs, space, steps or {}, independent
+            )
+        elif steps or independent:
+            raise InputError("candidates are taken as they are, so leave out --step and --independent")
+        else:
             candidates = self._asked(candidates, None).without_outputs()
             if candidates.coords is None and self.model.default_coords is None:
                 candidates = candidates.replace(
                     coords=space.points, point_shape=(len(space.points),), implied_grid=False
                 )
-            candidates = self.model.conform(candidates)
-        fields = suggestion.suggest(self.predictor(None, seed), space, count, candidates, seed, progress)
-        return pandas.DataFrame(self.model.signature.input_table(fields))
+            source = self.model.conform(candidates)
+        found = suggestion.suggest(self.predictor(None, seed), space, count, source, seed, progress)
+        for caution in found.cautions:
+            caution.warn()
+        frame = pandas.DataFrame(found.columns)
+        frame.attrs["notes"] = found.notes
+        return frame
 
     def _design_space(self) -> DesignSpace:
         """Every question about the whole space starts here, so this is where the fit's cautions recur."""
