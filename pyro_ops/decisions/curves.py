@@ -17,6 +17,7 @@ _CORRELATED = 0.6
 _MIN_NUMBERED, _MIN_SAMPLES = 5, 8  # with names that differ only in a number, and with any names
 _MIN_EVIDENCE = 40  # neighbouring pairs times runs, below which chance can correlate most neighbours
 _NEIGHBOURS = 3
+_GAUSSIAN = 0.1  # the least share of Gaussian curves that must look like the examples
 Rows = Float[np.ndarray, "runs samples"]
 
 
@@ -47,7 +48,8 @@ class Curve:
             own, known = np.diff(drawn, order), np.diff(examples, order)
             slack = 1e-9 * np.abs(examples).max()
             alike &= ((own >= known.min(0) - slack) & (own <= known.max(0) + slack)).all(1)
-        return np.where(alike[:, None], drawn, blends)
+        # Where few pass, the examples are not Gaussian, and those few pass by luck.
+        return np.where(alike[:, None], drawn, blends) if alike.mean() >= _GAUSSIAN else blends
 
     def describe(self, names: Sequence[str]) -> str:
         return f"{names[self.places[0]]} to {names[self.places[-1]]} as a curve like those that were run"

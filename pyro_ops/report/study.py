@@ -33,6 +33,7 @@ class Study(NamedTuple):
     parities: list[Picture]
     sensitivities: list[Picture]
     ranges: list[list[Any]]
+    dependence: list[str]  # between the inputs, which the Sobol indices ignore
 
 
 def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Study | None:
@@ -65,6 +66,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
         [embedded(ax, f"Parity: {ax.get_xlabel()}") for ax in parities],
         [embedded(ax, ax.get_xlabel()) for ax in bars if len(inputs) > 1],
         ranges,
+        indices["max"]["dependence"],
     )
 
 

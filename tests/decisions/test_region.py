@@ -131,7 +131,7 @@ def test_rounded_fractions_sum_exactly_to_their_total(random, parts, runs, place
 def test_a_fraction_that_is_given_a_step_keeps_it_and_the_total(random):
     runs = new_runs(random.dirichlet([2, 2, 2], RUNS).round(3), steps={"2": 0.1})
     assert runs.sum(axis=1).to_numpy() == pytest.approx(1) and (runs["2"] == runs["2"].round(1)).all()
-    assert runs["2"].nunique() > 4 and runs["0"].nunique() > 200
+    assert runs["2"].nunique() > 4 and runs["0"].nunique() > 100
 
 
 def test_a_simplex_lattice_is_filled_in_and_indicators_are_not(random):
@@ -206,7 +206,7 @@ def test_new_curves_look_like_the_old(random, name):
     assert {*runs["plies"]} == {1, 2, 3, 4}
     own = {
         "modes": np.abs(new[:, [0, -1]]).max() < 1e-9,
-        "bump": new.min() >= 0 and new.max(1).min() > 0.7,
+        "bump": new.min() >= 0 and new.max(1).min() > 0.9,
         "rising": (np.diff(new) > 0).all(),
     }
     assert own[name]

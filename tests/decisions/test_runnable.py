@@ -80,6 +80,8 @@ def test_sensitivity_warns_of_dependent_inputs():
     result = run("sensitivity model --runs 32 --json")
     assert json.loads(result.stdout)["dependence"] == ["chrome = 1 - iron - nickel"]
     assert "not independent" in result.stderr
+    run("report model runs.csv --inputs 0:5 --outputs strength --out report.html")
+    assert "in the runs:</strong> chrome = 1 - iron - nickel" in Path("report.html").read_text("utf-8")
 
 
 def test_functions_are_chosen_away_from_those_that_failed():
