@@ -98,7 +98,7 @@ def test_a_version_2_file_suggests_within_its_ranges_and_says_what_it_lacks():
     runs = old.suggest(3)
     assert len(runs.drop_duplicates()) == 3 and "fit again" in runs.attrs["notes"][-1]
     for column, (low, high) in zip(
-        old.model.signature.flat_inputs, old._space.ranges.T.tolist(), strict=True
+        old.model.signature.flat_inputs, old.domain.space.ranges.T.tolist(), strict=True
     ):
         inside = (
             runs[column.name].isin(column.categories)
