@@ -12,6 +12,7 @@ Points = Float[Tensor, "functions points channels"]
 Width = Tensor | float
 ECE_BINS = 10
 MAX_RHAT, MIN_ESS, MAX_DIVERGING = 1.05, 100, 0.01
+_FEW_POINTS = 32  # which could as well be unlike results, so that the worst of them is scored too
 _EXACT = 1e-10  # a relative squared error that is only rounding
 
 
@@ -42,6 +43,7 @@ class RegressionScores:
         self._logged = logged if logged is not None and logged.any() else None
         self._blocks: list[dict[str, Float[Tensor, "functions channels"]]] = []
         self._variation = _Variation()
+        self._few_points: list[tuple[Points, Points]] = []  # the truth and the error
 
     def add(
         self, truth: Points, mean: Points, std: Points, width: Width, gaussian_width: Width, band: Width
@@ -61,6 +63,8 @@ class RegressionScores:
             nll, error = nll + truth * logged, torch.where(logged, truth.exp() - mean.exp(), error)
             truth = torch.where(logged, truth.exp(), truth)
         self._variation.add(truth)
+        if 1 < truth.shape[1] <= _FEW_POINTS:
+            self._few_points.append((truth, error))
         terms = {
             "points": ~truth.isnan(),
             "error": error.square(),
@@ -75,6 +79,13 @@ class RegressionScores:
 
     def by_function(self) -> dict[str, Float[Tensor, "functions channels"]]:
         return {name: torch.cat([block[name] for block in self._blocks]) for name in self._blocks[0]}
+
+    def _worst_point(self) -> Float[Tensor, " channels"]:
+        """Pooled over the points, R² is the largest point's. One that varies only by rounding is skipped."""
+        truth, error = map(torch.cat, zip(*self._few_points, strict=True))
+        variation = (truth - truth.nanmean(0)).square().nansum(0)
+        varies = variation > 1e-24 * truth.square().nansum(0).amax(0)
+        return (1 - error.square().nansum(0) / variation).where(varies, math.inf).amin(0)
 
     def summary(self, channel_names: tuple[str, ...], shared_points: bool = True) -> dict[str, Any]:
         """R² is about the mean field where the functions share their points, and otherwise about the mean."""
@@ -92,6 +103,8 @@ class RegressionScores:
             },
             "band_coverage": (inside & seen).sum(0) / seen.sum(0),
         }
+        if self._few_points and shared_points:
+            channels["worst_point_r2"] = self._worst_point()
         zero_norm = (seen & ~scored).sum(0)
         # A constant that is known exactly has an NLL near −∞, and would flatter every mean.
         trivial = self._variation.total(False).isnan() & (
@@ -99,6 +112,8 @@ class RegressionScores:
         )
         counted = trivial if trivial.all() else ~trivial
         overall: dict[str, Any] = {name: _number(each[counted].nanmean()) for name, each in channels.items()}
+        if "worst_point_r2" in channels:
+            overall["worst_point_r2"] = _number(channels["worst_point_r2"].nan_to_num(math.inf).min())
         if len(channel_names) > 1:
             overall["rmse"] = None  # the channels' units differ
         overall["band_coverage"] = _number(inside.all(1)[seen.any(1)].double().mean())

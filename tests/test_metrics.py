@@ -77,3 +77,12 @@ def test_a_known_constant_channel_is_left_out_of_the_means(constant):
     assert beside["channels"]["p"]["nll"] == scored(flat, flat, [1e-9])["nll"] < -19
     missed = scored(both, torch.cat([mean, flat + 3], -1), [1.0, 1.0])
     assert missed["nll"] == pytest.approx((alone["nll"] - stats.norm.logpdf(3)) / 2)
+
+
+def test_a_large_point_does_not_hide_a_small_ones_error():
+    truth = torch.tensor([[1e6, 1.0, 5.0], [3e6, 3.0, 5.0]])[..., None]
+    mean = torch.tensor([[1e6, 3.0, 5.5], [3e6, 1.0, 5.0]])[..., None]
+    scores = RegressionScores()
+    scores.add(truth, mean, torch.ones_like(mean), torch.tensor([2.0]), 1.96, 3.0)
+    found = scores.summary(("u",))
+    assert found["r2"] == pytest.approx(1) and found["worst_point_r2"] == pytest.approx(1 - 8 / 2)

@@ -26,6 +26,7 @@ _MEANINGS = {
     "rmse": "Root-mean-square error, in the output’s units",
     "r2": "Share of the variation about the mean field that is predicted",
     "nmse": "Squared error over squared norm, averaged over functions; outputs near zero inflate it",
+    "worst_point_r2": "The lowest R² at any one point",
     "pooled_nmse": "The same, with all functions pooled first",
     "accuracy": "Share of labels that are the likeliest class",
     "ece": "Mean gap between confidence and accuracy",
