@@ -19,8 +19,8 @@ _RESOLUTION = 2.0**-20  # of the extent, within which two nodes are one
 _NO_VALUE = -1e300  # from OpenFOAM, for a probe outside the mesh
 
 
-def align(coords: Named, outputs: Named) -> None:
-    """In place, drop the rows that a restart replaced, and list shared nodes in one order."""
+def align(coords: Named, outputs: Named, first_mesh: dict[str, np.ndarray] | None) -> None:
+    """In place, drop the rows that a restart replaced, and list shared nodes in the first run's order."""
     arrays = [*coords.values(), *outputs.values()]
     if not (coords and outputs and _have_the_same_rows(arrays)):
         return
@@ -35,11 +35,13 @@ def align(coords: Named, outputs: Named) -> None:
     if rows is not None:
         moved = [run for run, own in zip(runs, rows, strict=True) if (np.diff(own) < 0).any()]
         doubt(f"the points of {few(moved, 3)} are in another order, and are matched to the first run's")
+        for array in arrays:
+            array.mesh = first_mesh
     elif places[0].shape[1] == 1 and (TIME.fullmatch(names[0]) or _STEP.fullmatch(names[0])):
         rows = _after_restarts(names[0], runs, [own[:, 0] for own in places])
     if rows is not None:
         _keep_rows(arrays, rows)
-    elif all(2 * len(np.unique(own, axis=0)) <= len(own) for own in places):
+    elif not first_mesh and all(2 * len(np.unique(own, axis=0)) <= len(own) for own in places):
         doubt(f"many rows of each run share their {few(names)}; give every coordinate with its own --coords")
 
 

@@ -203,13 +203,14 @@ class Files:
 
     def _check_runs(self, arrays: dict[str, Any], on_grid: bool) -> None:
         outputs = arrays["outputs"] = without_lost_probes(arrays["outputs"])
-        runs, *others = (self.opened[path] for path in {array.path for array in self.found["outputs"]})
+        runs, *others = map(self.opened.get, dict.fromkeys(array.path for array in self.found["outputs"]))
         if isinstance(runs, Runs) and runs.first_columns and not (others or arrays["coords"]):
             whole = not self.found["outputs"][0].inner
             arrays["coords"] = None if on_grid else swept_coordinate(runs.first_columns, outputs, whole)
             if not arrays["coords"]:
                 match_row_ids(runs.row_ids, outputs)
-        align(arrays["coords"] or {}, outputs)
+        first = runs.wanted[self.found["outputs"][0].inner][0] if isinstance(runs, Runs) else None
+        align(arrays["coords"] or {}, outputs, first.mesh if first else None)
 
     def notes(self) -> Iterable[str]:
         for path, contents in self.opened.items():
