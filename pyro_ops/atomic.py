@@ -32,11 +32,37 @@ def require_writable(path: str | Path) -> None:
         raise InputError(f"{path} cannot be written ({error.strerror}); choose another path") from error
 
 
+def require_suffix(path: str | Path, what: str, *suffixes: str) -> None:
+    """A file must not pass for another format. A name without an extension, such as `run0.5`, claims none."""
+    path = Path(path)
+    if path.suffix.lower() not in suffixes and path.suffix[1:2].isalpha():
+        listed = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+        raise InputError(
+            f"{what} written as {listed}, not {path.suffix}; use {path.with_suffix(suffixes[0])}"
+        )
+
+
+def holds_model(path: Path) -> bool:
+    """Whatever its name, a safetensors file starts with the length of its JSON header."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(9)
+            return start[8:] == b"{" and int.from_bytes(start[:8], "little") < path.stat().st_size
+    return False
+
+
+def require_no_model(path: Path) -> None:
+    if holds_model(path):
+        raise InputError(f"{path} holds a model, which would be lost; write to another file")
+
+
 @contextmanager
 def replacing(path: str | Path, keep: bool = True) -> Iterator[Path]:
     """Yield a draft to write, which takes the place of `path` only once it is safely on disk.
 
     If `path` cannot be replaced, that is a `PermissionError`, and with `keep` the draft stays beside it.
+    Only a model takes the place of a model.
     """
     require_writable(path)
     target = Path(path).resolve()
@@ -45,7 +71,14 @@ def replacing(path: str | Path, keep: bool = True) -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
+        if not holds_model(draft):
+            require_no_model(target)
         _replace(draft, target, keep)
+    except OSError as error:
+        if error.filename and Path(os.fsdecode(error.filename)) != draft:
+            raise
+        reason = f"it could not be written ({error.strerror or error})"
+        raise OSError(error.errno, reason, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

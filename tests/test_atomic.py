@@ -62,7 +62,8 @@ def test_the_library_holds_none_of_its_own_files_open():
     model, options = pyro_ops.DeepONet(data, width=4), {"steps": 2, "guide": "point", "progress": False}
     pyro_ops.fit(model, data, checkpoint="checkpoint", **options).save("model")
     pyro_ops.fit(model, data, checkpoint="checkpoint", resume=True, **options)
-    write("checkpoint", "")
+    with atomic.replacing("checkpoint") as draft:
+        draft.write_bytes(Path("model").read_bytes())
     loaded = pyro_ops.load("model")
     loaded.save("model")
     command = ["fit", "data.npz", "--start", "model", "--out", "model", "--steps", "1"]

@@ -26,6 +26,13 @@ from pyro_ops.errors import FitError, InputError
 # torch's allocators raise a plain RuntimeError.
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|bad_alloc|ALLOC_FAILED")
 _SIZES = ("--batch", "--particles", "--width", "--workers", "--draws", "--samples")
+_JOBS = {
+    "Fit a model to your data": [inspect, fit, sweep],
+    "See how far to trust it": [evaluate, report, compare],
+    "Predict with it": [predict, rollout, export],
+    "Decide with it": [sensitivity, suggest],
+    "Try a test problem": [generate],
+}
 
 
 class _BadInput(click.ClickException):
@@ -55,6 +62,12 @@ def _on_free_cores(callback: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Program(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(f"{c.name:{width}}", c.get_short_help_str(120)) for c in commands])
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         escape_unprintable_output()
         with forgiving_stderr():
@@ -79,23 +92,7 @@ class _Program(click.Group):
                 raise click.ClickException(f"{where}{error.strerror or error}") from error
 
 
-@click.group(
-    cls=_Program,
-    commands=[
-        generate,
-        inspect,
-        fit,
-        predict,
-        rollout,
-        evaluate,
-        report,
-        sensitivity,
-        suggest,
-        export,
-        compare,
-        sweep,
-    ],
-)
+@click.group(cls=_Program, commands=[command for commands in _JOBS.values() for command in commands])
 @click.version_option(package_name="pyro-operators")
 def main() -> None:
     """Neural surrogates with error bars: fit one to simulations, then predict with it."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from pyro_ops.atomic import require_suffix
 from pyro_ops.cli.data_options import Source, text_options
 from pyro_ops.cli.files import naming, require_output
 
@@ -20,6 +21,7 @@ from pyro_ops.cli.files import naming, require_output
 def export(model: Path, out: Path, coords: str | None, draws: int | None, **text: Any) -> None:
     """Write an ONNX file that takes `inputs` and gives `mean` and `std`."""
     require_output(out, Source(), model, coords)
+    require_suffix(out, "an export is", ".onnx")
     import pyro_ops
     from pyro_ops.data.files import read_coords
 

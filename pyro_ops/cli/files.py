@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pyro_ops.atomic import require_writable
+from pyro_ops.atomic import holds_model, require_no_model, require_writable
 from pyro_ops.cli.data_options import Source
 from pyro_ops.errors import InputError
 
@@ -19,12 +19,21 @@ def _files_read(names: Iterable[object], main: str | None) -> Iterator[Path]:
             yield from (file for file in files_of(path) if not arrays_only or file.suffix in (".npy", ".bin"))
 
 
-def require_output(out: Path, source: Source, *others: object) -> None:
-    """`out` can be written, and is none of the files that the command reads."""
+def require_output(out: Path, source: Source, *others: object, is_model: bool = False) -> None:
+    """`out` can be written, and is none of the files that the command reads.
+
+    A model replaces only a model, and nothing else replaces one.
+    """
     names = (source.path, *source.inputs, *source.coords, *source.outputs, *others)
     if out.exists() and any(map(out.samefile, _files_read(names, source.path))):
         raise InputError(f"{out} is also an input of this command, and would be lost; choose another --out")
     require_writable(out)
+    if not is_model:
+        require_no_model(out)
+    elif out.suffix != ".safetensors" and out.is_file() and out.stat().st_size and not holds_model(out):
+        raise InputError(
+            f"{out} is not a model, and would be lost; use --out {out.with_suffix('.safetensors')}"
+        )
 
 
 @contextmanager

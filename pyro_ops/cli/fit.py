@@ -26,7 +26,7 @@ from pyro_ops.errors import InputError, flag
 )
 def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path | None) -> None:
     """Fit a surrogate to DATA."""
-    require_output(out, source, settings.fit_options.get("validation"))
+    require_output(out, source, settings.fit_options.get("validation"), is_model=True)
     import pyro_ops
     from pyro_ops.training.process_group import launched
 

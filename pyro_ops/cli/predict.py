@@ -1,15 +1,49 @@
 """`pyro-ops predict`."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
+from pyro_ops.atomic import require_suffix
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.decisions import REDUCTIONS
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options, refine_option
-from pyro_ops.errors import InputError
+from pyro_ops.cli.text import escaped
+from pyro_ops.errors import InputError, warn
+
+
+def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> float | dict[str, float] | None:
+    limits = {name.strip(): click.FLOAT(value) for name, _, value in (text.rpartition("=") for text in given)}
+    if "" in limits and len(limits) > 1:
+        raise click.BadParameter("give one number, or NAME=X for each channel, but not both")
+    return limits.get("", limits or None)
+
+
+def _askable(model: Any, data: Any, own_points: bool) -> Any:
+    """Outputs only say where to predict, so those that do not match the model's need not stop it."""
+    try:
+        model.conform(data)
+        return data
+    except InputError as error:
+        if (
+            data.values is None
+            or data.runs is not None
+            or (data.implied_grid and model.signature.implied_grid)
+        ):
+            raise
+        unobserved = data.without_outputs().replace(output_columns=())
+        unplaced = unobserved.replace(coords=None, coord_columns=(), padding=None, rows=None, mesh=None)
+        for asked, where in ((unobserved, "their"), (unplaced, "the model's own"))[: 2 - own_points]:
+            with suppress(InputError):
+                model.conform(asked)
+                cause = str(error).partition(";")[0]
+                warn("reading", f"the outputs are not the model's ({cause}); it predicts at {where} points")
+                return asked
+        raise
 
 
 @click.command()
@@ -22,7 +56,13 @@ from pyro_ops.errors import InputError
     "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
 )
 @click.option("--reduce", type=REDUCTIONS, help="Predict this of each function and channel, not the field.")
-@click.option("--above", type=float, metavar="X", help="With --reduce, also the probability of exceeding X.")
+@click.option(
+    "--above",
+    multiple=True,
+    metavar="X|NAME=X",
+    callback=_limits,
+    help="With --reduce, also the probability of exceeding X. Repeat NAME=X for each channel.",
+)
 @click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
 @click.option("--mean-only", is_flag=True, help="Only mean and novelty, which is much quicker.")
 def predict(
@@ -35,16 +75,13 @@ def predict(
     refine: int | Literal["adaptive"] | None,
     samples: int,
     reduce: str | None,
-    above: float | None,
+    above: float | dict[str, float] | None,
     no_calibrate: bool,
     mean_only: bool,
 ) -> None:
     """Predict the outputs for DATA, with error bars."""
-    if out.suffix.lower() in (".txt", ".xlsx", ".vtk", ".nc", ".npy", ".mat", ".h5", ".hdf5", ".pt", ".json"):
-        raise InputError(
-            f"predictions are written as .npz, .csv or .vtu; use --out {out.with_suffix('.npz')}"
-        )
     require_output(out, source, model)
+    require_suffix(out, "predictions are", ".npz", ".csv", ".vtu")
     import pyro_ops
 
     posterior = pyro_ops.load(model, device=device)
@@ -53,7 +90,7 @@ def predict(
     try:
         data = source.read(need_outputs=False, hints=False)
         with naming(source):
-            posterior.model.conform(data)
+            data = _askable(posterior.model, data, own_points=bool(source.coords))
     except InputError as error:
         if source.suiting(posterior) == source:
             raise
@@ -72,5 +109,16 @@ def predict(
     prediction.save(out, posterior.model, data)
     click.echo(f"Wrote {out}: {len(data)} functions.", err=True)
     if above is not None:
-        shares = ", ".join(f"{share:.3g}" for share in prediction.probability.reshape(len(data), -1).mean(0))
-        click.echo(f"Over these inputs, the {reduce} exceeds {above:g} with probability {shares}.", err=True)
+        from pyro_ops.posterior.limits import channel_limits
+
+        columns = posterior.model.signature.output_columns
+        shares = prediction.probability.reshape(len(data), -1).mean(0)
+        limits, position = channel_limits(above, columns), -1
+        for column, limit in zip(columns, limits, strict=True):
+            position += column.part != "imag"
+            share = shares[position].imag if column.part == "imag" else shares[position].real
+            what = f"the {reduce}" + f" of {escaped(column.label)}" * (len(columns) > 1)
+            if not math.isnan(limit):
+                click.echo(
+                    f"Over these inputs, {what} exceeds {limit:g} with probability {share:.3g}.", err=True
+                )

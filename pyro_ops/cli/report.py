@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from pyro_ops.atomic import require_suffix
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options
@@ -17,6 +18,7 @@ from pyro_ops.cli.prediction_options import prediction_options
 def report(model: Path, source: Source, out: Path, level: float, draws: int | None, device: str) -> None:
     """Write an HTML page on how far a model can be trusted on DATA."""
     require_output(out, source, model)
+    require_suffix(out, "a report is", ".html", ".htm")
     import pyro_ops
 
     posterior = pyro_ops.load(model, device=device)

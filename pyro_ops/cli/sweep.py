@@ -31,7 +31,8 @@ def _numbers(_: click.Context, __: click.Parameter, value: str) -> list[float]:
 def sweep(source: Source, out: Path, settings: Settings, alphas: list[float], **how: Any) -> None:
     """Choose α for DATA, by its validation score over several seeds."""
     for name in ("results.csv", "best.safetensors"):
-        require_output(out / name, source, settings.fit_options.get("validation"))
+        is_model = name.endswith(".safetensors")
+        require_output(out / name, source, settings.fit_options.get("validation"), is_model=is_model)
     import pyro_ops
 
     data, keywords = source.read_aloud(), settings.keywords(source)

@@ -9,7 +9,7 @@ import torch
 from pyro_ops.data import Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError, flag
+from pyro_ops.errors import Caution, InputError, flag
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.fno_choices import obstacle
@@ -52,7 +52,16 @@ def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
+    if data.labels is not None and _are_classes(data.labels):
+        claim = f"the outputs are {len(data.labels.unique())} whole numbers, and are fitted as a regression"
+        Caution("labels", claim, "if they are classes, pass --model sde-net").warn()
     return built
+
+
+def _are_classes(labels: torch.Tensor) -> bool:
+    """Whether a few small numbers each recur, as counts or measurements would not."""
+    classes = len(labels.unique())
+    return 1 < classes <= len(labels) / 2 and 0 <= int(labels.min()) <= int(labels.max()) < 2 * classes
 
 
 def build(model: type[Surrogate], data: Data, options: dict[str, Any]) -> Surrogate:

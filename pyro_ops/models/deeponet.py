@@ -182,6 +182,14 @@ class DeepONet(Architecture):
                 sizes[number] = encoder.features
             elif self.branch_kind == "separate":
                 encoders[number], sizes[number] = MLP([sizes[number], self.width, self.width]), self.width
+        if (
+            self.options["components"]
+            and self.branch_kind == "conv"
+            and isinstance(data, Data)
+            and any(encoders)
+        ):
+            claim = "--components does not limit what a convolutional branch reads"
+            Caution("no-effect", claim, "to read only that many, pass --branch mlp").warn()
         head = self._dense("branch", sum(sizes), self.latent, 0.5, 0.1)
         start, unexplained = None, 1.0
         if isinstance(data, Data) and values is not None:

@@ -1,6 +1,5 @@
 """The predictions that a posterior makes for given inputs."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +18,7 @@ from pyro_ops.posterior.calibration import LEVEL, gaussian_width
 from pyro_ops.posterior.embedding import Embedding
 from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.gradients import with_gradients
+from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
 from pyro_ops.posterior.parts import MAX_DRAWS, Parts
 from pyro_ops.posterior.prediction import (
     MeanPrediction,
@@ -44,7 +44,7 @@ class Predicting(Parts):
         draws: int | None = None,
         samples: int = 0,
         reduce: str | None = None,
-        above: float | None = None,
+        above: Limits | None = None,
         mean_only: bool = False,
         calibrated: bool = True,
         seed: int = 0,
@@ -55,21 +55,29 @@ class Predicting(Parts):
         Without `coords`, the points are those that the training functions shared. `draws` weight draws
         give the mean and spread. `samples` asks for that many whole-function draws, without noise.
         `reduce` is "max", "min" or "mean": it predicts that of each function and channel in place of the
-        field, and with `above` also the `probability` that it exceeds that value.
+        field, and with `above` also the `probability` that it exceeds that value, or each channel's own
+        in a dict by name.
         With `mean_only` the result holds `mean` and `novelty` alone.
         """
         require_count(MAX_DRAWS, samples=samples or None)
         if reduce is not None:
             self._require_regression("reduce", reduce)
-        if above is not None and (reduce is None or math.isnan(above)):
+        if above is not None and reduce is None:
             raise InputError(
                 "above takes a number, and needs a value to compare; add --reduce max, min or mean"
             )
+        channels = self.model.signature.output_columns
+        limits = None if above is None else channel_limits(above, channels)
+        for caution in () if above is None else limit_cautions(above, channels):
+            caution.warn()
         if mean_only:
             self._require_regression("--mean-only")
             require_count(MAX_DRAWS, draws=draws)
             if samples or reduce:
                 raise InputError("--samples and --reduce need the weights' draws; leave out --mean-only")
+            if level != 0.95 or not calibrated:
+                option = "--level" if calibrated else "--no-calibrate"
+                Caution("no-effect", f"{option} has no effect", "--mean-only gives no intervals").warn()
         model = self.model
         data = model.conform(self._asked(inputs, coords))
         if isinstance(guide := self.predictors.guide, Draws) and samples > guide.draws:
@@ -96,7 +104,7 @@ class Predicting(Parts):
                 Caution("uncalibrated", "this model file holds no calibration for reductions", detail).warn()
             errors = self.error_model if calibrated else ErrorModel()
             return reduced_prediction(
-                predictor, data, reduce, errors, level, above, novelty, sampler, progress
+                predictor, data, reduce, errors, level, limits, novelty, sampler, progress
             )
         drawn = each_draw(sampler, data, progress) if sampler else None
         if model.classes:

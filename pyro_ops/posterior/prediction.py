@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pyro_ops.atomic import replacing
+from pyro_ops.atomic import replacing, require_suffix
 from pyro_ops.data import Data
 from pyro_ops.data.columns import decode, decoded_std, join_complex
 from pyro_ops.devices import plain_torch
@@ -36,6 +36,7 @@ class _Saveable:
                 claim = "the mesh moves with the parameters, but these nodes are at their mean positions"
                 Caution("mean-mesh", claim, "give each run's own with --coords").warn()
             return write(Path(path), arrays, model, model.placed(data).to("cpu"))
+        require_suffix(path, "predictions are", ".npz", *_WRITERS)
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 

@@ -68,7 +68,7 @@ def reduced_prediction(
     how: str,
     errors: ErrorModel,
     level: float,
-    above: float | None,
+    above: list[float] | None,
     novelty: Float[Tensor, " functions"],
     sampler: Predictor | None,
     progress: bool,
@@ -98,8 +98,9 @@ def reduced_prediction(
     prediction = regression_prediction(model, one, [(slice(None), moments)], widths, novelty, samples)
     if above is None:
         return prediction
-    limit = torch.full((model.signature.channels,), float(above), dtype=torch.float64, device=model.device)
+    given = torch.tensor(above, dtype=torch.float64, device=model.device)
     # Every value of a logarithm's exponential lies above a limit that is not positive.
-    limit = model.scaling.outputs(encode(limit, model.signature.output_columns)).cpu().nan_to_num(-math.inf)
+    limit = model.scaling.outputs(encode(given, model.signature.output_columns)).cpu().nan_to_num(-math.inf)
+    limit = limit.masked_fill(given.isnan().cpu(), math.nan)
     probability = torch.special.ndtr((moments.mean - limit).double() / (widening * moments.std))
     return Exceedance(**vars(prediction), probability=laid_out(model, one, probability))
