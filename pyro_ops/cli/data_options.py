@@ -71,7 +71,7 @@ class Source:
 
         Options that name files of their own are not carried over: those hold the training set.
         """
-        from pyro_ops.data.files import own_file
+        from pyro_ops.data.sources import own_file
 
         def arrays(names: tuple[str, ...]) -> tuple[str, ...]:
             return () if any(own_file(name)[0] for name in names) else names

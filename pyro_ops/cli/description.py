@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from pyro_ops.data.arrays import squeezed
-from pyro_ops.data.columns import Column, curves
+from pyro_ops.data.columns import Column, Columns, curves
 from pyro_ops.data.dataset import Data
 from pyro_ops.errors import few, printable
 
@@ -31,6 +31,10 @@ def _along(data: Data, coordinate: Tensor) -> str:
     grid = coordinate.view(data.point_shape)
     axes = [axis + 1 for axis in range(grid.ndim) if grid.diff(dim=axis).any()]
     return f", along axis {axes[0]} of the outputs" if len(axes) == 1 else ""
+
+
+def _are_one_curve(columns: Columns) -> bool:
+    return len(curves(columns)) == len({column.unit for column in columns}) == 1
 
 
 def _counted(count: int, noun: str) -> str:
@@ -63,7 +67,7 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
         if len(columns) == 1:
             noun = "sensor" if sensors == "1" else "sensors"
             lines.append(("input", f"{columns[0].label}: {sensors} {noun}, {_values(columns[0], field)}"))
-        elif len(curves(columns)) == 1 or len(columns) > _MAX_LISTED:
+        elif _are_one_curve(columns) or len(columns) > _MAX_LISTED:
             span = f"{columns[0].name} to {columns[-1].name}"
             lines.append(("input", f"{name}: {sensors} sensors, {_span(field)}, in columns {span}"))
         else:
@@ -105,7 +109,7 @@ def outline(data: Data, notes: Iterable[str] = ()) -> str:
 
     inputs = []
     for field, columns in zip(data.fields, data.input_columns, strict=True):
-        if len(columns) > 4 and len(curves(columns)) == 1:
+        if len(columns) > 4 and _are_one_curve(columns):
             inputs.append(f"{columns[0].name} to {columns[-1].name}")
         elif len(columns) == 1 and field[0].numel() > 1:
             inputs.append(f"{columns[0].label} at {' x '.join(map(str, field.shape[1:]))} sensors")

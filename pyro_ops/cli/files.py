@@ -10,8 +10,8 @@ from pyro_ops.errors import InputError
 
 
 def _files_read(names: Iterable[object], main: str | None) -> Iterator[Path]:
-    from pyro_ops.data.files import own_file
     from pyro_ops.data.formats import files_of
+    from pyro_ops.data.sources import own_file
 
     for name in names:
         if name is not None and (path := own_file(str(name))[0]):

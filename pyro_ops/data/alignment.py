@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from pyro_ops.data.columns import TIME
 from pyro_ops.data.labelled import Labelled, doubt
 from pyro_ops.errors import few
 
 Named = dict[str, Labelled]
 Rows = Int[np.ndarray, " kept"]
-_STEP = re.compile(r"iter|iteration|(time[\s_]?)?step", re.I)
+_TIME = re.compile(r"t|(?i:(flow-|date/)?time|date|iter|iteration|(time[\s_]?)?step)")
 _RESOLUTION = 2.0**-20  # of the extent, within which two nodes are one
 _NO_VALUE = -1e300  # from OpenFOAM, for a probe outside the mesh
 
@@ -37,7 +36,7 @@ def align(coords: Named, outputs: Named, first_mesh: dict[str, np.ndarray] | Non
         doubt(f"the points of {few(moved, 3)} are in another order, and are matched to the first run's")
         for array in arrays:
             array.mesh = first_mesh
-    elif places[0].shape[1] == 1 and (TIME.fullmatch(names[0]) or _STEP.fullmatch(names[0])):
+    elif places[0].shape[1] == 1 and _TIME.fullmatch(names[0]):
         rows = _after_restarts(names[0], runs, [own[:, 0] for own in places])
     if rows is not None:
         _keep_rows(arrays, rows)

@@ -57,7 +57,7 @@ def are_unlike(values: Float[Tensor, "runs columns"]) -> bool:
     if len(table) < 4 or len(decades) < 2 or np.ptp(decades) < 1:
         return False
     varying = table.numpy()[:, varies]
-    related = np.abs(np.corrcoef(varying.argsort(0).argsort(0).T).diagonal(1)) > 0.8
+    related = np.abs(np.diag(np.corrcoef(varying.argsort(0).argsort(0).T), 1)) > 0.8
     steps = np.diff(np.log10(np.nanmedian(np.abs(varying), 0)))  # in decades of size
     if len(steps) > 2 and related.mean() >= 0.5 and (len(steps) >= _FEW or _is_gradual(steps)):
         return False

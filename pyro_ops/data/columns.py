@@ -12,9 +12,6 @@ from pyro_ops.errors import InputError
 
 _WITH_UNIT = re.compile(r"(.*?\S)(?:\s*\[(?!\d+\])([^\[\]]+)\]|\s+\((?!\d+\))(.+)\))")
 _NUMBER = re.compile(r"(?:(?<![^\W_])-)?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?", re.IGNORECASE)
-# The names of coordinates in a table.
-POSITION = re.compile(r"[xyz]|points[:_]\d|[xyz]-coordinate", re.I)
-TIME = re.compile(r"t|(?i:time|freq|frequency)")
 
 
 class Column(NamedTuple):

@@ -169,7 +169,7 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
             array.values, ragged = padded(name, array.values)
             if any(c.categories for c in array.columns) or (arrays is axes and array.values.is_complex()):
                 column = next((c.name for c in array.columns if c.categories), name)
-                fix = "give real numbers, make it an input, or if it labels the runs, head it id"
+                fix = "name only the columns of real numbers, or head it notes or id if it is not data"
                 raise InputError(f"{column} holds text or is complex; {fix}")
             lengths[arrays is given] |= {name: ragged} if ragged else {}
     _require_same_lengths(lengths[False], lengths[True], ids)

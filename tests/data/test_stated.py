@@ -72,6 +72,7 @@ def test_openfoam_forces_have_a_name_for_each_vector():
     same(data.coords[:, 0], STEPS)
     same(data.values, TABLES[..., :6])
     assert data.channel_names[4] == "forces_viscous_y"
+    same(runs("# Time forces moments\n", rows).values, TABLES[..., :6])
 
 
 def test_a_probe_outside_the_mesh_is_left_out():
@@ -120,6 +121,13 @@ def test_dates_are_hours_from_the_first_row(name, written, date_format):
     data = read(date_format=date_format)
     same(data.coords[:, 0], STEPS - 0.5)
     same(data.values[..., 0], TABLES[..., 0])
+
+
+def test_a_day_and_a_clock_time_in_two_columns():
+    dates = (pd.Timestamp("2024-01-31 22:00") + pd.to_timedelta(STEPS, "h")).strftime("%Y-%m-%d,%H:%M:%S")
+    data = runs("Date,Time,T\n", lambda table: map("{},{}".format, dates, table[:, 0]), suffix="csv")
+    same(data.coords[:, 0], STEPS - 0.5)
+    assert data.channel_names == ("T",)
 
 
 @pytest.mark.parametrize(

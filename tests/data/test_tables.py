@@ -58,6 +58,15 @@ def test_the_other_table_settles_whether_a_short_row_of_numbers_is_a_header(widt
     assert len(read_data(inputs="a.csv", outputs="longer.npy")) == 7
 
 
+def test_a_header_that_was_asked_for_is_not_cut_from_the_tables_without_one():
+    points, curves = np.linspace(0, 1, 7), np.outer(VALUES[:, 0], np.arange(7))
+    for name, table in {"mu": VALUES, "x": points, "T": np.vstack([points, curves])}.items():
+        np.savetxt(f"{name}.csv", table, delimiter=",")
+    data = read_data(inputs="mu.csv", coords="x.csv", outputs="T.csv", header=True)
+    for found, expected in ((data.inputs, VALUES), (data.coords[:, 0], points), (data.outputs, curves)):
+        same(found, expected)
+
+
 def test_words_units_and_complex_cells():
     data = read("L,coat,H\nmm,-,Pa\n1.5,none,1-2i\n2.5,zinc,(3+4.5j)\n", inputs="0:2", outputs="H")
     assert names(data)[0] == "L (mm)" and data.input_columns[0][1].categories == ("none", "zinc")

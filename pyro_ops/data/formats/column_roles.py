@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_ops.data.columns import POSITION, TIME
-from pyro_ops.data.formats.text_columns import are_dates
+from pyro_ops.data.formats.text_columns import are_clock_times, are_dates
 from pyro_ops.data.labelled import ID_NAME, INDEX_NAME, as_ids, counts, doubt
 from pyro_ops.errors import InputError
 from pyro_ops.spreadsheet import unescaped
@@ -14,8 +13,10 @@ from pyro_ops.spreadsheet import unescaped
 _NUMBER = r"[\s_.-]*(id|no\.?|num|number|index|label|#)"
 _COUNTER = re.compile(rf"(eval|evaluation|trial|design[\s_]?point)({_NUMBER})?", re.I)
 _NODE = re.compile(rf"(node|cell|element|point)({_NUMBER})?|nid", re.I)
-_REMARK = re.compile(r"(remark|note|comment|description)s?", re.I)
+_REMARK = re.compile(r"(.*[\s_])?(remark|note|comment|description)s?", re.I)
 _SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average", re.I)
+_POSITION = re.compile(r"[xyz]|points[:_]\d|[xyz]-coordinate", re.I)
+_TIME = re.compile(r"t|(?i:time|freq|frequency)")
 _POLAR = re.compile(r"r|radius|theta|phi|(radial|axial)-coordinate", re.I)
 
 
@@ -58,7 +59,7 @@ def labels_of(by_column: list[np.ndarray], names: list[str | None], one_run: boo
             aside[position] = "remarks"
         elif name == "interface" and names[0] == "eval_id":
             aside[position] = "Dakota's name for the solver"
-        elif not one_run and are_dates(values):
+        elif are_dates(values) and (not one_run or any(map(are_clock_times, by_column[position + 1 :][:1]))):
             aside[position] = "dates"
         elif whole and name and INDEX_NAME.fullmatch(name) and len(values) > 4 and counts(np.sort(values)):
             doubt(f"{name} is not the first column, so it is data; if it labels runs, name it run_id")
@@ -75,10 +76,10 @@ def _counts_rows(name: str, values: np.ndarray, leading: bool, one_run: bool) ->
 
 def coordinates(by_column: list[np.ndarray], names: dict[int, str]) -> list[int]:
     """Among the columns of one run, whose `names` are without their units."""
-    places = [position for position, name in names.items() if TIME.fullmatch(name)][:1]
+    places = [position for position, name in names.items() if _TIME.fullmatch(name)][:1]
     if places and _is_history(by_column[places[0]]):
         return places  # so x is a result
-    places += [position for position, name in names.items() if POSITION.fullmatch(name)][: len(names) - 1]
+    places += [position for position, name in names.items() if _POSITION.fullmatch(name)][: len(names) - 1]
     polar = [position for position, name in names.items() if _POLAR.fullmatch(name)]
     if not places:
         return polar if 1 < len(polar) < len(names) and polar[0] == min(names) else []

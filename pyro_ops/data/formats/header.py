@@ -126,8 +126,9 @@ def _columns(top: list[str], width: int, longest: int, delimiter: str) -> list[C
     headers = [item for item in headers if not item[0]] or headers
     if not headers:
         spaced = solvers.spaced_names(top[-1].lstrip("# ")) if top and delimiter == " " else []
-        fitting = (names for names in spaced if len(names) == width and not re.search("[:=]", top[-1]))
-        return list(map(Column.headed, next(fitting, [])))
+        # Units tell a header from a title that happens to have as many parts.
+        fitting = ([*map(Column.headed, names)] for names in spaced if len(names) == width)
+        return next((own for own in fitting if sum(bool(column.unit) for column in own) > 1), [])
     header = headers[0 if width > 1 else -1]
     if width == 1 and _MISTYPED.fullmatch(header[1][0]):
         raise InputError(f"{header[1][0][:40]!r}, above the data, is not a plain number; correct it")

@@ -52,7 +52,7 @@ def _variables(path: Path, options: Options) -> list[tuple[str, tuple[int, ...],
     with suppress(TypeError):
         return whosmat(path)
     require_size(path.stat().st_size, options.max_gb)
-    found = []
+    found: list[tuple[str, tuple[int, ...], str]] = []
     with path.open("rb") as file:
         for name, variable in varmats_from_mat(file):
             with suppress(TypeError):

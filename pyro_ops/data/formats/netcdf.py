@@ -96,11 +96,10 @@ def classic_contents(path: Path, options: Options) -> Contents:
         attributes = variable.attrs | default_fill(name, variable.values, variable.attrs)
         array = Labelled(decoded(name, variable.values, attributes), (), tuple(map(str, variable.dims)))
         array.unit = str(variable.attrs.get("units", ""))
-        for axis in (variable[axis] for axis in array.axes if axis in variable.coords and axis != name):
-            if ticks := Ticks.of(
-                decoded(axis.name, axis.values, axis.attrs), str(axis.attrs.get("units", ""))
-            ):
-                array.ticks[axis.name] = ticks
+        for axis in (axis for axis in array.axes if axis in variable.coords and axis != name):
+            stored, stated = variable[axis].values, variable[axis].attrs
+            if ticks := Ticks.of(decoded(axis, stored, stated), str(stated.get("units", ""))):
+                array.ticks[axis] = ticks
         return array
 
     try:

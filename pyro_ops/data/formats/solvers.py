@@ -16,7 +16,7 @@ _COMPONENTS = (
 def stated_names(top: list[str], width: int) -> list[str]:
     """The names of `width` columns, if the lines above the data give them in some solver's way."""
     text = "\n".join(top)
-    found = [_tecplot(text), *_openfoam(text)]
+    found = [_tecplot(text), *_openfoam(text, width)]
     if top and top[-1].startswith("%"):  # COMSOL and Dakota
         found += spaced_names(top[-1][1:])
     if top and top[-1].startswith('("'):  # Fluent's report files
@@ -29,13 +29,16 @@ def spaced_names(line: str) -> list[list[str]]:
     return [re.split(gap, line.strip()) for gap in (r"\s{2,}|\t", r"(?<![@,;\s])\s+(?![\s(\[@])")]
 
 
-def _openfoam(text: str) -> list[list[str]]:
+def _openfoam(text: str, width: int) -> list[list[str]]:
     """Its header has one name for all the components of a vector, and lists the probes on other lines."""
     stems = [f"probe{n}" for n in range(len(set(re.findall(r"^#\s*Probe +(\d+)", text, re.M))))]
     if not stems and (header := re.search(r"^#\s*Time\s+(.*\(.*)", text, re.M)):
         groups = re.findall(r"(\w*)\(([\w ,]+)\)", header[1])  # forces(pressure viscous)
         stems = [f"{a}_{b}".lstrip("_") for a, parts in groups for b in re.findall(r"\w+", parts)]
-    return [["Time", *(stem + part for stem in stems for part in parts)] for parts in _COMPONENTS if stems]
+    found = [["Time", *(stem + part for stem in stems for part in parts)] for parts in _COMPONENTS if stems]
+    if (header := re.search(r"^#\s*Time\s+forces\b.*", text, re.M)) and len(header[0][1:].split()) < width:
+        found.append(["Time", *(f"column{n}" for n in range(1, width))])  # if its names do not add up
+    return found
 
 
 def _tecplot(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from pyro_ops.data.formats.cells import NUMBER, lines_of, text_of
 from pyro_ops.data.formats.column_roles import coordinates, labels_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared, unpacked_size
 from pyro_ops.data.formats.header import Parsed, parse
-from pyro_ops.data.formats.text_columns import are_dates, hours, require_categories
+from pyro_ops.data.formats.text_columns import are_clock_times, are_dates, hours, require_categories
 from pyro_ops.data.labelled import Labelled, as_ids, coded, counts, doubt
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.selecting import fits, span
@@ -34,9 +34,9 @@ class Table(Contents):
         self.sheets: dict[str, str] = {}
         self.ranges: list[slice] = []  # that were asked for
         self.corner = None if parsed.doubtful_header is False else parsed.corner
-        names = [column.name for column in self.columns] or [self.corner]
+        names: list[str | None] = [column.name for column in self.columns]
         self.listed, self.set_aside, self.ids, self.row_numbers = labels_of(
-            self.by_column, list(names), options.one_run
+            self.by_column, names or [self.corner], options.one_run
         )
         self.names = {position: self.columns[position].name for position in self.listed if self.columns}
         self.groups: dict[str, list[int]] = {}
@@ -205,6 +205,10 @@ class Table(Contents):
         if values.dtype.kind != "O":
             return coded(column, values)
         if are_dates(values):
+            if position and are_clock_times(values) and are_dates(days := self.by_column[position - 1]):
+                values = days + " " + values
+            if not self.options.one_run:
+                doubt(f"{self._name(position)} is read as hours from the first row of its own file")
             return hours(values, self._name(position), self.options.date_format), column._replace(unit="h")
         headed = bool(self.columns) or self.options.header is not None
         require_categories(values, self.lines, self._name(position), self.parsed.decimal, headed)
@@ -226,7 +230,7 @@ class Table(Contents):
         array = self._load(kept)
         for position in (position for position in positions if position not in kept):
             if self.set_aside[position] == "dates":
-                doubt(f"{self._name(position)} holds dates, and is left out; to read it, give its name")
+                doubt(f"{self._name(position)} holds dates, and is left out")
                 continue
             with suppress(InputError):  # remarks may hold anything
                 values, column = self._column(position)

@@ -19,6 +19,10 @@ def are_dates(values: np.ndarray) -> bool:
     return values.dtype.kind == "O" and all(map(_DATE.fullmatch, values))
 
 
+def are_clock_times(values: np.ndarray) -> bool:
+    return are_dates(values) and bool(re.match(r"\d+:", values[0]))
+
+
 def hours(values: np.ndarray, name: str, date_format: str | None) -> np.ndarray:
     """Since the first row. Only ISO 8601 says by itself which number is the day and which the month."""
     import pandas as pd
@@ -34,6 +38,7 @@ def hours(values: np.ndarray, name: str, date_format: str | None) -> np.ndarray:
             '--date-format "%d/%m/%Y %H:%M", or name the other columns, as in --outputs FILE:NAME'
         )
     elapsed = ((times - times[0]) / pd.Timedelta(hours=1) + 24 * end_of_day).to_numpy(float)
+    elapsed = np.unwrap(elapsed, period=24) if are_clock_times(values) else elapsed  # past midnight
     return elapsed - elapsed[0]
 
 
