@@ -10,6 +10,7 @@ on. That is a quantile (`covering_quantile`), and so it minimises the pinball lo
 - a, b and c come from the validation functions, and stay at 1, 1 and 0 unless the intervals cover too little
   by more than chance. Then a grows if the guide comes from the curvature, whose v has the error's shape, and
   otherwise b does. With too few functions to hold any out, c is the variance of the outputs themselves.
+  It is not fitted otherwise, since what it took from a · v would no longer grow on unfamiliar inputs.
 - k, the conformal factor, comes from the calibration functions. `calibrated=False` leaves it out.
 
 `std` is the root of that variance, and the 95% interval is mean ± 1.96 std. Draws are moved away from the

@@ -14,6 +14,7 @@ import pyro_ops
 from pyro_ops import FNO, Data, DeepONet, InputError, KernelDeepONet, Posterior, ReliabilityWarning
 from pyro_ops.fitting import stages
 from pyro_ops.guides import mean_field
+from pyro_ops.posterior import storage
 from pyro_ops.report import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -150,3 +151,12 @@ def test_the_fits_cautions_recur_after_loading(tmp_path, monkeypatch):
     for call in (lambda: posterior.predict(design(2)), lambda: posterior.evaluate(data[:5])):
         assert (found := kinds(call)) >= expected and not found & {"reading", "failed-runs"}
     assert [own.claim for own in verdict.fitting(posterior.summary)].count("The fit was interrupted.") == 1
+
+
+def test_an_older_file_that_was_interrupted_says_so(kernel, tmp_path, monkeypatch):
+    old = kernel.with_parts()
+    old.summary |= {"interrupted": signal.SIGINT.value, "cautions": []}
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "VERSION", 2)
+        old.save(tmp_path / "model")
+    assert "interrupted" in kinds(lambda: pyro_ops.load(tmp_path / "model").predict(design(1)))
