@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pyro_ops.cli.data_options import Source
+from pyro_ops.cli.data_options import Source, text_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.text import escaped
 from pyro_ops.errors import InputError
@@ -69,6 +69,7 @@ def _steps(_context: Any, _option: Any, given: tuple[str, ...]) -> dict[str, flo
     "--candidates", metavar="DATA", help="Runs to choose from.  [default: any in the training ranges]"
 )
 @click.option("--inputs", multiple=True, metavar="ARRAY", help="The candidates' inputs, as for predict.")
+@text_options
 @click.option(
     "--step",
     "steps",
@@ -85,7 +86,9 @@ def suggest(
     """Write the runs to simulate next: those that together remove the most uncertainty."""
     if out.suffix.lower() != ".csv":
         raise InputError(f"the runs are written as a table; use --out {out.with_suffix('.csv')}")
-    source = Source(candidates, inputs)
+    source = Source(
+        candidates, inputs, **{key: options.pop(key) for key in ("header", "encoding", "decimal")}
+    )
     require_output(out, source, model)
     import pyro_ops
     from pyro_ops.spreadsheet import write_csv
