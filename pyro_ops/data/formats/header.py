@@ -1,7 +1,7 @@
 """Where a table's data starts, and what its columns are called."""
 
 import re
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -84,9 +84,10 @@ def _filled(row: list[str]) -> int:
 
 def _first_row(lines: cells.Lines, delimiter: str, missing: list[str]) -> int:
     """A row with one mistyped number is still data, and must not be dropped as if it were a header."""
-    plain = [n for n, line in lines.items() if not (COMMENT.match(line) or _TECPLOT_ZONE.match(line))]
-    rows = (["nan" if c in missing else c for c in cells_of(lines[n], delimiter)] for n in plain + plain[-1:])
-    for line, (row, below) in zip(plain, pairwise(rows), strict=False):
+    plain = (n for n, line in lines.items() if not (COMMENT.match(line) or _TECPLOT_ZONE.match(line)))
+    rows = ((n, ["nan" if c in missing else c for c in cells_of(lines[n], delimiter)]) for n in plain)
+    for (line, row), (_, below) in pairwise(chain(rows, [(0, [])])):
+        below = below or row
         is_word = [number(cell) is None for cell in row]
         words, numbers = sum(is_word), sum(map(bool, row)) - sum(is_word)
         if words and len(row) < _filled(below):
