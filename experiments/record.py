@@ -14,9 +14,10 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "experiments" / "results"
 # Each page's title, and the numbers with which its result files begin.
 TOPICS = {
-    "deeponet": ("The DeepONet", [*range(10, 15), *range(20, 30), *range(51, 60)]),
+    "deeponet": ("The DeepONet", [*range(10, 15), *range(20, 25), *range(51, 60)]),
     "grids": ("Fields on grids", [15, 18, 19]),
     "design-studies": ("Design studies", [16, 17]),
+    "trust-networks": ("The trust benchmark: networks", [*range(25, 30)]),
     "images": ("Image classifiers", [*range(30, 35), 37, 38]),
     "sde-networks": ("Infinitely deep networks", [35, 36, 39, 50]),
     "nuts": ("Against NUTS, and an inverse problem", [*range(40, 50)]),
