@@ -18,10 +18,12 @@ from pyro_ops.errors import InputError, require_count, require_positive, warn
 from pyro_ops.isolation import forked_generators
 from pyro_ops.objective.dependence import has_density, parents_in
 from pyro_ops.objective.divergence import log_mean_power, site_divergence
+from pyro_ops.objective.joint import joint_prior
 
 Site = dict[str, Any]
 Program = Callable[..., Any]
 _PARTICLE_PLATE = "num_particles_vectorized"
+_FEW_DIMENSIONS = 20  # beyond them, one particle outweighs the rest of any usual number
 
 
 class RenyiPriorELBO(RenyiELBO):
@@ -31,7 +33,8 @@ class RenyiPriorELBO(RenyiELBO):
 
     At α = 1 this is the ordinary ELBO. The divergence is the joint one. It adds only over independent
     parts, so a site gets its closed form only if it is independent of every other latent in both model
-    and guide. All the others share one Monte Carlo estimate.
+    and guide, or if one Gaussian of the guide's covers it and others whose priors are independent
+    Gaussians. All the rest share one Monte Carlo estimate.
 
     Args:
         alpha: above 0.
@@ -65,7 +68,7 @@ class RenyiPriorELBO(RenyiELBO):
         )
         self.alpha, self.prior_weight, self.monte_carlo = float(alpha), prior_weight, monte_carlo
         self._examined: tuple[Any, ...] = ()
-        self._independent: dict[str, str] = {}
+        self._independent: dict[str, list[str]] = {}
         self._warned = False
 
     @torch.no_grad()
@@ -98,11 +101,12 @@ class RenyiPriorELBO(RenyiELBO):
             zero = torch.zeros((), device=next((site["value"].device for site in latents.values()), None))
             exact = -self._total(_sample_sites(traces[0], observed=True).values(), zero)
             scored = [site for site in drawn.values() if not site["fn"].has_rsample]
-            for name, source in ({} if self.monte_carlo else self._independent).items():
-                divergence = self._closed_form(latents[name], drawn[source])
+            for source, names in ({} if self.monte_carlo else self._independent).items():
+                divergence = self._closed_form([latents[name] for name in names], drawn[source])
                 if divergence is not None:
-                    exact = exact.add(self._by_particle(divergence, latents[name]), alpha=self.prior_weight)
-                    del latents[name], drawn[name]
+                    exact = exact.add(divergence, alpha=self.prior_weight)
+                    for name in names:
+                        del latents[name], drawn[name]
                     drawn.pop(source, None)
             estimated += [*latents.values(), *drawn.values()]
             if self.num_particles == 1 and not (estimated or scored):
@@ -143,7 +147,23 @@ class RenyiPriorELBO(RenyiELBO):
             terms.append(self._by_particle(log_prob.double(), site, scaled))
         return reduce(torch.add, terms) if terms else zero
 
-    def _closed_form(self, prior: Site, drawn: Site) -> Tensor | None:
+    def _closed_form(self, priors: list[Site], drawn: Site) -> Float[Tensor, " #particles"] | None:
+        if len(priors) == 1 and (divergence := self._of_one_site(priors[0], drawn)) is not None:
+            return self._by_particle(divergence, priors[0])
+        plain = all(
+            site["mask"] is None and not isinstance(site["scale"], Tensor) and site["scale"] == drawn["scale"]
+            for site in (drawn, *priors)
+        )
+        plated = any(frame.name != _PARTICLE_PLATE for frame in drawn["cond_indep_stack"])
+        if not plain or plated or len(drawn["fn"].event_shape) != 1:
+            return None
+        prior = joint_prior(drawn["value"], [(site["fn"], site["value"]) for site in priors])
+        divergence = (
+            None if prior is None else site_divergence(drawn["fn"], prior, drawn["value"], self.alpha)
+        )
+        return None if divergence is None else self._by_particle(divergence, drawn)
+
+    def _of_one_site(self, prior: Site, drawn: Site) -> Tensor | None:
         if isinstance(drawn["fn"], Delta):
             # A point estimate. The guide's own density is an infinite constant, and is left out.
             return (drawn["fn"].log_prob(drawn["value"]) - prior["fn"].log_prob(prior["value"])) / self.alpha
@@ -162,9 +182,8 @@ class RenyiPriorELBO(RenyiELBO):
         """The α-VI paper's Eq. 19, over all the sites without a closed form together."""
         if self.alpha == 1:
             return log_mean_power(log_ratio, 0, weights)
-        names = ", ".join(
-            dict.fromkeys(site["name"] for site in sites if not site["infer"].get("is_auxiliary"))
-        )
+        named = [site for site in sites if not site["infer"].get("is_auxiliary")]
+        names = ", ".join(dict.fromkeys(site["name"] for site in named))
         needs = f"at α = {self.alpha:g} the divergence of {names} is a Monte Carlo estimate, which"
         if self.num_particles < 2:
             raise InputError(f"{needs} needs several particles; ask for 2 or more (the α-VI paper uses 25)")
@@ -175,9 +194,15 @@ class RenyiPriorELBO(RenyiELBO):
                 f"{needs} does not add over subsampled or unequally scaled latents; use α = 1, the full"
                 " batch, or Gaussian latents that are independent of the others"
             )
-        if self.alpha > 1 and not self._warned:
+        if not self._warned:
             self._warned = True
-            warn("estimated-divergence", f"{needs} cannot detect an infinite divergence")
+            sizes = {site["name"]: site["value"].numel() for site in named}
+            dimensions = sum(sizes.values()) // (self.num_particles if self.vectorize_particles else 1)
+            many = not self.monte_carlo and dimensions > _FEW_DIMENSIONS
+            faults = [f"is biased in {dimensions:,} dimensions"] * many
+            faults += ["cannot detect an infinite divergence"] * (self.alpha > 1)
+            if faults:
+                warn("estimated-divergence", f"{needs} {' and '.join(faults)}")
         scale = scales.pop()
         return scale * log_mean_power(log_ratio / scale, self.alpha - 1, weights) / self.alpha
 
@@ -190,8 +215,10 @@ def _sample_sites(trace: Any, observed: bool | None = None) -> dict[str, Site]:
     }
 
 
-def _independent_sites(model: Program, guide: Program, drawn: Any, args: Any, kwargs: Any) -> dict[str, str]:
-    """Each independent latent, with the guide's random site for it: itself, or `AutoNormal`'s auxiliary.
+def _independent_sites(
+    model: Program, guide: Program, drawn: Any, args: Any, kwargs: Any
+) -> dict[str, list[str]]:
+    """Each independent random site of the guide, with its latents: itself, or those that an auxiliary gives.
 
     The guide replays the trace `drawn`. A new draw could change its sites, or the cache of a flow.
     """
@@ -200,13 +227,17 @@ def _independent_sites(model: Program, guide: Program, drawn: Any, args: Any, kw
     with torch.no_grad(), forked_generators(*devices), poutine.block():
         in_guide, trace = parents_in(lambda: poutine.replay(guide, drawn)(*args, **kwargs), True)
         in_model, _ = parents_in(lambda: poutine.replay(model, trace)(*args, **kwargs), False)
-    links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]
-    independent = {}
-    for name in in_model.keys() & in_guide.keys():
+    sources: dict[str, list[str]] = {}
+    for name in sorted(in_model.keys() & in_guide.keys()):
         source = name
         if isinstance(trace.nodes[name]["fn"], Delta) and len(in_guide[name]) == 1:
             (source,) = in_guide[name]
-        touching = [link for link in links if {name, source} & set(link)]
-        if (source == name and not touching) or (touching == [(name, source)] and source not in in_model):
-            independent[name] = source
-    return dict(sorted(independent.items()))
+        sources.setdefault(source, []).append(name)
+    links = [(child, parent) for graph in (in_guide, in_model) for child in graph for parent in graph[child]]
+    independent = {}
+    for source, names in sources.items():
+        touching = sorted(link for link in links if {source, *names} & set(link))
+        auxiliary = source not in in_model and touching == [(name, source) for name in names]
+        if auxiliary or (names == [source] and not touching):
+            independent[source] = names
+    return independent

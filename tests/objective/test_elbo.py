@@ -7,9 +7,19 @@ import pytest
 import torch
 from pyro import poutine
 from pyro.infer import SVI, RenyiELBO, Trace_ELBO
-from pyro.infer.autoguide import AutoDelta, AutoNormal, AutoNormalizingFlow, init_to_value
+from pyro.infer.autoguide import (
+    AutoDelta,
+    AutoDiagonalNormal,
+    AutoLowRankMultivariateNormal,
+    AutoMultivariateNormal,
+    AutoNormal,
+    AutoNormalizingFlow,
+    init_to_value,
+)
 from pyro.optim import ClippedAdam
+from scipy.linalg import block_diag
 
+import pyro_ops
 from pyro_ops import InputError, ReliabilityWarning, RenyiPriorELBO
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot detect an infinite")
@@ -18,8 +28,8 @@ QUADRATURE = {0.5: 1.730710, 2.0: 0.589960}
 
 
 def multivariate(mean_q, cov_q, mean_p, cov_p, alpha):
-    blend, shift, det = alpha * cov_p + (1 - alpha) * cov_q, mean_q - mean_p, np.linalg.det
-    spread = np.log(det(blend) / det(cov_q) ** (1 - alpha) / det(cov_p) ** alpha) / (2 * alpha * (1 - alpha))
+    blend, shift = alpha * cov_p + (1 - alpha) * cov_q, mean_q - mean_p
+    spread = np.linalg.slogdet([blend, cov_q, cov_p])[1] @ [1, alpha - 1, -alpha] / (2 * alpha * (1 - alpha))
     return shift @ np.linalg.solve(blend, shift) / 2 + spread
 
 
@@ -73,6 +83,64 @@ def test_an_independent_site_is_added_to_the_estimate_for_the_rest():
     assert many(0.5, 50, max_plate_nesting=0).loss(model, guide) == pytest.approx(
         rest + QUADRATURE[0.5], rel=1e-5
     )
+
+
+def three_gaussians(covariance):
+    pyro.sample("z", dist.Normal(-0.2, 1.5))
+    with pyro.plate("rows", 2):
+        pyro.sample(
+            "matrix", dist.Normal(torch.arange(6.0).view(2, 3), torch.tensor([1.0, 2, 3])).to_event(1)
+        )
+    pair = dist.MultivariateNormal(torch.ones(2), covariance)
+    pyro.sample("a", pair if covariance[0, 1] else dist.Normal(pair.loc, pair.stddev).to_event(1))
+
+
+@pytest.mark.parametrize("make", [AutoDiagonalNormal, AutoLowRankMultivariateNormal, AutoMultivariateNormal])
+@pytest.mark.parametrize(
+    ("alpha", "vectorised", "correlation"), [(0.5, False, 0), (2, True, 0), (0.5, True, 0.6)]
+)
+def test_one_gaussian_over_several_sites_gets_the_closed_form(make, alpha, vectorised, correlation):
+    covariance, guide = torch.tensor([[1.0, correlation], [correlation, 2.0]]), make(three_gaussians)
+    guide(covariance)
+    for parameter in guide.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    q = guide.get_posterior()
+    cov_q = q.variance.diag() if make is AutoDiagonalNormal else q.covariance_matrix
+    cov_p = block_diag(np.diag([2.25, 1, 4, 9, 1, 4, 9]), covariance)
+    moments = q.mean.detach().numpy(), cov_q.detach().double().numpy(), np.r_[-0.2, 0:6, 1, 1], cov_p
+    objective = RenyiPriorELBO(alpha, 3 if vectorised else 1, vectorize_particles=vectorised)
+    assert objective.loss(three_gaussians, guide, covariance) == pytest.approx(
+        multivariate(*moments, alpha), rel=1e-5
+    )
+
+
+def test_a_joint_guide_over_dependent_or_transformed_sites_is_estimated_with_a_warning():
+    def positive():
+        pyro.sample("weights", dist.Normal(torch.zeros(30), 1.0).to_event(1))
+        pyro.sample("scale", dist.HalfNormal(1.0))
+
+    with pytest.raises(InputError, match="several particles"):
+        RenyiPriorELBO(0.5).loss(two_levels, AutoLowRankMultivariateNormal(two_levels))
+    pyro.clear_param_store()
+    with pytest.warns(ReliabilityWarning, match="biased in 31 dimensions"):
+        RenyiPriorELBO(0.5, 4).loss(positive, AutoLowRankMultivariateNormal(positive))
+
+
+def test_a_low_rank_guide_over_a_network_and_its_noise_needs_one_particle(small_operator):
+    data = small_operator(functions=8)
+    model = pyro_ops.DeepONet(data, width=4, depth=1)
+    guide = AutoLowRankMultivariateNormal(model, rank=3)
+    guide(data)
+    losses = []
+    for weight in (0, 1):
+        pyro.set_rng_seed(0)
+        losses.append(RenyiPriorELBO(0.5, prior_weight=weight).loss(model, guide, data))
+    q, priors = guide.get_posterior(), [model.priors()[name] for name in guide._unconstrained_shapes]
+    mean, variance = (torch.cat([getattr(prior, name) for prior in priors]) for name in ("mean", "variance"))
+    moments = (
+        part.detach().double().numpy() for part in (q.mean, q.covariance_matrix, mean, variance.diag())
+    )
+    assert len(priors) > 1 and losses[1] - losses[0] == pytest.approx(multivariate(*moments, 0.5), rel=1e-3)
 
 
 def through_a_zero_weight():
