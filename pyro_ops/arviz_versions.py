@@ -15,7 +15,7 @@ class Group(TypedDict):
     """The arguments of `xarray.Dataset`."""
 
     data_vars: dict[str, Variable]
-    coords: dict[str, np.ndarray]
+    coords: dict[str, np.ndarray | Variable]
     attrs: dict[str, Any]
 
 

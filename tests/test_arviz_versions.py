@@ -48,7 +48,11 @@ def convert():
         "mcmc": mcmc,
         "classifier": scattered(classifier, labelled, chains=0),
     }
-    return {name: arviz_groups(posterior, None, 100) for name, posterior in posteriors.items()}
+    return {
+        name + " pointwise" * pointwise: arviz_groups(posterior, None, 100, pointwise)
+        for name, posterior in posteriors.items()
+        for pointwise in (False, True)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +100,45 @@ def test_loo_is_close_to_plain_importance_sampling(converted):
     assert result.n_data_points == log_likelihood.shape[1]
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.parametrize("case", CASES)
+def test_pointwise_loo_pit_is_close_to_plain_importance_sampling(groups, case):
+    converted = container(groups[f"{case} pointwise"])
+    observed = converted["observed_data"]["obs"].values
+    replicated, log_likelihood = (
+        converted[group]["obs"].values.reshape(100, -1)
+        for group in ("posterior_predictive", "log_likelihood")
+    )
+    weights = np.exp(-log_likelihood - logsumexp(-log_likelihood, axis=0))
+    below, at_most = ((weights * each).sum(0) for each in (replicated < observed, replicated <= observed))
+    found = np.asarray(az.loo_pit(converted, y="obs") if OLD else az.loo_pit(converted)["obs"])
+    assert found.shape == (6 if case == "classifier" else 22,) and np.isfinite(found).all()
+    if case != "classifier" or not OLD:  # ArviZ 0.23 smooths labels with a spline, as if they were counts
+        assert (found > below - 0.02).all() and (found < at_most + 0.02).all()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:For one or more samples")
+@pytest.mark.parametrize("case", ["mcmc", "mcmc pointwise", "classifier"])
+def test_models_can_be_compared(groups, case):
+    ours, worse = container(groups[case]), container(groups[case])
+    worse["log_likelihood"]["obs"] = worse["log_likelihood"]["obs"] - 1
+    table, count = az.compare({"worse": worse, "ours": ours}), ours["log_likelihood"]["obs"][0, 0].size
+    assert list(table.index) == ["ours", "worse"]
+    assert abs(float(table["elpd_diff"].iloc[1])) == pytest.approx(count, rel=0.1)
+    if OLD:  # 1.x has no WAIC
+        assert az.waic(ours).elpd_waic == pytest.approx(az.loo(ours).elpd_loo, rel=0.005)
+
+
+def test_intervals_errors_and_extracted_draws(converted):
+    name = prediction_name(converted)
+    draws = converted["posterior"][name]
+    low, high = np.moveaxis(az.hdi(converted, var_names=[name])[name].values, -1, 0)
+    assert 0.85 < ((low <= draws) & (draws <= high)).mean() < 0.97
+    errors = az.mcse(converted, var_names=[name])[name] / draws.std(("chain", "draw"))
+    assert float(errors.median()) == pytest.approx(100**-0.5, rel=0.2)
+    assert az.extract(converted, var_names=name).sizes["sample"] == 100
+
+
 def drawn_artists():
     return sum(len(ax.lines) + len(ax.collections) for ax in pyplot.gcf().axes)
 
@@ -122,7 +165,31 @@ def test_predictive_plot(converted, group):
     assert all(np.isfinite(line.get_ydata()).all() for line in pyplot.gcf().axes[0].lines)
 
 
-@pytest.mark.parametrize("converted", ["mcmc"], indirect=True)
+@pytest.mark.parametrize("name", ["plot_forest", "plot_rank", "plot_posterior" if OLD else "plot_dist"])
+def test_plots_of_the_posterior(groups, name):
+    getattr(az, name)(container(groups["mcmc"]), var_names=["mean"], coords={"functions": [0], "points": [1]})
+    assert drawn_artists() >= 2
+    pyplot.close("all")
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.parametrize("converted", ["mcmc pointwise"], indirect=True)
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda converted: az.plot_loo_pit(converted, **{"y": "obs"} if OLD else {}),
+        lambda converted: (az.plot_bpv if OLD else az.plot_ppc_pit)(converted),
+        lambda converted: (az.plot_ppc if OLD else az.plot_ppc_dist)(converted),
+        lambda converted: az.plot_khat(az.loo(converted, pointwise=True)),
+    ],
+    ids=["loo_pit", "p-values", "predictive", "khat"],
+)
+def test_plots_of_each_observation(converted, draw):
+    draw(converted)
+    assert drawn_artists() >= 1
+
+
+@pytest.mark.parametrize("converted", ["mcmc", "mcmc pointwise"], indirect=True)
 def test_netcdf_round_trip(converted, tmp_path):
     converted.to_netcdf(str(tmp_path / "posterior.nc"))
     back = az.from_netcdf(str(tmp_path / "posterior.nc"))

@@ -20,6 +20,7 @@ from pyro_ops.posterior.arviz_groups import (
     MAX_PER_SITE,
     Builder,
     by_chain,
+    by_observation,
     chosen,
     group_of,
     spread,
@@ -33,9 +34,11 @@ _LARGE_DATA = 2**22  # numbers; beyond it, the default is no more draws than `pr
 _AT_ONCE = 2**22
 
 
-def to_arviz(posterior: Parts, data: Data | None = None, draws: int | None = None) -> Any:
+def to_arviz(
+    posterior: Parts, data: Data | None = None, draws: int | None = None, pointwise: bool = False
+) -> Any:
     """`draws` is for each chain."""
-    return container(arviz_groups(posterior, data, draws))
+    return container(arviz_groups(posterior, data, draws, pointwise))
 
 
 @plain_torch()
@@ -69,9 +72,15 @@ def convergence(posterior: Parts, data: Data | None = None, *, progress: bool = 
     return Convergence(max(worst.max_rhat for worst in found), min(worst.min_ess for worst in found))
 
 
-def arviz_groups(posterior: Parts, data: Data | None, draws: int | None) -> dict[str, Group]:
+def arviz_groups(
+    posterior: Parts, data: Data | None, draws: int | None, pointwise: bool = False
+) -> dict[str, Group]:
     require_count(_MAX_DRAWS, draws=draws)
     model, data, chains = posterior.model, _data_for(posterior, data), posterior.chains or 1
+    if pointwise and data.values is None:
+        raise InputError(
+            "pointwise=True lists the observed values, and the data has no outputs; leave it out"
+        )
     total, chunks = _posterior_draws(posterior, data, draws)
     shown = chosen(model, len(data), model.classes or data.points, max(_MAX_PREDICTIVE // total, MAX_MEANS))
     builder = Builder(model, data, shown)
@@ -90,6 +99,9 @@ def arviz_groups(posterior: Parts, data: Data | None, draws: int | None) -> dict
     if data.values is not None:
         groups["observed_data"] = builder.observed()
         groups["log_likelihood"] = builder.log_likelihood(fitted, chains)
+    if pointwise:
+        groups["log_likelihood"] = builder.pointwise_log_likelihood(fitted, chains)
+        groups |= by_observation(groups)
     if not model.classes:
         groups["constant_data"] = builder.coordinates()
     if posterior.chains and posterior.sample_stats:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pyro_ops.arviz_versions import Group, Variable
 from pyro_ops.data import Data
-from pyro_ops.data.columns import decode
+from pyro_ops.data.columns import decode, encode
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.surrogate import Surrogate
-from pyro_ops.posterior.replicates import Cells, Replicates
+from pyro_ops.posterior.replicates import Cells, Replicates, log_densities
 
 # `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
 MAX_PER_SITE, MAX_MEANS = 256, 1024
@@ -44,6 +44,26 @@ def group_of(variables: dict[str, Variable], labels: dict[str, Any], **attrs: An
     }
     coords = {dim: np.asarray(labels.get(dim, range(size))) for dim, size in sizes.items()}
     return Group(data_vars=variables, coords=coords, attrs=attrs)
+
+
+def by_observation(groups: dict[str, Group]) -> dict[str, Group]:
+    """The groups of `obs`, with one axis that lists the values observed. ArviZ cannot weight a gap."""
+    dims, observed = groups["observed_data"]["data_vars"]["obs"]
+    seen = ~np.isnan(observed)
+    labels = groups["observed_data"]["coords"]
+    # Not under the axes' own names, which other groups use for axes of other lengths.
+    places = {
+        dim.removesuffix("s"): (("observations",), np.asarray(labels[dim])[where])
+        for dim, where in zip(dims, seen.nonzero(), strict=True)
+    }
+    listed = {}
+    for name, group in groups.items():
+        if name in ("observed_data", "log_likelihood", "posterior_predictive", "prior_predictive"):
+            own, values = group["data_vars"]["obs"]
+            variable = ((*own[: -len(dims)], "observations"), values[..., seen])
+            listed[name] = group_of({"obs": variable}, {}, **group["attrs"])
+            listed[name]["coords"] |= places
+    return listed
 
 
 class Builder:
@@ -104,6 +124,15 @@ class Builder:
         return group_of(
             {"obs": by_chain(drawn.log_likelihood[:, seen], chains, ("functions",))}, {"functions": seen}
         )
+
+    def pointwise_log_likelihood(self, drawn: Replicates, chains: int) -> Group:
+        if self.model.classes:
+            log_density = drawn.log_likelihood[:, self.shown.functions]
+            return self._at_shown({"obs": by_chain(log_density, chains, self.dims[:1])})
+        assert self.data.values is not None
+        values = encode(self._cut(self.data.values), self.data.output_columns)
+        log_density = log_densities(self.model, drawn.mean, drawn.noise, values)
+        return self._at_shown({"obs": by_chain(self._without_lone_channel(log_density), chains, self.dims)})
 
     def _unobserved(self) -> Bool[Tensor, "#functions #points #channels"]:
         if self.data.values is not None:

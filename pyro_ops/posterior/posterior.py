@@ -65,11 +65,15 @@ class Posterior(Predicting, Scoring, Decisions):
         return posterior
 
     @plain_torch()
-    def to_arviz(self, data: Data | None = None, *, draws: int | None = None) -> Any:
-        """ArviZ's container, with predictions for `data`: by default the training functions."""
+    def to_arviz(self, data: Data | None = None, *, draws: int | None = None, pointwise: bool = False) -> Any:
+        """ArviZ's container, with predictions for `data`: by default the training functions.
+
+        An observation, which `loo` leaves out, is a whole function. With `pointwise` it is one value, as
+        `loo_pit` needs.
+        """
         from pyro_ops.posterior.arviz import to_arviz  # importing ArviZ takes seconds
 
-        return to_arviz(self, data, draws)
+        return to_arviz(self, data, draws, pointwise)
 
     def refined(self, steps: int | Literal["adaptive"] = "adaptive") -> Self:
         """This infinitely deep posterior, predicting with torchsde and `steps` in place of each fitted one.

@@ -83,7 +83,13 @@ def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) ->
     mean, noise = units.restore(standard_mean), units.scale * standard_noise
     if data.values is None:
         return Replicates(mean, noise, mean.new_zeros(()))
-    values = data.values[:, points]
+    return Replicates(mean, noise, log_densities(model, mean, noise, data.values[:, points]).sum((-2, -1)))
+
+
+def log_densities(
+    model: Surrogate, mean: Tensor, noise: Tensor, values: Float[Tensor, "functions points channels"]
+) -> Float[Tensor, "draws functions points channels"]:
+    """Of conformed values, but as densities in the user's units. A gap has 0."""
     log_density = model.likelihood.distribution(mean, noise).log_prob(values.nan_to_num())
-    log_density = log_density - values * logged(data.output_columns, values.device)  # the Jacobian
-    return Replicates(mean, noise, log_density.masked_fill(values.isnan(), 0).sum((-2, -1)))
+    jacobian = values * logged(model.signature.output_columns, values.device)
+    return (log_density - jacobian).masked_fill(values.isnan(), 0)

@@ -50,6 +50,20 @@ def test_means_and_log_likelihood_match_predict_and_scipy_across_blocks(monkeypa
     np.testing.assert_array_equal(np.isnan(noise[0, 0]), data.outputs.isnan())
 
 
+@pytest.mark.parametrize("log", [(), "outputs"])
+def test_pointwise_groups_list_each_observed_value_with_its_own_density(log):
+    given = functions()
+    data = Data(given.inputs, given.coords, given.outputs, log=log)
+    posterior = scattered(tiny(data), data)
+    whole, listed = posterior.to_arviz(), posterior.to_arviz(pointwise=True)
+    observed, log_likelihood = listed["observed_data"]["obs"], listed["log_likelihood"]["obs"]
+    assert observed.shape == (24,) and listed["posterior_predictive"]["obs"].shape == (1, 20, 24)
+    np.testing.assert_allclose(observed, given.outputs.numpy()[observed["function"], observed["point"]])
+    np.testing.assert_allclose(log_likelihood.groupby("function").sum(), whole["log_likelihood"]["obs"])
+    with pytest.raises(InputError, match="no outputs"):
+        posterior.to_arviz(data.without_outputs(), pointwise=True)
+
+
 def test_the_prior_group_is_drawn_from_the_prior():
     data = functions()
     converted = scattered(tiny(data, prior_scale=2.5), data).to_arviz()
