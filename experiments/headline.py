@@ -67,14 +67,16 @@ def duration(row: dict) -> str:
 
 def images_and_speed() -> list[str]:
     cifar, mnist = (row_of("30-sde-defaults", data=name) for name in ("CIFAR-10", "MNIST"))
+    deterministic = row_of("33-sde-mean", data="CIFAR-10")
     intervals, mean = (
         row_of("75-speed-prediction", functions=1, result=result, at="the same points")["now (ms)"]
         for result in ("intervals", "mean")
     )
     return [
         f"- The default [image classifier](docs/results/images.md) gets {cifar['accuracy']:.1%} on CIFAR-10"
-        f" (published: {cifar['published accuracy']:.1%}) in {duration(cifar)},"
-        f" and {mnist['accuracy']:.1%} on MNIST in {duration(mnist)}.",
+        f" in {duration(cifar)}, and {mnist['accuracy']:.1%} on MNIST in {duration(mnist)}."
+        f" The paper's {cifar['published accuracy']:.1%} on CIFAR-10 is from another network, and our gain is"
+        f" not from the stochastic layers: at σ = 0 ours scores {deterministic['accuracy']:.1%}.",
         f"- A DeepONet [predicts](docs/results/speed.md#prediction) one function in {intervals:.0f} ms with"
         f" intervals, and in {mean:.1g} ms without.",
     ]
