@@ -33,7 +33,7 @@ def standardised(table: Table) -> Table:
 
 def monomials(sources: Table, degree: int) -> Float[np.ndarray, "runs terms"]:
     """Every product of up to `degree` columns, the constant first."""
-    terms = {(): np.ones(len(sources))}
+    terms: dict[tuple[int, ...], Samples] = {(): np.ones(len(sources))}
     for order in range(1, degree + 1):
         for factors in combinations_with_replacement(range(sources.shape[1]), order):
             terms[factors] = terms[factors[:-1]] * sources[:, factors[-1]]

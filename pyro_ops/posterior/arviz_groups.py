@@ -42,7 +42,7 @@ def group_of(variables: dict[str, Variable], labels: dict[str, Any], **attrs: An
     sizes = {
         dim: size for dims, values in variables.values() for dim, size in zip(dims, values.shape, strict=True)
     }
-    coords = {dim: np.asarray(labels.get(dim, range(size))) for dim, size in sizes.items()}
+    coords: dict[str, Any] = {dim: np.asarray(labels.get(dim, range(size))) for dim, size in sizes.items()}
     return Group(data_vars=variables, coords=coords, attrs=attrs)
 
 
