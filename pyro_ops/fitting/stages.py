@@ -17,6 +17,7 @@ from pyro_ops.fitting.error_model import allow_for_few, widen_noise, widen_poste
 from pyro_ops.fitting.excitation import drop_unlearned_inputs
 from pyro_ops.fitting.holdout import Split, doubts, hold_out, leaks
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise
+from pyro_ops.fitting.own_sites import ignored_sites
 from pyro_ops.fitting.start import held_out_anew, unfitted
 from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.fitting.svi import train
@@ -100,7 +101,7 @@ def check_network(state: FitState) -> FitState:
 def size_error_bars(state: FitState) -> FitState:
     for stage in _error_bar_stages(state):
         state = stage(state)
-    return state
+    return state.doubting(*ignored_sites(state))
 
 
 def _error_bar_stages(state: FitState) -> list[Stage]:
@@ -126,9 +127,11 @@ def assemble(state: FitState) -> FitState:
 
 def calibrate(state: FitState) -> FitState:
     assert state.posterior is not None
-    if state.split.calibration:
-        state.posterior.calibrate(state.split.calibration)
-    return state
+    if not state.split.calibration:
+        return state
+    posterior = state.posterior.with_parts()
+    posterior.calibrate(state.split.calibration)
+    return state.but(posterior=posterior)
 
 
 def score(state: FitState) -> FitState:

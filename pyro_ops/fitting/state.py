@@ -52,7 +52,10 @@ class FitState:
 
     @property
     def schedule(self) -> Schedule:
-        return replace(self.model.schedule(self.split.train), **self.request.schedule)
+        schedule = self.model.schedule(self.split.train)
+        for term in self.model.terms:
+            schedule = term.schedule(schedule, self.split.train)
+        return replace(schedule, **self.request.schedule)
 
     @property
     def alpha(self) -> float:

@@ -1,4 +1,4 @@
-"""The Gauss–Newton matrix JᵀFJ of a fitted network, as eigenvectors and eigenvalues."""
+"""The Gauss–Newton matrix JᵀFJ of a fitted network, summed over its terms, as eigenvectors and values."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,10 +10,12 @@ from torch.func import vmap
 from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
+from pyro_ops.data.dataset import EVERYTHING, Selection
 from pyro_ops.errors import InputError
 from pyro_ops.guides.eigenbasis import Eigenbasis
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable
+from pyro_ops.models.terms import Term, sources
 from pyro_ops.networks.tangents import jvp
 
 MAX_DENSE_WEIGHTS = 5000
@@ -24,18 +26,48 @@ _RESOLVED = 1e-11  # of the largest eigenvalue, by gradients in single precision
 
 
 def _whitened_outputs(
-    model: Linearisable, centre: Latents, data: Data, functions: slice | Tensor
+    model: Linearisable,
+    term: Term,
+    centre: Latents,
+    source: Data,
+    functions: Selection,
+    points: Selection = EVERYTHING,
 ) -> Callable[[Float[Tensor, " weights"]], Float[Tensor, " observations"]]:
-    """The whitened outputs, zero where nothing was observed, as a function of the weights."""
-    assert data.values is not None
-    observed, batch = 1 if model.classes else ~data.values[functions].isnan(), data.batch(functions)
-    encoded, noise = model.encode(batch), model.noise(centre, batch)
+    """A term's whitened functional, zero where nothing was observed, as a function of the weights."""
+    seen, batch = term.seen(model, source, functions), source.batch(functions, points)
+    seen = seen if points is EVERYTHING else seen[:, points]
 
     def outputs(weights: Tensor) -> Tensor:
-        output = model.output(centre | model.by_site(weights[None]), encoded)
-        return (model.likelihood.whiten(output, noise) * observed).flatten()
+        response = term.respond(model, centre | model.by_site(weights[None]), batch)
+        return (term.likelihood(model).whiten(*response) * seen).flatten()
 
     return outputs
+
+
+def _probes(
+    model: Linearisable, term: Term, centre: Latents, source: Data, count: int, label: str | None
+) -> Iterator[tuple[Float[Tensor, " weights"], float]]:
+    """About `count` gradients g, each with a weight w. The sum of w g gᵀ estimates the term's matrix."""
+    total = len(source)
+    source = source[:: -(-total // (model.schedule(source).max_probed or total))]
+    kept = min(source.points, term.max_probed_points or source.points)
+    cells = model.classes or kept
+    size = min(len(source), max(8, _PROBE_OBSERVATIONS // cells), -(-_MAX_PROBE_POINTS // cells))
+    # Whole passes over the data, so that each function counts the same.
+    parts = min(_PROBES, -(-len(source) // size))
+    passes = -(-count // parts)
+    orders = (torch.randperm(len(source), device=model.device) for _ in range(passes))
+    batches = [batch for order in orders for batch in order.tensor_split(parts)]
+    for functions in tqdm(batches, desc=label, disable=not label, mininterval=1, leave=False):
+        weights = model.joined(centre)[0].detach().requires_grad_()
+        points: Selection = EVERYTHING
+        if kept < source.points:
+            points = torch.randperm(source.points, device=model.device)[:kept]
+        with torch.enable_grad():
+            outputs = _whitened_outputs(model, term, centre, source, functions, points)(weights)
+            signs = torch.randint_like(outputs, 2) * 2 - 1
+            (gradient,) = torch.autograd.grad(outputs, weights, signs)
+        yield gradient, total / len(source) / passes * (source.points / kept)
 
 
 def kronecker_curvature(
@@ -52,24 +84,11 @@ def kronecker_curvature(
     The gradient of the whitened outputs' sum, under random signs, has the Gauss–Newton matrix as its
     covariance. That needs no hooks, so it serves convolutions and users' modules alike.
     """
-    total = len(data)
-    data = data[:: -(-total // (model.schedule(data).max_probed or total))]
-    points = model.classes or data.points
-    size = min(len(data), max(8, _PROBE_OBSERVATIONS // points), -(-_MAX_PROBE_POINTS // points))
 
     def probes(label: str, count: int) -> Iterator[Tensor]:
-        # Whole passes over the data, so that each function counts the same.
-        parts = min(_PROBES, -(-len(data) // size))
-        passes = -(-count // parts)
-        orders = (torch.randperm(len(data), device=model.device) for _ in range(passes))
-        batches = [batch for order in orders for batch in order.tensor_split(parts)]
-        for functions in tqdm(batches, desc=label, disable=not progress, mininterval=1, leave=False):
-            weights = model.joined(centre)[0].detach().requires_grad_()
-            with torch.enable_grad():
-                outputs = _whitened_outputs(model, centre, data, functions)(weights)
-                signs = torch.randint_like(outputs, 2) * 2 - 1
-                (gradient,) = torch.autograd.grad(outputs, weights, signs)
-            yield gradient * stretch * (total / len(data) / passes) ** 0.5
+        for term, source in sources(model, data):
+            for gradient, weight in _probes(model, term, centre, source, count, label if progress else None):
+                yield gradient * stretch * weight**0.5
 
     if basis.leading:
         directions, rest = _leading_directions(probes("curvature's axes", 2 * basis.leading), basis.leading)
@@ -113,12 +132,11 @@ def dense_curvature(model: Linearisable, centre: Latents, data: Data) -> Float[T
             f" {len(weights)}; use the Kronecker form or a narrower network"
         )
     matrix = weights.new_zeros(len(weights), len(weights), dtype=torch.float64)
-    size, axes = (
-        max(1, _PROBE_OBSERVATIONS // (model.classes or data.points)),
-        torch.eye(len(weights)).to(weights),
-    )
-    for start in range(0, len(data), size):
-        outputs = _whitened_outputs(model, centre, data, slice(start, start + size))
-        columns = vmap(partial(jvp, outputs, (weights,)), chunk_size=256)((axes,))[1].double()
-        matrix.addmm_(columns, columns.T)
+    axes = torch.eye(len(weights)).to(weights)
+    for term, source in sources(model, data):
+        size = max(1, _PROBE_OBSERVATIONS // (model.classes or source.points))
+        for start in range(0, len(source), size):
+            outputs = _whitened_outputs(model, term, centre, source, slice(start, start + size))
+            columns = vmap(partial(jvp, outputs, (weights,)), chunk_size=256)((axes,))[1].double()
+            matrix.addmm_(columns, columns.T)
     return matrix

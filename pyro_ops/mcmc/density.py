@@ -2,17 +2,20 @@
 
 import math
 import uuid
+from functools import reduce
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from pyro import poutine
 from torch import Tensor
 
-from pyro_ops.data import Data
+from pyro_ops.data import Batch, Data
 from pyro_ops.errors import InputError
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.models.terms import Term, sources
 from pyro_ops.objective.dependence import has_density
 
 Position = Float[Tensor, " latents"]
@@ -20,26 +23,35 @@ _NUDGE = 3e-3  # balances rounding against curvature in a single-precision centr
 _NUDGED_AT_ONCE = 64
 
 
+class _Evidence(NamedTuple):
+    """A term with the whole of its source, in standard units."""
+
+    term: Term
+    batch: Batch
+    targets: Tensor
+    seen: Float[Tensor, "..."]
+
+
 class Density:
     """Each coordinate is a latent in units of its prior.
 
     Pyro's handlers cost more than a small network does, so the density is computed directly from the
-    network and the likelihood. A model that says anything more, such as a `pyro.factor`, is traced instead.
+    network and the terms. A model that says anything more, such as a `pyro.factor`, is traced instead.
     """
 
     def __init__(self, model: Surrogate, data: Data) -> None:
         assert data.values is not None
-        self.model, self.data, self.batch = model, data, data.batch()
+        self.model, self.data = model, data
         priors = model.priors()
         self.shapes = {name: prior.event_shape for name, prior in priors.items()}
         self.loc = self._joined({name: prior.mean for name, prior in priors.items()})
         self.scale = self._joined({name: prior.stddev for name, prior in priors.items()})
         self.constant = float((self.scale.double().log() + math.log(math.tau) / 2).sum())
-        self.observed, self.targets = torch.ones(()), data.labels
-        if not model.classes:
-            self.observed = (~data.values.isnan()).float()
-            self.targets = model.scaling.outputs(data.values).nan_to_num()
-            self.constant += float((self.observed * model.scaling.outputs.scale.log()).sum())
+        self.evidence = [
+            _Evidence(term, own.batch(), term.targets(model, own), term.seen(model, own).float())
+            for term, own in sources(model, data)
+        ]
+        self.constant += sum(float((own.seen * own.term.unit(model).log()).sum()) for own in self.evidence)
         with isolated(0, model.device), torch.enable_grad():
             self.direct = self._direct_is_the_model()
         self._identity = uuid.uuid4()
@@ -70,10 +82,15 @@ class Density:
         return self._direct(position) if self.direct else self._traced(position)
 
     def _direct(self, position: Position) -> Float[Tensor, ""]:
-        law = self.model.likelihood.distribution(
-            *self.model.respond(self.latents(position[None]), self.batch)
-        )
-        return position.dot(position) / 2 - (self.observed * law.log_prob(self.targets)).sum()
+        model, latents = self.model, self.latents(position[None])
+        log_likelihoods = [
+            (
+                seen
+                * term.likelihood(model).distribution(*term.respond(model, latents, batch)).log_prob(targets)
+            )
+            for term, batch, targets, seen in self.evidence
+        ]
+        return reduce(torch.sub, map(torch.sum, log_likelihoods), position.dot(position) / 2)
 
     def _trace(self, position: Position) -> poutine.Trace:
         values = {name: value[0] for name, value in self.latents(position[None]).items()}
@@ -91,7 +108,7 @@ class Density:
                 f"the model samples {', '.join(unknown)}, which its priors() do not list;"
                 " list them there, or use pyro.infer.MCMC"
             )
-        if sites.keys() != {*self.shapes, "obs"}:
+        if sites.keys() != {*self.shapes, *(own.term.name for own in self.evidence)}:
             return False
         direct, traced = (torch.autograd.grad(f(position), position)[0] for f in (self._direct, self._traced))
         return bool((direct - traced).norm() <= 1e-4 * traced.norm())
@@ -102,9 +119,15 @@ class Density:
 
         It only preconditions, so differences along the draw axis will do, and every model has that.
         """
+        jacobian = torch.cat([self._whitened_jacobian(own, position) for own in self.evidence], 1)
+        jacobian = jacobian[:, jacobian.any(0)]
+        return torch.eye(len(position), dtype=torch.float64).addmm(jacobian, jacobian.T)
+
+    def _whitened_jacobian(self, evidence: _Evidence, position: Position) -> Float[Tensor, "latents values"]:
+        term, batch, _, seen = evidence
 
         def respond(positions: Tensor) -> tuple[Tensor, Tensor | None]:
-            output, noise = self.model.respond(self.latents(positions), self.batch)
+            output, noise = term.respond(self.model, self.latents(positions), batch)
             return output, None if noise is None else noise.expand_as(output)
 
         rows, noise = [], respond(position[None])[1]
@@ -113,12 +136,9 @@ class Density:
                 respond(position + nudges),
                 respond(position - nudges),
             )
-            whiten = self.model.likelihood.whiten
+            whiten = term.likelihood(self.model).whiten
             changes = (whiten(above, noise) - whiten(below, noise))[:, None]
             if noise_above is not None and noise_below is not None:
                 changes = torch.cat([changes, 2**0.5 * (noise_above / noise_below).log()[:, None]], 1)
-            changes = changes * self.observed
-            rows.append(changes.flatten(1) / (2 * _NUDGE))
-        jacobian = torch.cat(rows).nan_to_num(0, 0, 0).double()
-        jacobian = jacobian[:, jacobian.any(0)]
-        return torch.eye(len(position), dtype=torch.float64).addmm(jacobian, jacobian.T)
+            rows.append((changes * seen).flatten(1) / (2 * _NUDGE))
+        return torch.cat(rows).nan_to_num(0, 0, 0).double()

@@ -1,4 +1,4 @@
-"""What every model shares: Gaussian priors, standard units and a likelihood in plates."""
+"""What every model shares: Gaussian priors, standard units and a list of terms."""
 
 import copy
 import functools
@@ -11,11 +11,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import pyro
 import pyro.distributions as dist
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from pyro_ops.data import Batch, Data, Signature
-from pyro_ops.data.dataset import EVERYTHING, Selection
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
@@ -24,9 +23,8 @@ from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, Noi
 from pyro_ops.likelihoods.base import Noise, Output
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
+from pyro_ops.models.terms import Labels, Outputs, Particles, Subsample, Term, with_draws
 from pyro_ops.networks.part import Matrices
-
-Subsample = int | Int[Tensor, " chosen"] | None
 
 
 class Block(NamedTuple):
@@ -40,11 +38,6 @@ class Block(NamedTuple):
 def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
     zero = scale.new_zeros(()).expand(shape)
     return dist.Normal(zero, scale.expand(shape), validate_args=False).to_event(len(shape))
-
-
-def _with_draws(array: Float[Tensor, "#draws ..."], draws: int) -> Float[Tensor, "draws ..."]:
-    # Even an expansion to the same size is a node in the backward pass.
-    return array if len(array) == draws else array.expand(draws, *array.shape[1:])
 
 
 def _on_the_cpu(constructor: Callable[..., None]) -> Callable[..., None]:
@@ -72,6 +65,7 @@ class Surrogate(nn.Module, ABC):
     noise_model: ClassVar[type[Likelihood]] = Gaussian  # the likelihood of a regression
     pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
     likelihood: Likelihood
+    terms: tuple[Term, ...]  # its evidence, the data's own outputs first
     default_coords: Float[Tensor, "points dim"] | None
     arguments: dict[str, Any]  # those after `data` that the outermost constructor was given
 
@@ -110,6 +104,7 @@ class Surrogate(nn.Module, ABC):
                 coords.copy_(data.coords)
         self.register_buffer("default_coords", coords)
         self.likelihood = Categorical() if self.classes else self._regression(noise)
+        self.terms = (Labels() if self.classes else Outputs(),)
 
     @abstractmethod
     def network_priors(self) -> dict[str, dist.Distribution]:
@@ -177,9 +172,12 @@ class Surrogate(nn.Module, ABC):
         """A fresh model with the same options, which has seen nothing but `data`."""
         return type(self)(data, **(copy.deepcopy(self.arguments) | changes))
 
+    def copied(self) -> Self:
+        return copy.deepcopy(self, {id(self.default_coords): self.default_coords})  # known by identity
+
     def with_noise(self, noise: NoiseOption) -> Self:
         """A copy with another kind of noise."""
-        model = copy.deepcopy(self, {id(self.default_coords): self.default_coords})  # known by identity
+        model = self.copied()
         model.likelihood = self._regression(noise)
         return model
 
@@ -237,37 +235,11 @@ class Surrogate(nn.Module, ABC):
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
                 pyro.param(f"{self.store_name}.{name}", parameter)
-        latents, particles = self._sample_latents()
+        particles = self._sample_latents()
+        outputs, *_ = [term.observe(self, particles, data, batch, point_batch) for term in self.terms]
+        return outputs
 
-        def shaped(array: Tensor, axes: int) -> Tensor:
-            return _with_draws(array, particles.numel()).reshape(*particles, *array.shape[1 : 1 + axes])
-
-        function_plate, functions = self._plate("functions", len(data), batch, -1 if self.classes else -2)
-        if self.classes:
-            logits = shaped(self.respond(latents, data.batch(functions))[0], 2)
-            with function_plate:
-                if data.labels is None:
-                    pyro.deterministic("probs", logits.softmax(-1), event_dim=1)
-                labels = None if data.labels is None else data.labels[functions]
-                pyro.sample("obs", self.likelihood.distribution(logits, None), obs=labels)
-            return logits
-
-        point_plate, points = self._plate("points", data.points, point_batch, -1)
-        mean, noise = self.respond(latents, data.batch(functions, points))
-        assert noise is not None
-        event_dim, channels = (1, EVERYTHING) if self.signature.channel_axis else (0, 0)
-        mean = shaped(self.scaling.outputs.restore(mean), 2 + event_dim)
-        law = self.likelihood.distribution(mean, shaped(self.scaling.outputs.scale * noise, 2 + event_dim))
-        values = None if data.values is None else data.values[functions, :, channels][:, points]
-        with function_plate, point_plate:
-            if values is None:
-                pyro.deterministic("mean", mean, event_dim=event_dim)
-            elif not (missing := values.isnan()).is_cpu or missing.any():  # looking would make a GPU wait
-                law, values = law.mask(~missing), values.masked_fill(missing, 0)
-            pyro.sample("obs", law.to_event(event_dim), obs=values)
-        return mean
-
-    def _sample_latents(self) -> tuple[Latents, torch.Size]:
+    def _sample_latents(self) -> Particles:
         """Each site with one draw axis for whatever particle plates enclose the model, and their shape."""
         plates = 1 if self.classes else 2
         latents, particles = {}, torch.Size()
@@ -279,16 +251,8 @@ class Surrogate(nn.Module, ABC):
             # `Predictive` pads its draws with fewer axes than there are plates.
             shape = leading[:-plates] if leading[-plates:].numel() == 1 else leading[:1]
             particles = max(particles, shape, key=lambda size: (size.numel(), len(size)))
-        return {name: _with_draws(value, particles.numel()) for name, value in latents.items()}, particles
-
-    def _plate(self, name: str, size: int, subsample: Subsample, dim: int) -> tuple[pyro.plate, Selection]:
-        if isinstance(subsample, Tensor):
-            plate = pyro.plate(name, size, subsample=subsample, dim=dim, device=self.device)
-        else:
-            plate = pyro.plate(
-                name, size, subsample_size=subsample and min(subsample, size), dim=dim, device=self.device
-            )
-        return plate, EVERYTHING if subsample is None else plate.indices
+        latents = {name: with_draws(value, particles.numel()) for name, value in latents.items()}
+        return Particles(latents, particles)
 
     def __getstate__(self) -> dict[str, Any]:
         return state_for_a_copy(self, self.kind)
