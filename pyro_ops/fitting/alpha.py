@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyro_ops.data import Data
 from pyro_ops.fitting.coverage import Trial, trial_of
 from pyro_ops.fitting.noise import errors_of, judged, typical_error
 from pyro_ops.fitting.state import FitState
@@ -21,14 +22,17 @@ from pyro_ops.guides.gauss_newton import linearise
 from pyro_ops.isolation import isolated
 from pyro_ops.models.linearisable import Linearisable
 
-Attempt = Callable[..., Trial]  # re-solves the guide at an α, and tries it on the held-out or other functions
+Attempt = Callable[
+    [float], Trial
+]  # re-solves the guide at a discount, and tries it on the held-out functions
 
-_MIN_ALPHA, _MAX_TRIALS = 1e-9, 10
+_MIN_DISCOUNT, _MAX_TRIALS = 1e-9, 10
 _TOLERANCE = math.log(1.1)  # in the variance
-_USUAL_SLOPE, _SATURATED = 0.8, 0.3  # −d log variance / d log α, which is 1 where the data decide
-_USUAL_OVERCOUNT, _MAX_OVERCOUNT = 30, 300  # points that share one smooth error
-_MIN_MARGIN, _MAX_MARGIN = 3.0, 30.0
-_INNER_MARGIN = 30.0
+_USUAL_SLOPE, _SATURATED = 0.8, 0.3  # −d log variance / d log discount, which is 1 where the data decide
+_USUAL_OVERCOUNT = 30  # points that share one smooth error
+# The prior's scale over the evidence's. At a small α, the divergence holds a direction that the data barely
+# touch well inside the prior. Layers that read no input get more, so that α alone decides their variance.
+_MARGIN, _INNER_MARGIN = 3.0, 30.0
 _NOISY = 0.1  # of a typical error's variance
 _MAX_DENSE_WEIGHTS, _MAX_DENSE_ENTRIES = 300, 10**7  # of the Jacobian
 
@@ -47,117 +51,107 @@ def measure_curvature(state: FitState) -> FitState:
 
 
 def choose_alpha(state: FitState) -> FitState:
-    """The largest α up to 1 whose 95% intervals cover the validation functions. A given α is kept."""
+    """The largest α up to 1 whose 95% intervals cover the validation functions.
+
+    A given α is kept, and the error model then divides the variance by a discount d. That would widen the
+    prior too, so a fitted prior is narrowed by √d, and d is sought just as α would have been.
+    """
     model, guide, held_out, schedule = state.model, state.guide, judged(state), state.schedule
     assert isinstance(model, Linearisable) and isinstance(guide, GaussNewton)
+    given, fitted_prior = state.request.alpha, model.prior_scale is None
+    if given and not fitted_prior:
+        guide.solve(model, given, schedule.prior_weight)
+        return state.noting(alpha=given, alpha_trials=None)
     errors, noise = errors_of(model, guide.centre(), held_out)
     shares, varies = typical_error(errors / noise).pow(-2).clamp(max=1), model.scaling.varies.cpu() > 0
     # One α serves all channels. A clean channel's would make a noisy one's intervals far too wide.
     channels = next(some for some in (varies & (shares > _NOISY), varies, ~varies) if some.any())
     noise_share = float(shares[channels].log().mean().exp())
-    if model.prior_scale is None:
+    if fitted_prior:
         # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
-        guide.prior = guide.suited_prior(model, noise_share / max(schedule.prior_weight, 1e-12))
+        guide.prior = _MARGIN * guide.suited_prior(model, noise_share / max(schedule.prior_weight, 1e-12))
+        if noise_share <= _NOISY:
+            guide.prior = torch.where(_inner(model, guide), _INNER_MARGIN, 1) * guide.prior
+
+    def solve(discount: float) -> None:
+        prior = guide.prior
+        guide.prior = prior * discount**0.5 if given else prior
+        guide.solve(model, given or discount, schedule.prior_weight)
+        guide.prior = prior
 
     with tqdm(desc="choosing α", disable=not state.run.progress, delay=2, leave=False) as bar:
 
-        def attempt(alpha: float, data: Data = held_out) -> Trial:
-            guide.solve(model, alpha, schedule.prior_weight)
+        def attempt(discount: float) -> Trial:
+            solve(discount)
             bar.update()
-            return trial_of(model, guide, data, alpha, schedule.draws, channels)
+            widening = 1 / discount if given else 1.0
+            return trial_of(model, guide, held_out, discount, widening, schedule.draws, channels)
 
-        if given := state.request.alpha:
-            best, curve = _at_given_alpha(model, guide, attempt, given, noise_share, state.probe), None
-        else:
-            if model.prior_scale is None and not guide.dense and noise_share <= _NOISY:
-                _free_inner_layers(model, guide)
-            trials = _search(model, guide, attempt, noise_share, state.probe)
-            best = trials[-1]
-            # A point on either side, so that the report's curves show what α does.
-            around = {_rounded(best.alpha / 10), _rounded(best.alpha * 10)} - {own.alpha for own in trials}
-            curve = sorted([own.alpha, own.coverage, own.nll] for own in (*trials, *map(attempt, around)))
-    guide.solve(model, best.alpha, schedule.prior_weight)
-    return state.noting(alpha=best.alpha, alpha_trials=curve)
+        trials = _search(model, guide, attempt, noise_share)
+        best, curve = trials[-1].discount, None
+        if not given:  # a point on either side, so that the report's curves show what α does
+            around = {_rounded(best / 10), _rounded(best * 10)} - {own.discount for own in trials}
+            curve = sorted([own.discount, own.coverage, own.nll] for own in (*trials, *map(attempt, around)))
+    solve(best)
+    return state.noting(alpha=given or best, alpha_trials=curve)
 
 
-def _rounded(alpha: float) -> float:
-    return float(f"{np.clip(alpha, _MIN_ALPHA, 1):.3g}")
+def _rounded(discount: float) -> float:
+    return float(f"{np.clip(discount, _MIN_DISCOUNT, 1):.3g}")
 
 
-def _stepped(trial: Trial, slope: float = _USUAL_SLOPE) -> float:
-    return _rounded(trial.alpha * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
+def _stepped(trial: Trial, slope: float) -> float:
+    return _rounded(trial.discount * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
 
 
-def _free_inner_layers(model: Linearisable, guide: GaussNewton) -> None:
-    """Only the layers that read the inputs meet directions that training never excited, so only they need
-    the prior to bound them. In the others it would keep α from widening the nonlinear part."""
-    for matrix, inner in zip(guide.prior.split(guide.basis.sizes), model.inner_matrices(), strict=False):
-        matrix *= _INNER_MARGIN if inner else 1
+def _inner(model: Linearisable, guide: GaussNewton) -> Bool[Tensor, " weights"]:
+    """The weights that read no input. Only the others meet directions that training never excited."""
+    inner = torch.zeros_like(guide.prior, dtype=torch.bool)
+    if not guide.dense:
+        for matrix, flag in zip(inner.split(guide.basis.sizes), model.inner_matrices(), strict=False):
+            matrix.fill_(flag)
+    return inner
 
 
-def _margin(probe_gap: float) -> float:
-    """How much wider than the evidence's the prior is made: by as much as the probe's intervals fall short.
+def _narrow_prior(guide: GaussNewton, attempt: Attempt, trial: Trial, inner: Tensor) -> None:
+    """Held-out functions say nothing of the prior that unfamiliar inputs need, so the layers that read the
+    inputs keep theirs if the excess is in the others."""
+    wide, factor = guide.prior, math.exp(max(trial.gap, trial.gap_to_noise) / 2)
+    guide.prior = torch.where(inner, factor, 1) * wide
+    if not inner.any() or attempt(trial.discount).gap_to_noise < trial.gap_to_noise + _TOLERANCE:
+        guide.prior = factor * wide
 
-    Some margin is always needed, since at a small α the divergence holds a direction that the data barely
-    touch well inside the prior.
-    """
-    return float(np.clip(math.exp(probe_gap / 2), _MIN_MARGIN, _MAX_MARGIN))
 
-
-def _search(
-    model: Linearisable, guide: GaussNewton, attempt: Attempt, noise_share: float, probe: Data | None
-) -> list[Trial]:
+def _search(model: Linearisable, guide: GaussNewton, attempt: Attempt, noise_share: float) -> list[Trial]:
     """The secant method on the logarithms. Returns the trials under the final prior, the chosen one last.
 
-    The prior's scale bounds what α can do either way. So where α stops helping, a fitted prior moves instead.
+    The prior's scale bounds what a discount can do either way. Where it stops helping, a fitted prior moves.
     """
-    noisy, fitted_prior = noise_share > _NOISY, model.prior_scale is None
-    alpha = 1.0 if noisy else _rounded(noise_share / _USUAL_OVERCOUNT)
-    if fitted_prior:
-        alpha = _stepped(attempt(alpha)) if probe and not noisy else alpha
-        guide.prior = _margin(attempt(alpha, probe).gap if probe else 0) * guide.prior
+    noisy = noise_share > _NOISY
+    discount = 1.0 if noisy else _rounded(noise_share / _USUAL_OVERCOUNT)
     trials: list[Trial] = []
     for _ in range(_MAX_TRIALS):
-        trials.append(last := attempt(alpha))
-        if abs(last.gap) < _TOLERANCE or (noisy and alpha == 1 and not (last.falls_short and last.gap > 0)):
+        trials.append(last := attempt(discount))
+        # Where the noise makes the width, a chance miss is no reason to move, and nor is an excess.
+        too_narrow = last.gap > _TOLERANCE and (last.falls_short or not (noisy and discount == 1))
+        too_wide = max(last.gap, last.gap_to_noise) < -_TOLERANCE
+        if not (too_narrow or too_wide or (last.gap < -_TOLERANCE and discount < 1)):
             return trials
-        slope = (
-            (last.gap - trials[-2].gap) / math.log(alpha / trials[-2].alpha) if trials[1:] else _USUAL_SLOPE
-        )
-        stuck = any(_stepped(last, slope) == trial.alpha for trial in trials)
-        if fitted_prior and (slope < _SATURATED or stuck) and not (noisy and last.gap < 0):
-            factor = 3 if last.gap > 0 else math.exp(last.gap / 2)
-            guide.prior, trials = factor * guide.prior, []
+        slope = _USUAL_SLOPE
+        if trials[1:]:
+            slope = (last.gap - trials[-2].gap) / math.log(discount / trials[-2].discount)
+        stuck = any(_stepped(last, slope) == trial.discount for trial in trials)
+        if model.prior_scale is None and (slope < _SATURATED or stuck) and (too_narrow or too_wide):
+            if too_narrow:
+                guide.prior = 3 * guide.prior
+            else:
+                _narrow_prior(guide, attempt, last, _inner(model, guide))
+            trials = []
         elif stuck:
             break
         else:
-            alpha = _stepped(last, slope)
-    return sorted(trials or [attempt(alpha)], key=lambda trial: -abs(trial.gap))
-
-
-def _at_given_alpha(
-    model: Linearisable,
-    guide: GaussNewton,
-    attempt: Attempt,
-    alpha: float,
-    noise_share: float,
-    probe: Data | None,
-) -> Trial:
-    """The error model will multiply the variance of every direction, the prior's too. So a fitted prior is
-    narrowed by as much, or unfamiliar inputs would get intervals a hundred times too wide."""
-    if model.prior_scale is not None:
-        return attempt(alpha)
-    evident, shortfall = guide.prior, max(alpha / noise_share, 1.0)
-    for _ in range(3):
-        guide.prior = evident / shortfall**0.5
-        trial = attempt(alpha)
-        if not trial.falls_short:
-            return trial
-        shortfall = float(np.clip(math.exp(trial.gap), 1, max(_MAX_OVERCOUNT * alpha / noise_share, 1)))
-    if probe:
-        guide.prior = _margin(attempt(alpha, probe).gap - trial.gap) / _MIN_MARGIN * guide.prior
-        return attempt(alpha)
-    return trial
+            discount = _stepped(last, slope)
+    return sorted(trials or [attempt(discount)], key=lambda trial: -abs(trial.gap))
 
 
 def to_mean_field(state: FitState) -> FitState:

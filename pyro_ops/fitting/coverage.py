@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
 from pyro_ops.data import Data
@@ -20,21 +20,31 @@ _MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
 
 
 class Trial(NamedTuple):
-    alpha: float
+    discount: float  # α or, where that is given, one over the factor on the epistemic variance
     coverage: float
     nll: float
-    shortfall: Float[Tensor, " channels"]  # the factor on the epistemic variance that would cover enough
-    gap: float  # its mean logarithm over the channels that are judged
+    gap: float  # the logarithm of the factor on the epistemic variance that would just cover
+    gap_to_noise: float  # the same for the factor that would make it as small as the noise's
     falls_short: bool  # by more than chance
 
 
 def trial_of(
-    model: Surrogate, guide: Guide, data: Data, alpha: float, draws: int, channels: Bool[Tensor, " channels"]
+    model: Surrogate,
+    guide: Guide,
+    data: Data,
+    discount: float,
+    widening: float,
+    draws: int,
+    channels: Bool[Tensor, " channels"],
 ) -> Trial:
-    """Judged on `channels`, with a prediction's own `draws` where that is cheap."""
+    """With the epistemic variance times `widening`, judged on `channels`.
+
+    It takes a prediction's own `draws` where that is cheap.
+    """
     draws = min(draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
     with isolated(0, model.device):
         moments = moments_of(guide.predictor(model, draws), data)
+    moments = moments._replace(epistemic_variance=widening * moments.epistemic_variance)
     errors = residuals(model, data, moments.mean).double()
     scores, seen = errors / moments.std, ~errors.isnan()
     inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)[..., channels]
@@ -47,4 +57,12 @@ def trial_of(
     shortfall = covering_factor(errors, moments.epistemic_variance, moments.aleatoric_variance)
     shortfall = shortfall.clamp(1e-6, 1e12)
     gap = float(shortfall[channels].log().mean())
-    return Trial(alpha, coverage, float(nll.nanmean()), shortfall, gap, coverage + 2 * chance < _LEVEL)
+    ratios = (moments.aleatoric_variance / moments.epistemic_variance.clamp(min=1e-30))[..., channels]
+    return Trial(
+        discount,
+        coverage,
+        float(nll.nanmean()),
+        gap,
+        float(ratios.median().log()),
+        coverage + 2 * chance < _LEVEL,
+    )

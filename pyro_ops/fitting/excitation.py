@@ -17,14 +17,12 @@ from pyro_ops.fitting.state import FitState
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.networks.branch import flattened
-from pyro_ops.predictors import Predictor, moments_of
 
 Rows = Float[Tensor, "functions sensors"]
 
 _MAX_FUNCTIONS, _MAX_SENSORS = 1000, 4096
 _UNNOTICED = 1.01  # a rise in the held-out error that is put down to chance
 _WEAK = 0.03  # of the strongest direction. A stronger one that does not matter is known not to
-_SHIFT = 0.03  # of an input's size: small, so that the response is about linear
 
 
 def _rows(model: Linearisable, data: Data) -> Rows:
@@ -44,13 +42,13 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
     """Find the weak directions whose removal leaves the held-out error as it was.
 
     The network's response to them only fits noise in the gradients, so it is set to zero where the
-    architecture can do that. The true response is unknown, and the prior must allow for it. The best guess
-    at its size is the response to the last direction that was learned, which the state's `probe` holds.
+    architecture can do that. The true response is unknown, and the prior allows for it.
     """
     model, data, centre = state.model, judged(state), state.guide.centre()
     assert isinstance(model, Linearisable)
     rows = _rows(model, data)
-    if model.prior_scale is not None or rows.shape[1] > _MAX_SENSORS:
+    can_drop = type(model).projected is not Linearisable.projected
+    if not can_drop or model.prior_scale is not None or rows.shape[1] > _MAX_SENSORS:
         return state
     _, strengths, axes = torch.linalg.svd(
         _rows(model, state.split.train[:_MAX_FUNCTIONS]), full_matrices=False
@@ -70,11 +68,4 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
         model = projected
         for site in model.layout():
             state.guide.set_moments(site, latents[site][0])
-
-    last, following = (
-        _with_rows(model, data, rows + _SHIFT * rows.shape[1] ** 0.5 * axis)
-        for axis in axes[kept - 1 : kept + 1]
-    )
-    response = moments_of(Predictor(model, state.guide.centre()), last).mean.to(model.device)
-    probe = following.replace(values=model.scaling.outputs.restore(response))
-    return state.but(model=model, probe=probe).noting(input_directions=kept)
+    return state.but(model=model).noting(input_directions=kept)

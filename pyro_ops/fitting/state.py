@@ -44,7 +44,6 @@ class FitState:
     split: Split  # at first, every function is a training one
     guide: Any = None
     losses: Float[np.ndarray, " steps"] = field(default_factory=lambda: np.zeros(0))
-    probe: Data | None = None  # unfamiliar inputs with plausible outputs, which the prior should cover
     adjustment: Adjustment | None = None  # the error model, before calibration
     posterior: Posterior | None = None
     summary: dict[str, Any] = field(default_factory=dict)  # what the stages chose, as JSON values

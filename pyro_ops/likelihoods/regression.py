@@ -91,8 +91,11 @@ class LocationScale(Likelihood):
         return self.field is not None
 
     def pin_level(self, mean: Float[Tensor, " channels"], scale: Float[Tensor, " channels"]) -> None:
-        """Make a measurement of log σ its prior. Under the vague one, σ would take up smooth error too."""
-        self.level_mean, self.level_scale, self.floor = mean, scale, torch.zeros_like(mean)
+        """Make a measurement of log σ its prior. Under the vague one, σ would take up smooth error too.
+
+        The floor stays. With less noise, the inputs' own rounding would pass for evidence about the weights.
+        """
+        self.level_mean, self.level_scale = mean, scale
 
     def whiten(self, output: Output, noise: Noise | None) -> Output:
         assert noise is not None

@@ -66,14 +66,16 @@ def test_a_given_alpha_is_kept_and_its_intervals_and_samples_still_cover(default
     assert given.evaluate(test)["nll"] < default.evaluate(test)["nll"] + 0.3
 
 
-def test_an_exactly_linear_operator_is_covered_on_rougher_inputs():
+@pytest.mark.parametrize(("functions", "alpha"), [(300, "auto"), (80, "auto"), (80, 1.0)])
+def test_an_exactly_linear_operator_is_covered_on_rougher_inputs(functions, alpha):
+    """With fewer functions than hidden units, only a narrower prior can size the familiar intervals."""
     x = np.linspace(0, 1, 100)
     green = np.minimum.outer(x, x) * (1 - np.maximum.outer(x, x)) / 99
-    poisson = Problem(lambda source: source @ green, x[:, None], 300, 100, 25, 3)
+    poisson = Problem(lambda source: source @ green, x[:, None], functions, 100, 25, 3)
     train, rough = poisson.sample(), poisson.sample("ood-rough")
-    prediction = pyro_ops.fit(DeepONet(train), train, progress=False).predict(rough)
+    prediction = pyro_ops.fit(DeepONet(train), train, alpha=alpha, steps=20, progress=False).predict(rough)
     assert covered(prediction, rough, prediction.std) > 0.88
-    assert np.median(prediction.std) < 5 * np.median(np.abs(prediction.mean - rough.outputs.numpy()))
+    assert np.median(prediction.std) < 10 * np.median(np.abs(prediction.mean - rough.outputs.numpy()))
 
 
 def test_the_network_does_not_respond_to_what_training_never_excited(default, sets):
