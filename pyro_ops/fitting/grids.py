@@ -7,9 +7,10 @@ from pyro_ops.fitting.stages import size_error_bars, stages_for
 from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.isolation import isolated
 from pyro_ops.models import FNO
-from pyro_ops.predictors import each_draw
+from pyro_ops.predictors import each_draw, residuals
 
 _DRAWS = 4
+_NARROW_RANGE = 0.1  # a variance of log size that is too small to show the errors' growth
 
 
 @stages_for.register
@@ -27,12 +28,25 @@ def _first_order(state: FitState) -> FitState:
 
 
 def measure_typical_change(state: FitState) -> FitState:
-    """How far a weight draw moves a familiar function. `FNO.expansion` says what that is for."""
-    model = state.model
+    """How far a weight draw moves familiar functions, and how their errors grow with that.
+
+    `FNO.expansion` says what these are for.
+    """
+    model, data = state.model, judged(state)
     assert isinstance(model, FNO)
-    if model.anchor is not None:
-        with isolated(state.run.seed, model.device), torch.no_grad():
-            outputs = each_draw(state.guide.predictor(model, _DRAWS), judged(state))
-        typical = (outputs - outputs.mean(0)).square().mean((2, 3)).sqrt().median()
-        model.typical_change = typical.to(model.device) if typical > 0 else None
+    if model.anchor is None:
+        return state
+    with isolated(state.run.seed, model.device), torch.no_grad():
+        outputs = each_draw(state.guide.predictor(model, _DRAWS), data)
+    changes = (outputs - outputs.mean(0)).square().mean((2, 3)).sqrt()
+    if not (typical := changes.median()) > 0:
+        return state
+    sizes = changes.square().mean(0).sqrt() / typical
+    errors = residuals(model, data, outputs.mean(0)).square().nanmean((1, 2)).sqrt()
+    logs = torch.stack([sizes.clamp(min=1), errors / sizes]).log()
+    variance, covariance = logs[:, logs.isfinite().all(0)].cov(correction=0)[0].nan_to_num()
+    # The regression's slope, drawn towards 1, which is the square.
+    slope = ((covariance + _NARROW_RANGE) / (variance + _NARROW_RANGE)).clamp(0, 1)
+    model.typical_change = typical.to(model.device)
+    model.familiar_growth = torch.stack([sizes.max().clamp(min=1), slope]).to(model.device)
     return state

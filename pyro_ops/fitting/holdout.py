@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Data
@@ -111,16 +112,32 @@ def _hold_out_runs(
         count = max(count, 1 + calibrate) if validation is None and distinct >= _MIN_RUNS else count
     if not count:
         return Split(data, None, None)
-    places = torch.randperm(distinct, generator=torch.Generator().manual_seed(seed))[groups]
-    calibrating = int(_CALIBRATION_SHARE * count) if calibrate else 0
+    # Only a few runs are held out, and by chance they could all be of one sort, such as those that have
+    # settled. So they are spread evenly over the runs, ranked by how fast they change.
+    offset = float(torch.rand((), generator=torch.Generator().manual_seed(seed)))
+    held = _spread(_activity(pool, groups).argsort(stable=True), count, offset)
+    stopping = _spread(held, count - int(_CALIBRATION_SHARE * count) * calibrate, 0.5)
+    is_held, is_stopping = torch.isin(groups, held), torch.isin(groups, stopping)
 
     def some(chosen: Tensor, size: int) -> Data | None:
         rows = chosen.nonzero().flatten()
         return pool[rows[:: -(-len(rows) // size)]] if len(rows) else None
 
-    train = data if isinstance(validation, Data) else data[(places >= count).nonzero().flatten()]
-    stopping = (places >= calibrating) & (places < count)
-    return Split(train, some(stopping, 2 * most), some(places < calibrating, 4 * most))
+    train = data if isinstance(validation, Data) else data[(~is_held).nonzero().flatten()]
+    return Split(train, some(is_stopping, 2 * most), some(is_held & ~is_stopping, 4 * most))
+
+
+def _activity(steps: Data, groups: Int[Tensor, " steps"]) -> Float[Tensor, " groups"]:
+    """The mean square of the change over one step."""
+    assert steps.values is not None
+    sample = steps.values[:, :: -(-steps.points // _MAX_COLUMNS)].cpu().double()
+    before = steps.fields[0].reshape(steps.values.shape)[:, :: -(-steps.points // _MAX_COLUMNS)].cpu()
+    changes = ((sample - before) / sample.std((0, 1))).nan_to_num(0, 0, 0).square().mean((1, 2))
+    return groups.bincount(changes) / groups.bincount()
+
+
+def _spread(ranked: Int[Tensor, " all"], count: int, offset: float) -> Int[Tensor, " count"]:
+    return ranked[((torch.arange(count, dtype=torch.float64) + offset) * len(ranked) / count).long()]
 
 
 def _count(distinct: int, fraction: float | None, calibrate: bool, most: int) -> int:

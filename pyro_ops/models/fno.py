@@ -80,6 +80,7 @@ class FNO(Architecture):
     default_coords: Float[Tensor, "points dim"]
     midpoint_error: Float[Tensor, "axes channels"]
     typical_change: Float[Tensor, ""] | None
+    familiar_growth: Float[Tensor, " largest_and_power"] | None  # files before format 3 have none
 
     def __init__(
         self,
@@ -122,6 +123,7 @@ class FNO(Architecture):
                 units.measure(on_grid(field, shape))  # type: ignore[operator]
             self.midpoint_error = self.domain.midpoint_error(self.scaling.outputs(sample.values))
         self.register_buffer("typical_change", None)
+        self.register_buffer("familiar_growth", None)
         self.size = default_size(shape, signature.channels)
         self.size |= {name: options[name] for name in self.size if options[name]}
         self.set_network(
@@ -183,15 +185,20 @@ class FNO(Architecture):
     def expansion(
         self, at: Float[Tensor, " weights"], steps: Weights, batch: Batch
     ) -> tuple[Float[Tensor, "functions points channels"], Means]:
-        """A change beyond the typical one in a familiar function, which `fit` measures, grows as its square.
+        """A change of r > 1 times the typical one in a familiar function, which `fit` measures, grows faster.
 
-        The first-order term ranks unfamiliar inputs well, but understates how much worse they are: the true
-        error grows about as its square. docs/grids.md has the measurements.
+        The first-order term ranks inputs well, but understates how much worse the hard ones are. Up to the
+        largest familiar r, a change is multiplied by the power of r that held-out errors show. Beyond that,
+        it grows as its square.
         """
         value, changes = super().expansion(at, steps, Batch(batch.fields, batch.locations[:0], None))
         if self.typical_change is not None:
             powers = changes.square().mean((2, 3), keepdim=True) / self.typical_change.square()
-            changes = changes * powers.clamp(min=1).sqrt()
+            factors = powers.clamp(min=1).sqrt()
+            if self.familiar_growth is not None:
+                largest, power = self.familiar_growth
+                factors = factors * factors.minimum(largest) ** (power - 1)
+            changes = changes * factors
         return self._at_points(value[None], batch)[0], self._at_points(changes, batch)
 
     def _at_points(self, outputs: Means, batch: Batch) -> Means:

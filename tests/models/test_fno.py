@@ -1,3 +1,4 @@
+import copy
 import warnings
 
 import numpy as np
@@ -77,12 +78,12 @@ def test_it_predicts_on_other_grids(fitted, points):
     assert fitted.evaluate(Data(inputs, outputs=outputs))["nmse"] < 1e-3
 
 
-def test_changes_beyond_the_typical_one_grow_as_their_square(fitted):
-    model, step = fitted.model, fitted.predictor().deviations[:1]
-    batch = model.encode(fitted.data[:3].batch())
-    changes = model.expansion(model.anchor, torch.cat([step * k for k in (1e-3, 2e-3, 1e3, 2e3)]), batch)[1]
-    sizes = changes.square().mean((2, 3)).sqrt()
-    torch.testing.assert_close(sizes[1::2] / sizes[::2], torch.tensor([[2.0] * 3, [4.0] * 3]))
+def test_changes_grow_by_the_fitted_power_while_familiar_and_then_as_their_square(fitted):
+    model, step = copy.deepcopy(fitted.model), fitted.predictor().deviations[:1]
+    model.familiar_growth, batch = torch.tensor([1e4, 0.5]), model.encode(fitted.data[:3].batch())
+    steps = torch.cat([step * size * factor for size in (1e-3, 1e2, 1e6) for factor in (1, 4)])
+    sizes = model.expansion(model.anchor, steps, batch)[1].square().mean((2, 3)).sqrt()
+    torch.testing.assert_close(sizes[1::2] / sizes[::2], torch.tensor([[4.0], [8.0], [16.0]]).expand(3, 3))
 
 
 @pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")

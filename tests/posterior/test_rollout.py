@@ -129,3 +129,14 @@ def test_only_a_model_of_steps_rolls_out():
     model = FNO(data)
     with pytest.raises(InputError, match="--trajectories"):
         pyro_ops.Posterior.from_guide(model, pyro_ops.guides.mean_field(model), data).rollout(runs[:, 0], 3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_settled_and_moving_runs_are_held_out_in_proportion(seed):
+    runs, settled = travelling(50)[0], np.random.default_rng(seed).permutation(50) < 25
+    runs[settled] = runs[settled, :1]
+    _, validation, calibration = hold_out(transitions(runs), None, True, 50, seed)
+    assert [sorted(settled[part.runs.unique()]) for part in (validation, calibration)] == [
+        [False] * 2 + [True] * 2,
+        [False] * 4 + [True] * 4,
+    ]
