@@ -163,7 +163,9 @@ class ErrorModel:
     def sections(self) -> dict[str, dict[str, Tensor]]:
         """As a model file holds it."""
         parts = {name: part for name in _PARTS if (part := getattr(self, name))}
-        held = {name: own._asdict() if isinstance(own, Adjustment) else vars(own) for name, own in parts.items()}
+        held = {
+            name: own._asdict() if isinstance(own, Adjustment) else vars(own) for name, own in parts.items()
+        }
         return held | {"error_model": {"alpha_given": torch.tensor(self.alpha_given)}}
 
     @classmethod

@@ -53,15 +53,16 @@ def _rest(rows: Rows, centre: Tensor, components: Tensor) -> Float[Tensor, " fun
 
 
 def rare_value(sample: Float[Tensor, " functions"]) -> Float[Tensor, ""]:
-    """What one new value in a thousand exceeds, if the sample's largest tenth has an exponential tail.
+    """What one new distance in a thousand exceeds, if the largest tenth of their squares has an exponential
+    tail, as a Gaussian's have.
 
     This is a prediction limit: it allows for the error in the tail's length. A small sample cannot reach
     that far, and gets the value that one in ten samples like it would exceed.
     """
-    ordered, size = sample.sort(descending=True).values, len(sample)
+    ordered, size = sample.square().sort(descending=True).values, len(sample)
     tail, chance = min(max(size // 10, 4), size - 1, 40), max(_FALSE_ALARMS, 0.1 / size)
     excess = (ordered[:tail] - ordered[tail]).sum()
-    return ordered[tail] + excess * ((tail / (size * chance)) ** (1 / tail) - 1)
+    return (ordered[tail] + excess * ((tail / (size * chance)) ** (1 / tail) - 1)).sqrt()
 
 
 def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
@@ -109,21 +110,19 @@ class Novelty:
         novelty = cls(
             centre, components, one.expand(len(components) + 1), one, transformed=torch.tensor(True)
         )
-        spreads = novelty._offsets(unseen).square().mean(0).sqrt()
-        spreads[:-1] = spreads[:-1].maximum(strengths)
-        novelty.spreads = spreads.clamp(min=_RESOLUTION)
+        offsets, few_inputs = novelty._offsets(unseen), rows.shape[1] <= MAX_PARAMETERS and not model.classes
+        functions = last.any() and (not few_inputs or any(map(is_sampled_function, data.fields)))
+        rests = offsets[:, -1]
+        for fold in range(min(_UNSEEN_WANTED // len(unseen), _FOLDS - 1) if functions else 0):
+            rests = torch.cat([rests, _rest(rows[folds == fold], *_principal(rows[folds != fold], most)[:2])])
+        along, rest = offsets[:, :-1].square().mean(0).sqrt().maximum(strengths), rests.square().mean().sqrt()
+        novelty.spreads = torch.cat([along, rest[None]]).clamp(min=_RESOLUTION)
         novelty.threshold = _MARGIN * novelty._distances(unseen)[:, 0].quantile(0.99).clamp(min=2)
-
-        few_inputs = rows.shape[1] <= MAX_PARAMETERS and not model.classes
-        if last.any() and (not few_inputs or any(map(is_sampled_function, data.fields))):
-            rests = [_rest(unseen, centre, components)]
-            for fold in range(min(_UNSEEN_WANTED // len(unseen), _FOLDS - 1)):
-                rests.append(_rest(rows[folds == fold], *_principal(rows[folds != fold], most)[:2]))
-            if spreads[-1] > _RESOLUTION:  # otherwise the rest is only rounding
-                novelty.rest_threshold = rare_value(torch.cat(rests)) / novelty.spreads[-1]
-            if not model.classes:
-                peaks = novelty._distances(rows)[:, 2]
-                novelty.peaks = torch.stack([peaks.median(), rare_value(peaks) + _RESOLUTION])
+        if functions and rest > _RESOLUTION:  # a smaller rest is only rounding
+            novelty.rest_threshold = rare_value(rests) / rest
+        if functions and not model.classes:
+            peaks = novelty._distances(rows)[:, 2]
+            novelty.peaks = torch.stack([peaks.median(), rare_value(peaks) + _RESOLUTION])
         if few_inputs:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
             # Some sample of a function is always a new extreme, and means nothing by itself.

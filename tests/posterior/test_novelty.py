@@ -63,7 +63,7 @@ def test_near_copies_do_not_make_every_new_function_novel():
     assert (Novelty.of(model, train)(model, Data(generator.normal(size=(200, 80)))) > 1).float().mean() < 0.03
 
 
-def test_one_exponential_value_in_a_thousand_exceeds_the_rare_value():
-    samples = torch.as_tensor(np.random.default_rng(0).exponential(size=(2000, 200)))
-    chances = torch.stack([(-rare_value(sample)).exp() for sample in samples])
+def test_one_distance_in_a_thousand_exceeds_the_rare_value():
+    samples = torch.as_tensor(np.random.default_rng(0).rayleigh(size=(2000, 200)))
+    chances = torch.stack([(-rare_value(sample).square() / 2).exp() for sample in samples])
     assert float(chances.mean()) == pytest.approx(1e-3, rel=0.1)
