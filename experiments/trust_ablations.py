@@ -4,7 +4,6 @@ import argparse
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from unittest import mock
@@ -14,16 +13,16 @@ import torch
 from record import record
 from sklearn.datasets import load_digits, make_classification
 from tqdm.auto import tqdm
-from trust_networks import assessed, fitted, pooled, trained_once, warned
+from trust_networks import assessed, command_line, fitted, pooled, trained_once, warned
 from trust_operators import KINDS, study_of
 
 import pyro_ops
 
-METHOD = """The same studies, with one rule taken out and the same trained weights, on the kinds where the rule
-acts. The score is the mean interval score of the 95% interval (Gneiting and Raftery 2007), which is proper.
-The table gives its geometric mean over the studies without the rule, over that with it: above 1, the rule
-helps. Each other cell is "with → without". Rows of seed 0 are rules that have been deleted, and were measured
-at a commit that still had them."""
+METHOD = """The same studies, with one rule taken out and the same trained weights, on the kinds where the
+rule acts. The score is the mean interval score of the 95% interval (Gneiting and Raftery 2007), which is
+proper. The table gives its geometric mean over the studies without the rule, over that with it: above 1, the
+rule helps. Each other cell is "with → without". Rows of seed 0 are rules that have been deleted, and were
+measured at a commit that still had them."""
 TEMPERATURE = """Negative log-likelihood on new examples, of the default classifier after 300 steps on 600
 examples: scikit-learn's 8 × 8 digits as vectors, and its `make_classification`."""
 
@@ -50,8 +49,7 @@ RULES = {
     "evidence prior": Rule(
         (*EXACT, *FITTED, "FNO on a ring"), "guides.GaussNewton.suited_prior", lambda guide, *_: guide.prior
     ),
-    "prior's margin": Rule((*EXACT, *FITTED, "FNO on a ring"), "fitting.alpha._margin", lambda gap: 1.0),
-    "margin from a probe": Rule((*EXACT, *FITTED, "FNO on a ring"), "fitting.alpha._margin", lambda gap: 3.0),
+    "prior's margin": Rule((*EXACT, *FITTED, "FNO on a ring"), "fitting.alpha._MARGIN", 1.0),
     "inner layers' margin": Rule((*EXACT, *FITTED), "fitting.alpha._INNER_MARGIN", 1.0),
     "choice of α": Rule((*EXACT, *FITTED, "FNO on a ring"), instead=(("alpha", 1.0),)),
     "conformal factor": Rule((*EXACT, *FITTED, "noisy", "FNO on a ring"), "fitting.stages.calibrate"),
@@ -62,6 +60,7 @@ RULES = {
     "variance for few functions": Rule(("under 10 functions",), "fitting.stages.allow_for_few"),
     "factor on the noise": Rule(("nonlinear",), "fitting.stages.widen_noise", options=(("guide", "point"),)),
     "FNO's squaring": Rule((*FOURIER, *ROLL_OUTS), "fitting.grids.measure_typical_change"),
+    "fitted power, in place of the square": Rule((*FOURIER, *ROLL_OUTS), "fitting.grids._NARROW_RANGE", 1e9),
     "interpolation error": Rule(
         ("finer points",), "FNO.interpolation_std DeepONet.interpolation_std", lambda *_: None
     ),
@@ -91,7 +90,7 @@ def ablated(seed: int, name: str) -> dict:
             other[test]["interval score"] / own[test]["interval score"]
             for own, other in zip(whole, without, strict=True)
             for test in tests
-            if test in own
+            if test in own and np.isfinite(own[test]["interval score"] + other[test]["interval score"])
         ]
         row[f"{label} score"] = float(np.exp(np.log(ratios).mean()))
         for score in ("coverage", "width", "band")[: 3 if label == "familiar" else 2]:
@@ -124,15 +123,15 @@ def temperature(seed: int) -> list[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rules", nargs="*", default=[*RULES, "temperature"])
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep the trained weights")
-    given = parser.parse_args()
-    with TemporaryDirectory() as folder, trained_once(given.cache or Path(folder)):
+    given = command_line(parser)
+    with TemporaryDirectory() as folder, trained_once(given.cache or folder):
         for name in tqdm(given.rules, "rules"):
             if name == "temperature":
                 record(
                     "28-trust-temperature", "A classifier's temperature", TEMPERATURE, temperature(given.seed)
                 )
+            elif name not in RULES:
+                print(f"{name!r} is no rule of this commit; the results name the last one that had it")
             else:
                 record(
                     "27-trust-ablations",

@@ -1,6 +1,7 @@
 """The trust benchmark for networks: do the error bars hold on operator problems drawn at random?"""
 
 import argparse
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,31 +36,31 @@ _GP_FUNCTIONS, _GP_COMPONENTS = 250, 24
 
 METHOD = f"""Operator problems drawn at random by `experiments/trust_operators.py`, from seed {{seed}}; the
 library was developed on seed 0. Fits are short: 200 to 600 steps of the default DeepONet, or of an FNO of
-width 12 and depth 3. Each is scored on {TESTED} new functions, or on {TESTED_RUNS} roll-outs of {ROLLED_OUT}
-steps. Windows are scored on another record, and nearly equal functions on independent ones. Coverage is of
-the 95% interval, and "band" the share of functions wholly inside the 95% band, where that is finite; both are
-means over the studies. Width is the median `std` over the median absolute error, 1.48 for a calibrated
-Gaussian, and error is the root-mean-square error over the outputs' variation; both are medians over the
-studies. A silent failure is a study covered under {FAILS_BELOW} with no warning that says why. "Flagged" is
-the share of the functions with novelty above 1. GP is scikit-learn's Gaussian process between
-{_GP_COMPONENTS} principal components of each side, on up to {_GP_FUNCTIONS} whole functions; in a roll-out it
-is fed its own mean, and its variances add up."""
+width 12 and depth 3 (2,000 where runs have settled). Each is scored on {TESTED} new functions, or on
+{TESTED_RUNS} roll-outs of {ROLLED_OUT} steps. Windows are scored on another record, and nearly equal
+functions on independent ones. Coverage is of the 95% interval, and "band" the share of functions wholly
+inside the 95% band, where that is finite; both are means over the studies. Width is the median `std` over the
+median absolute error, 1.48 for a calibrated Gaussian, and error is the root-mean-square error over the
+outputs' variation; both are medians over the studies. A silent failure is a study covered under {FAILS_BELOW}
+with no warning that says why. "Flagged" is the share of the functions with novelty above 1. GP is
+scikit-learn's Gaussian process between {_GP_COMPONENTS} principal components of each side, on up to
+{_GP_FUNCTIONS} whole functions; in a roll-out it is fed its own mean, and its variances add up."""
 SHIFTED = f"""The same fits, on inputs that are rougher (0.4 of the length scale, twice the terms or the
 bandwidth, or a slower spectral decay) and on inputs that are twice as large (1.5 times for a roll-out).
 "Missed silently" is the share of those functions that are covered under {MISSED_BELOW} and not flagged."""
 
 
 @contextmanager
-def trained_once(folder: Path | None) -> Iterator[None]:
+def trained_once(folder: str | None) -> Iterator[None]:
     """Keep each network's trained weights in `folder`, so that only its error bars are computed again."""
     train = Trainer.train
 
     def cached(trainer: Trainer, seconds: float | None = None) -> np.ndarray:
         size = sum(parameter.numel() for parameter in trainer.parameters)
-        path = folder / f"{trainer.name}-{fingerprint(trainer.data)}-{trainer.schedule.steps}-{size}.pt"
+        path = Path(folder) / f"{trainer.name}-{fingerprint(trainer.data)}-{trainer.schedule.steps}-{size}.pt"
         if not path.exists():
             losses = torch.as_tensor(train(trainer, seconds))
-            folder.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             torch.save(([parameter.data for parameter in trainer.parameters], losses), path)
         values, losses = torch.load(path)
         for parameter, value in zip(trainer.parameters, values, strict=True):
@@ -178,7 +179,7 @@ def rows(kind: str, ours: list[dict], peer: list[dict]) -> tuple[dict, dict]:
     return first, second | {f"GP {name}": pooled(peer, both, name) for name in ("coverage", "width", "error")}
 
 
-def run(seed: int, cache: Path | None = None) -> list[dict]:
+def run(seed: int, cache: str | None = None) -> list[dict]:
     """Fit and score every study, and record both tables. Returns their last rows, which pool all kinds."""
     results: dict[str, tuple[list, list]] = {kind: ([], []) for kind in (*KINDS, "all")}
     studies = [(kind, number) for kind, (_, count) in KINDS.items() for number in range(count)]
@@ -197,9 +198,13 @@ def run(seed: int, cache: Path | None = None) -> list[dict]:
     return [familiar[-1], shifted[-1]]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def command_line(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """The cache changes no result, so the environment names it, and it stays out of the recorded command."""
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep the trained weights")
-    options = parser.parse_args()
-    print(*run(options.seed, options.cache), sep="\n")
+    parser.epilog = "Set TRUST_CACHE to a folder in which to keep the trained weights between runs."
+    return parser.parse_args(namespace=argparse.Namespace(cache=os.environ.get("TRUST_CACHE")))
+
+
+if __name__ == "__main__":
+    given = command_line(argparse.ArgumentParser(description=__doc__))
+    print(*run(given.seed, given.cache), sep="\n")

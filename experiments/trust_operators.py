@@ -287,7 +287,9 @@ def chaotic(generator: Generator, settled: bool) -> Study:
     def draw(count: int) -> np.ndarray:
         return generator.permutation([next(calm if n < share * count else lively) for n in range(count)])
 
-    return stepped(f"Kuramoto–Sivashinsky, {share:.0%} settled", draw, run, generator.integers(20, 40), 40)
+    study = stepped(f"Kuramoto–Sivashinsky, {share:.0%} settled", draw, run, generator.integers(20, 40), 40)
+    # Only after longer training are the settled runs' errors far below the others'.
+    return replace(study, options={"steps": 2000}) if settled else study
 
 
 # Each kind's generator, and how many studies are drawn from it.
