@@ -47,6 +47,7 @@ class Layout:
     mesh: dict[str, np.ndarray] | None = None
     runs: Int[Tensor, " functions"] | None = None  # where functions are time steps, the run of each
     input_grid: tuple[int, ...] = ()  # that the inputs were given on, if a model has moved them to its own
+    assumed_extent: bool = False  # no coordinates said that `input_grid` spans what the model's grid does
 
     @property
     def channel_names(self) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ def _arrays(data: Data, names: tuple[str, ...], shapes: tuple[tuple[int, ...], .
     for index, shape in zip(order, shapes, strict=True):
         given = tuple(data.fields[index].shape[1:])
         if squeezed(given) != squeezed(shape):
-            fix = "resample the inputs at the model's sensors, or fit a model to these"
+            fix = "resample the inputs at the model's sensors if they span as much, or fit a model to these"
             if math.prod(given) == math.prod(shape):
                 fix = "reshape or transpose the inputs to match"
             elif len(data) == math.prod(shape):

@@ -58,7 +58,7 @@ def regridded(data: Data, signature: Signature, grid: Grid, coords: Float[Tensor
         return (result if grid_position(wanted, grid.shape) == "first" else result.mT).reshape(-1, *wanted)
 
     fields = tuple(resampled(field, wanted) for field, (_, wanted) in zip(data.fields, pairs, strict=True))
-    data = data.replace(fields=fields, input_grid=shape)
+    data = data.replace(fields=fields, input_grid=shape, assumed_extent=own is None)
     if data.coords is None or (
         data.implied_grid and not signature.implied_grid and data.points == len(points)
     ):

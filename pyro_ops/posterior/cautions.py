@@ -8,8 +8,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.data.arrays import squeezed
 from pyro_ops.decisions.space import user_inputs
 from pyro_ops.errors import Caution
+from pyro_ops.models.fno import FNO
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.calibration import Calibration, functions_needed
 from pyro_ops.posterior.novelty import Novelty
@@ -72,7 +74,33 @@ def of_points(model: Surrogate, data: Data) -> Iterator[Caution]:
     if axes:
         claim = f"coordinates lie outside the training range in column {', '.join(axes)}"
         yield Caution("extrapolation", claim, "calibration does not cover those points")
+    yield from of_extent(model, data)
     yield from model.cautions(data)
+
+
+def of_extent(model: Surrogate, data: Data) -> Iterator[Caution]:
+    """Without coordinates, another number of samples is read as the same extent, divided differently.
+
+    That is wrong for a longer or a shorter record. There is no doubt if the axis is periodic, or if all of
+    several axes have changed, since a record grows along one.
+    """
+    if isinstance(model, FNO) and data.assumed_extent:
+        given, own, periods = data.input_grid, model.domain.shape, model.domain.periods
+    elif data.implied_grid and model.signature.implied_grid and not data.input_grid:
+        given, own = squeezed(data.point_shape), squeezed(model.signature.point_shape)
+        periods = tuple(axis in getattr(model, "periodic", {}) for axis in range(len(own)))
+    else:
+        return
+    changed = [period for a, b, period in zip(given, own, periods, strict=False) if a != b]
+    if all(changed) or (len(changed) == len(own) > 1):
+        return
+    sizes = [" × ".join(map(str, shape)) for shape in (given, own)]
+    claim = f"{sizes[0]} samples with no coordinates are taken to span what the {sizes[1]} of training did"
+    detail = (
+        "if the record is instead longer or shorter, the prediction is wrong: fit to records of its length."
+        " To confirm the extent, give the samples' coords (--coords), which are i/n if training had none"
+    )
+    yield Caution("assumed-extent", claim, detail)
 
 
 def of_band(calibration: Calibration | None, data: Data, level: float) -> Iterator[Caution]:

@@ -69,7 +69,10 @@ class Scoring(Parts):
         predictor = self.predictor(draws, calibrated=False)
         data = screened(given, model.scaling.outputs)
         assert data.values is not None
-        for caution in self.predictors.solver_cautions(predictor, 0, data):
+        for caution in (
+            *cautions.of_extent(model, data),
+            *self.predictors.solver_cautions(predictor, 0, data),
+        ):
             caution.warn()
         if (unobserved := self.domain.unobserved) and (
             unobserved.at(model, data) & ~data.values.isnan().cpu()

@@ -101,6 +101,29 @@ def test_a_coarser_grid_is_warned_of(fitted):
         fitted.predict(waves(3, 16)[0])
 
 
+def kinds_of_warning(call, *arguments):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        call(*arguments)
+    return {getattr(warning.message, "kind", None) for warning in caught}
+
+
+@pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+def test_a_longer_record_is_not_silently_taken_for_a_finer_grid(fitted):
+    loads = np.random.default_rng(0).normal(size=(20, 48)).cumsum(1)
+    short, gains = loads[:, :32], loads[:, :2]
+    for build, inputs, longer in ((FNO, short, loads), (pyro_ops.DeepONet, gains, gains)):
+        data, asked = Data(inputs, outputs=short.cumsum(1)), Data(longer, outputs=loads.cumsum(1))
+        posterior = pyro_ops.fit(build(data, width=4, depth=1), data, guide="point", steps=5, progress=False)
+        assert "assumed-extent" in kinds_of_warning(posterior.predict, asked)
+        assert "assumed-extent" in kinds_of_warning(posterior.evaluate, asked)
+        assert "assumed-extent" not in kinds_of_warning(posterior.predict, data)
+        assert "assumed-extent" not in kinds_of_warning(posterior.predict, longer, np.arange(48) / 48)
+        if build is FNO:
+            assert "assumed-extent" in kinds_of_warning(posterior.predict, longer)
+            assert "extrapolation" in kinds_of_warning(posterior.predict, longer, np.arange(48) / 32)
+    assert not kinds_of_warning(fitted.predict, waves(3, 64)[0]) & {"assumed-extent"}  # it is periodic
+
+
 def test_each_function_may_ask_for_its_own_points(fitted):
     inputs, nodes = waves(3, seed=1)[0], np.array([[0, 5], [31, 2], [7, 7]])
     whole, some = fitted.predict(inputs), fitted.predict(inputs, nodes[..., None] / 32)
