@@ -11,7 +11,7 @@ LAYERS = [
     {"arviz_versions", "atomic", "console", "isolation", "metrics", "ridge", "spreadsheet", "threads"},
     {"meshes"},
     {"data"},
-    {"problems", "networks"},
+    {"problems", "networks", "imputation"},
     {"paths", "likelihoods"},
     {"models", "objective"},
     {"predictors", "training"},

@@ -32,6 +32,7 @@ class Source:
     keep_outliers: bool = False
     missing: tuple[str, ...] = ()
     one_curve: bool = False
+    missing_sensors: bool = False
     header: bool | None = None
     encoding: str = "UTF-8"
     decimal: str | None = None
@@ -60,7 +61,9 @@ class Source:
         return data
 
     def suiting(self, posterior: "Posterior") -> "Source":
-        """A model that steps through time is judged on whole runs."""
+        """A model that steps through time is judged on whole runs. One that allows gaps is given them."""
+        if posterior.model.signature.missing_sensors:
+            return replace(self, missing_sensors=True)
         if "climate" not in posterior.summary:
             return self
         first = self.channels_first or (posterior.model.signature.channels_first and not self.channels_last)
@@ -129,6 +132,11 @@ _PARAMETERS = (
         help="A number or word that marks a failed result, such as -1.",
     ),
     click.option("--one-curve", is_flag=True, help="Columns of results are one curve, however unlike."),
+    click.option(
+        "--missing-sensors",
+        is_flag=True,
+        help="NaN in an input is a sensor that gave no reading. The fitted model remembers this.",
+    ),
     *TEXT_OPTIONS,
     click.option(
         "--date-format", metavar="FORMAT", help='Of dates that are not ISO 8601, as "%d/%m/%Y %H:%M".'

@@ -13,7 +13,8 @@ _MAX_LISTED = 24
 
 
 def _span(values: Tensor) -> str:
-    values = values[~values.isnan()]
+    if not len(values := values[~values.isnan()]):
+        return "never read"
     low, high = float(values.min()), float(values.max())
     return f"always {low:.6g}" if low == high else f"from {low:.6g} to {high:.6g}"
 
@@ -53,6 +54,13 @@ def _points(data: Data) -> str:
     return f"{f'{fewest} to ' if fewest < data.points else ''}{data.points} for each function, {where}"
 
 
+def _gaps(data: Data) -> list[tuple[str, str]]:
+    if not data.unfilled:
+        return []
+    missing = sum(int(field.isnan().sum()) for field in data.fields)
+    return [("missing", f"{missing:,} of the {sum(f.numel() for f in data.fields):,} readings of the inputs")]
+
+
 def describe(data: Data, notes: Iterable[str] = ()) -> str:
     regrouped = (
         "" if data.rows is None else f", regrouped from {int((data.rows >= 0).sum())} rows of one point"
@@ -72,6 +80,7 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
             lines.append(("input", f"{name}: {sensors} sensors, {_span(field)}, in columns {span}"))
         else:
             lines += [("input", f"{c.label}: {_values(c, v)}") for c, v in zip(columns, field.T, strict=True)]
+    lines += _gaps(data)
     if data.coords is not None and not (data.implied_grid and data.points == 1):
         lines.append(("points", _points(data)))
         if not data.implied_grid:
@@ -121,6 +130,7 @@ def outline(data: Data, notes: Iterable[str] = ()) -> str:
         else f"{len(data)} time steps of {_counted(len(data.runs.unique()), 'run')}"
     )
     lines = [*(("table", note) for note in notes), ("functions", str(count)), ("inputs", few(inputs, 12))]
+    lines += _gaps(data)
     if data.coords is not None and not (data.implied_grid and data.points == 1):
         axes = "" if data.implied_grid else f": {few(column.label for column in data.coord_columns)}"
         lines.append(("points", _points(data) + axes))

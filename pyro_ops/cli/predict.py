@@ -86,7 +86,8 @@ def predict(
 
     posterior = pyro_ops.load(model, device=device)
     posterior = posterior if refine is None else posterior.refined(refine)
-    source = source.suiting(posterior) if source.trajectories else source
+    steps = "climate" in posterior.summary
+    source = source.suiting(posterior) if source.trajectories or not steps else source
     try:
         data = source.read(need_outputs=False, hints=False)
         with naming(source):

@@ -51,6 +51,8 @@ class Data(Layout):
         keep_outliers: fit runs that look diverged, and values that look like markers, as they are.
         missing: the numbers that stand in the outputs where there is no result, such as -1.
         one_curve: a table's columns of results are the samples of one curve, however unlike they are.
+        missing_sensors: NaN in the inputs means that a sensor gave no reading. A model that is built from
+            such data, even if it holds no NaN, also takes inputs with gaps when it predicts.
     """
 
     @plain_torch()
@@ -69,9 +71,11 @@ class Data(Layout):
         keep_outliers: bool = False,
         missing: float | Iterable[float] = (),
         one_curve: bool = False,
+        missing_sensors: bool = False,
     ) -> None:
         super().__init__(grid_endpoint=bool(grid_endpoint), channel_axis=channels_last or channels_first)
         self.channels_first, self.keep_outliers = bool(channels_first), keep_outliers
+        self.missing_sensors = bool(missing_sensors)
         markers = list(missing) if isinstance(missing, Iterable) else [missing]
         if not all(isinstance(marker, Real) for marker in markers):
             raise InputError(f"missing takes numbers, not {missing!r}")
@@ -161,7 +165,8 @@ class Data(Layout):
         inputs = zip(self.input_names, self.fields, self.input_columns, strict=True)
         ids = [] if self.ids is None else self.ids.tolist()
         named = {name: Labelled(field, columns, ids=ids) for name, field, columns in inputs}
-        return Data(named, coords).to(self.fields[0].device)
+        moved = Data(named, coords, missing_sensors=self.missing_sensors)
+        return moved.replace(unread=self.unread).to(self.fields[0].device)
 
     def replace(self, **attributes: Any) -> "Data":
         """A copy with some attributes changed. Nothing is checked."""
@@ -175,7 +180,7 @@ class Data(Layout):
     def _mapped(self, change: Any, shared: Any) -> "Data":
         result = self.replace(coords=None, values=None)
         result.fields = tuple(change(field) for field in self.fields)
-        for name in ("values", "labels", "padding", "rows", "runs"):
+        for name in ("values", "labels", "padding", "rows", "runs", "unread"):
             if (array := getattr(self, name)) is not None:
                 setattr(result, name, change(array))
         if self.coords is not None:

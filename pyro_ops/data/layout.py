@@ -37,6 +37,9 @@ class Layout:
     grid_endpoint: bool = False
     channels_first: bool = False
     keep_outliers: bool = False
+    missing_sensors: bool = False  # NaN in an input means that the sensor gave no reading
+    unfilled: bool = False  # the fields may still hold such NaN, which a model's `conform` fills in
+    unread: Bool[Tensor, "functions all_sensors"] | None = None  # where it has done that
     input_columns: tuple[Columns, ...] = ()  # for each field
     coord_columns: Columns = ()
     output_columns: Columns = ()
@@ -68,7 +71,9 @@ def arrange(
     layout.mesh = next((array.mesh for array in (*axes.values(), *given.values()) if array.mesh), None)
     layout.ids = next((np.array(a.ids) for a in (*inputs.values(), *given.values()) if a.ids), None)
     layout.input_names, layout.implied_grid = tuple(inputs), not axes
-    layout.fields, layout.input_columns = zip(*(_field(*item) for item in inputs.items()), strict=True)
+    fields = (_field(*item, layout.missing_sensors) for item in inputs.items())
+    layout.fields, layout.input_columns = zip(*fields, strict=True)
+    layout.unfilled = layout.missing_sensors and any(bool(own.isnan().any()) for own in layout.fields)
     functions = len(layout.fields[0])
     aside = (item for array in inputs.values() for item in array.set_aside.items())
     layout.set_aside = {column: values for column, values in aside if len(values) == functions}
@@ -223,10 +228,17 @@ def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, r
             )
 
 
-def _field(name: str, array: Labelled) -> tuple[Tensor, Columns]:
+def _field(name: str, array: Labelled, missing_sensors: bool) -> tuple[Tensor, Columns]:
     values = array.values[:, None] if array.values.ndim == 1 else array.values
     fix = "every input must be a finite number, so fill it in or drop the function"
-    require_finite(name, values, fix, False, array.ids, array.columns)
+    require_finite(name, values, fix, True, array.ids, array.columns)
+    if not missing_sensors:
+        fix += ". If NaN means that a sensor gave no reading, pass --missing-sensors"
+        require_finite(name, values, fix, False, array.ids, array.columns)
+    elif any(column.categories for column in array.columns):
+        words = torch.where(torch.tensor([bool(column.categories) for column in array.columns]), values, 0)
+        fix = "only a number can be missing, so give that word, or one such as unknown"
+        require_finite(name, words, fix, False, array.ids, array.columns)
     values = values if values.dtype == torch.uint8 else floating(values)
     if values.shape[1:] == (len(array.columns),):
         return split_complex(values, array.columns)

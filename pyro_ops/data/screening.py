@@ -102,6 +102,13 @@ def _ends(values: Float[Tensor, "functions points channels"]) -> tuple[Tensor, T
     return values.nan_to_num(torch.inf).amin(1), values.nan_to_num(-torch.inf).amax(1)
 
 
+def _without_a_reading(data: Data) -> Bool[Tensor, " functions"]:
+    """Filled in, such runs would all have the same inputs, and their scatter would pass for noise."""
+    if data.unfilled:
+        return torch.stack([field.isnan().flatten(1).all(1) for field in data.fields]).all(0).cpu()
+    return torch.zeros(len(data), dtype=torch.bool) if data.unread is None else data.unread.all(1).cpu()
+
+
 def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
     """The data without its failed runs and markers, and what was found. It is not screened twice.
 
@@ -121,6 +128,9 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
 
     if failed.any():
         notes.append(Caution("failed-runs", f"nothing was observed in {runs(failed)}", "left out"))
+    if scale is None and (blind := _without_a_reading(data)).any():
+        notes.append(Caution("failed-runs", f"no sensor gave a reading in {runs(blind)}", "left out"))
+        failed |= blind
     keep = "; --keep-outliers keeps such values"
     for columns, field in zip(given.input_columns, given.fields, strict=True):
         for column, part in zip(columns, field.flatten(1).chunk(len(columns), 1), strict=True):

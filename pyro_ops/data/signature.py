@@ -37,6 +37,7 @@ class Signature:
     output_columns: Columns = ()
     channels_first: bool = False
     packed_mesh: str = field(default="", repr=False)  # a compressed .npz in base 64
+    missing_sensors: bool = False
 
     def __post_init__(self) -> None:
         """What cannot be loaded again is not built in the first place."""
@@ -118,6 +119,7 @@ class Signature:
             output_columns=data.output_columns,
             channels_first=data.channels_first,
             packed_mesh=base64.b64encode(packed.getvalue()).decode(),
+            missing_sensors=data.missing_sensors,
         )
 
     @classmethod

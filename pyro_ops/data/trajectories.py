@@ -32,6 +32,8 @@ def transitions(outputs: Any, inputs: Any = None, coords: Any = None, **layout: 
     """
     if outputs is None:
         raise InputError("there are no trajectories; name an array (runs, times, points…) with --outputs")
+    if layout.get("missing_sensors"):
+        raise InputError("a roll-out needs whole frames and inputs; leave out --missing-sensors")
     given = {name: labelled(name, array) for name, array in by_name("outputs", outputs).items()}
     runs_last = layout.pop("runs_last", False)
     for name, array in given.items():

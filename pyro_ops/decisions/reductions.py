@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -13,6 +14,7 @@ from pyro_ops.data.columns import decode, encode
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Moments, Predictor, each_draw
 from pyro_ops.predictors.blocks import blanked, on_device
+from pyro_ops.predictors.completions import calibration_std, completed_means
 from pyro_ops.predictors.sampled import slices
 
 REDUCTIONS = ("max", "min", "mean")
@@ -89,6 +91,17 @@ def reduced(
     return moments(draws, torch.cat([noise for _, noise in blocks])), draws
 
 
+def reduced_moves(predictor: Predictor, data: Data, how: str, **options: Any) -> Reduced:
+    """How far each draw of the missing readings moves the reduction. `options` are `completed_means`'s."""
+    moves = []
+    for own, *fields in completed_means(predictor, data, **options):
+        if own.padding is not None:
+            fields = [field.masked_fill(own.padding[..., None].cpu(), torch.nan) for field in fields]
+        centre, drawn = (reduce(predictor.model, field, how) for field in fields)
+        moves.append(drawn - centre)
+    return torch.cat(moves, 1)
+
+
 @dataclass
 class ReductionErrors:
     """How the reductions of unseen functions compared with their predictions, in standard units."""
@@ -123,7 +136,13 @@ class ReductionErrors:
             for own, draws in draw_blocks(predictor, data)
             if own.values is not None
         )
-        return cls.of(model, blocks)
+        found = cls.of(model, blocks)
+        for number, how in enumerate(REDUCTIONS if data.unread is not None else ()):
+            gaps, shift = torch.var_mean(reduced_moves(predictor, data, how), 0)
+            found.mean[number] += shift[:, 0]
+            errors, std = (found.truth - found.mean)[number, :, None], found.std[number, :, None]
+            found.std[number] = calibration_std(errors, std, gaps)[:, 0]
+        return found
 
     def scores(self, how: str) -> Float[Tensor, "functions channels"]:
         """Signed errors, in predicted standard deviations."""

@@ -10,6 +10,7 @@ from pyro_ops.data import Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, flag
+from pyro_ops.imputation import filled_in
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.fno_choices import obstacle
@@ -81,7 +82,7 @@ def _by_options(options: dict[str, Any]) -> Choice | None:
 
 
 def _readable(data: Data) -> Data:
-    return findings(Signature.of(data).conform(data, data.coords))[0].to("cpu")
+    return filled_in(findings(Signature.of(data).conform(data, data.coords))[0].to("cpu"))
 
 
 def is_design_study(data: Data) -> bool:

@@ -146,7 +146,7 @@ class SDENet(Linearisable):
         return PRESETS.get(self.preset or "", usual)(self.grid, self.input_channels, width)
 
     def _measure_images(self, data: Data, stem: Part) -> None:
-        some = findings(data[:: math.ceil(len(data) / _IMAGES_MEASURED)])[0].to("cpu")
+        some = findings(self.conform(data[:: math.ceil(len(data) / _IMAGES_MEASURED)]))[0].to("cpu")
         images = self._images(self.scaling.fields[0](some.fields[0]))
         if isinstance(stem, WhiteningStem):
             stem.measure(images)

@@ -18,6 +18,7 @@ from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
+from pyro_ops.imputation import SensorModel
 from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, NoiseOption
 from pyro_ops.likelihoods.base import Noise, Output
@@ -97,8 +98,10 @@ class Surrogate(nn.Module, ABC):
         self.scaling = Scaling(signature)
         points = torch.Size(signature.point_shape).numel()
         coords = torch.zeros(points, signature.dim, dtype=torch.float64) if signature.shared_coords else None
+        self.sensors = SensorModel() if signature.missing_sensors else None
         if isinstance(data, Data):
             data = findings(signature.conform(data, data.coords))[0]  # a failed run must not set the scale
+            data = self.sensors.measure(data).filled(data) if self.sensors else data
             self.scaling.measure(data.to("cpu"))
             if coords is not None and data.coords is not None:
                 coords.copy_(data.coords)
@@ -191,7 +194,17 @@ class Surrogate(nn.Module, ABC):
         """Conformed, with the points where the user put them, even if the model reads them elsewhere."""
         if not isinstance(data, Data):
             raise InputError(f"a model is called with pyro_ops.Data, not with {type(data).__name__}")
-        return self.signature.conform(data, self.default_coords)
+        data = self.signature.conform(data, self.default_coords)
+        if data.unfilled and self.sensors:
+            return self.sensors.filled(data)
+        if (data.unfilled and any(own.isnan().any() for own in data.fields)) or (
+            data.unread is not None and not self.sensors
+        ):
+            raise InputError(
+                "the inputs lack readings, and this model was not built for that; fit with --missing-sensors"
+                " (missing_sensors=True to Data), even if the training inputs are complete"
+            )
+        return data
 
     def observed(self, data: Data) -> Data:
         """As `conform`, for data that must have outputs."""

@@ -12,6 +12,7 @@ from pyro_ops.data.columns import decode, decoded_std, logged
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
 from pyro_ops.predictors import Predictor, moment_blocks, moments_of, residuals
+from pyro_ops.predictors.completions import with_gap_variance
 
 LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 Values = Float[np.ndarray, "*functions points channels"]
@@ -48,9 +49,9 @@ class Assessment:
         blocks = []
         for rows, moments in moment_blocks(predictor, data, progress):
             error = residuals(posterior.model, data[rows], moments.mean).abs()
+            each = {"calibrated": error_model.rescaled(moments), "uncalibrated": moments}
             scores = {
-                "calibrated": error / error_model.rescaled(moments).std,
-                "uncalibrated": error / moments.std,
+                name: error / with_gap_variance(predictor, data[rows], own).std for name, own in each.items()
             }
             rms = error.double().square().flatten(1).nanmean(1).sqrt()
             blocks.append((rms, (~error.isnan()).sum(1), (scores["calibrated"] <= own_width).sum(1)))
@@ -81,7 +82,7 @@ class Predicted:
     def of(cls, posterior: Posterior, data: Data, predictor: Predictor, level: float) -> Self:
         """`predictor` is uncalibrated."""
         moments, units = (
-            posterior.error_model.rescaled(moments_of(predictor, data)),
+            with_gap_variance(predictor, data, posterior.error_model.rescaled(moments_of(predictor, data))),
             posterior.model.scaling.outputs,
         )
         mean, std = units.shift.cpu() + units.scale.cpu() * moments.mean, units.scale.cpu() * moments.std

@@ -29,8 +29,8 @@ def _field(name: str, array: Any, field: Tensor) -> Tensor:
     if not isinstance(array, Tensor):
         return field
     live = (torch.view_as_real(array.resolve_conj()) if array.is_complex() else array).to_dense().to(field)
-    if live.numel() == field.numel() and torch.equal(live := live.reshape(field.shape), field):
-        return live
+    if live.numel() == field.numel() and live.reshape(field.shape).allclose(field, 0, 0, equal_nan=True):
+        return live.reshape(field.shape)
     if array.requires_grad:
         raise InputError(f"a gradient needs a row of {name} for each function, along axis 0")
     return field

@@ -112,7 +112,7 @@ class Parts:
 
     def _asked(self, inputs: Any, coords: Any) -> Data:
         if not isinstance(inputs, Data):
-            return Data(inputs, coords)
+            return Data(inputs, coords, missing_sensors=self.model.signature.missing_sensors)
         return inputs if coords is None else self.model.signature.restore(inputs).at(coords)
 
     def _require_regression(self, what: str, reduce: str = "max") -> None:

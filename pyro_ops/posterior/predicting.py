@@ -29,6 +29,7 @@ from pyro_ops.posterior.prediction import (
 from pyro_ops.posterior.reduced import reduced_prediction
 from pyro_ops.posterior.rollout import Rollout, roll_out
 from pyro_ops.predictors import each_draw, logit_draws, means_of, moment_blocks
+from pyro_ops.predictors.completions import with_gap_variance, with_gaps_drawn
 
 
 class Predicting(Parts):
@@ -106,12 +107,13 @@ class Predicting(Parts):
             return reduced_prediction(
                 predictor, data, reduce, errors, level, limits, novelty, sampler, progress
             )
-        drawn = each_draw(sampler, data, progress) if sampler else None
+        drawn = with_gaps_drawn(sampler, data, each_draw(sampler, data, progress), seed) if sampler else None
         if model.classes:
             return class_prediction(logit_draws(predictor, data, progress), novelty, drawn)
-        return regression_prediction(
-            model, data, moment_blocks(predictor, data, progress), widths, novelty, drawn
-        )
+        blocks = moment_blocks(predictor, data, progress)
+        if data.unread is not None:
+            blocks = ((rows, with_gap_variance(predictor, data[rows], own)) for rows, own in blocks)
+        return regression_prediction(model, data, blocks, widths, novelty, drawn)
 
     @plain_torch()
     def mean(self, inputs: Any, coords: Any = None) -> Any:

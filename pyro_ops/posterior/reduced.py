@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_ops.data import Data
 from pyro_ops.data.columns import encode
-from pyro_ops.decisions.reductions import REDUCTIONS, RESOLUTION, ReductionErrors, reduced
+from pyro_ops.decisions.reductions import REDUCTIONS, RESOLUTION, ReductionErrors, reduced, reduced_moves
 from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
 from pyro_ops.posterior.error_model import ErrorModel, Widths
 from pyro_ops.posterior.prediction import Field, Prediction, laid_out, regression_prediction
@@ -91,6 +91,12 @@ def reduced_prediction(
             moments = Adjustment.of(epistemic=factor.square(), noise=factor.square())(moments)
             widths = Widths(*(width / factor for width in widths))
             samples = None if samples is None else moments.mean + factor * (samples - drawn_mean)
+    if data.unread is not None:
+        variance, shift = torch.var_mean(reduced_moves(predictor, data, how), 0)
+        variance = moments.epistemic_variance + variance
+        moments = moments._replace(mean=moments.mean + shift, epistemic_variance=variance)
+        if sampler and samples is not None:
+            samples = samples + reduced_moves(sampler, data, how, draws=len(samples), shared=False)
     assert data.coords is not None
     one = data.replace(
         coords=data.coords.flatten(0, -2)[:1], point_shape=(), values=None, padding=None, rows=None

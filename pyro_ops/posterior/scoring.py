@@ -17,6 +17,7 @@ from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.posterior.parts import Parts
 from pyro_ops.posterior.prediction import class_prediction
 from pyro_ops.predictors import Moments, logit_draws, moment_blocks, moments_of, residuals
+from pyro_ops.predictors.completions import calibration_std, gap_variance, with_gap_variance
 from pyro_ops.predictors.moments import Field
 
 _REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
@@ -33,8 +34,11 @@ class Scoring(Parts):
         data = screened(self.model.observed(data), self.model.scaling.outputs)
         moments = moments_of(self.predictor(calibrated=False), data)
         predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]), calibrated=False)
+        errors, std = residuals(self.model, data, moments.mean), moments.std
+        if data.unread is not None:
+            std = calibration_std(errors, std, gap_variance(predictor, data))
         self.calibrate_on_scores(
-            residuals(self.model, data, moments.mean).abs() / moments.std,
+            errors.abs() / std,
             ReductionErrors.measured(predictor, data[:_REDUCING_FUNCTIONS]),
             noise_share=moments.aleatoric_variance / moments.std.square(),
         )
@@ -116,7 +120,11 @@ class Scoring(Parts):
         widths = self.error_model.widths(level, True, data.points)
         shift, scale = units.shift.cpu(), units.scale.cpu()
         for rows, moments in blocks:
-            std = self.error_model.rescaled(moments).std
+            rescaled = self.error_model.rescaled(moments)
+            if data.unread is not None:
+                predictor, own = self.predictor(calibrated=False), data[rows]
+                moments, rescaled = (with_gap_variance(predictor, own, each) for each in (moments, rescaled))
+            std = rescaled.std
             gaussian = gaussian_width(level) * moments.std / std
             truth, mean = data.values[rows].cpu(), shift + scale * moments.mean
             scores.add(truth, mean, scale * std, widths.pointwise, gaussian, widths.band)

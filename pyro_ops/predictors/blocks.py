@@ -13,7 +13,6 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors.sampled import Field, Moments, Predictor, slices
 
 _KEPT_CELLS = 2**21  # points times functions that are handed on at once
-_LOGITS_AT_ONCE = 2**13  # of each draw
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
@@ -93,15 +92,6 @@ def each_draw(
             with plain_torch():
                 result[:, functions, points] = torch.cat(list(predictor.widened(batch, block.draws)))
     return blanked(predictor, data, result)[0]
-
-
-def logit_draws(
-    predictor: Predictor, data: Data, progress: bool = False
-) -> Iterator[Float[Tensor, "draws examples classes"]]:
-    """Draws of a classifier's logits to average its probabilities over, for a range of examples at a time."""
-    logits = each_draw(predictor, data, progress)
-    for some in logits.split(max(1, _LOGITS_AT_ONCE // logits.shape[-1]), 1):
-        yield predictor.resampled(some)
 
 
 def residuals(model: Surrogate, data: Data, mean: Field) -> Field:
