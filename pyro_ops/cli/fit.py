@@ -128,6 +128,8 @@ def _held_out(summary: dict[str, Any]) -> str:
     scores, ridge = summary["validation"], summary["ridge_nmse"]
     how = "that were held out" + " to stop training" * ("readout_share" not in summary)
     how = "by cross-validation" if summary.get("cross_validated") else how
+    if summary.get("cross_validated") and summary.get("held_out_levels"):
+        how += ", which left out whole levels of the grid"
     lines = [f"On the {scores['functions']} functions {how}:", table(scores)]
     if ridge is not None and scores["nmse"] is not None:
         lines.append(f"Ridge regression has NMSE {ridge:.3g} on the same functions.")

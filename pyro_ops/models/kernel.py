@@ -4,7 +4,8 @@
 
 The share s is chosen by cross-validation. The correction is a second kernel branch, which interpolates what
 the read-out leaves of the training runs. The remainder is what those runs do not fix: its variance over p is
-the branch's exact one, and its shapes over x are those of the cross-validated errors.
+the larger of the branch's and `levels.Floor`, and its shapes over x are those of the cross-validated errors.
+The branch's length scales, warps and nuggets are sample sites, which `kernel_posterior` describes.
 """
 
 import math
@@ -24,8 +25,9 @@ from pyro_ops.models.architecture import WEIGHTS, Means
 from pyro_ops.models.runs import Runs, nodes_correspond
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
+from pyro_ops.networks import kernel_posterior, levels
 from pyro_ops.networks.branch import flattened
-from pyro_ops.networks.kernel_branch import ANCHORS, Basis, Decomposition, Fields, KernelBranch
+from pyro_ops.networks.kernel_branch import ANCHORS, Basis, Decomposition, Fields, KernelBranch, Processes
 from pyro_ops.networks.part import Matrices
 from pyro_ops.networks.pod import Modes
 from pyro_ops.networks.readout import Readout
@@ -35,6 +37,8 @@ MAX_RUNS, MAX_PARAMETERS = 2000, 48
 _MAX_MODES = 96
 _BLOCK_CELLS = 2**19
 _FIRST_STEPS = 12  # of tuning, in the constructor
+_KERNEL_DRAWS = (4, 32)  # the fewest and the most that a prediction averages over
+_ENTRIES_A_RUN = 2**12  # draws × kernels × training runs, which a prediction's time follows
 
 
 def why_unsuited(data: Data) -> str | None:
@@ -47,6 +51,15 @@ def why_unsuited(data: Data) -> str | None:
     if data.coords.ndim == 3 and not nodes_correspond(data):
         return "the runs do not have the same nodes"
     return None
+
+
+class Conditioned(NamedTuple):
+    """What some draws of the latents fix before any run is asked about."""
+
+    branch: Processes
+    floor: levels.Floor | None
+    readout: Float[Tensor, "1 weights"] | None
+    correction: Processes | None
 
 
 class Expansion(NamedTuple):
@@ -74,7 +87,7 @@ class KernelDeepONet(Surrogate):
     Args:
         readout: whether to blend in the nonlinear read-out. Left out, `fit` does if that lowers the error.
         noise: a standard deviation in the outputs' units. Left out, `fit` measures it.
-        runs, moving, blended: a model file's record of the fit. Leave them out.
+        runs, moving, blended, kernel_draws: a model file's record of the fit. Leave them out.
     """
 
     kind = "kernel"
@@ -84,6 +97,8 @@ class KernelDeepONet(Surrogate):
     share: Float[Tensor, " channels"]  # of the read-out
     unresolved: Float[Tensor, " channels"]  # the variance in the kernels' nugget that is not noise
     focus: Float[Tensor, " channels"]  # how the remainder grows where a run departs from the mean field
+    between_levels: Tensor  # this and the next are the floor's `Sizes`
+    interactions: Tensor
 
     def __init__(
         self,
@@ -94,6 +109,7 @@ class KernelDeepONet(Surrogate):
         runs: int = 0,
         moving: bool = False,
         blended: bool = False,
+        kernel_draws: int = 0,
     ) -> None:
         if noise == "field":
             raise InputError(
@@ -121,6 +137,17 @@ class KernelDeepONet(Surrogate):
             runs = len(study.parameters)
         self.rank = rank = min(runs, points, _MAX_MODES)
         self.branch = KernelBranch(runs, parameters, channels, rank, ensemble=True)
+        if isinstance(data, Data):
+            fewest, most = _KERNEL_DRAWS
+            kernel_draws = min(max(_ENTRIES_A_RUN // (len(self.branch.hyper) * runs), fewest), most)
+        # Files before format 3 have no draws: their hyperparameters are fixed, and they have no floor.
+        self.kernel_draws = kernel_draws
+        self.kernel_sites = kernel_posterior.site_sizes(parameters) if kernel_draws else {}
+        if kernel_draws:
+            self.register_buffer(
+                "between_levels", self.ends.new_zeros(parameters, channels, levels.PROCESSES)
+            )
+            self.register_buffer("interactions", self.ends.new_zeros(channels))
         self.readout = self.new_readout() if readout else None
         self.correction = KernelBranch(runs, parameters, channels, rank, ensemble=False) if readout else None
         # The mean field, and the modes of the branch, the remainder and the correction.
@@ -147,17 +174,28 @@ class KernelDeepONet(Surrogate):
         low, high = self.ends
         return (2 * flattened(encoded.fields).double() - low - high) / torch.where(high > low, high - low, 1)
 
-    def condition(self, runs: Runs, results: Decomposition, steps: int) -> None:
-        """Tune the branch's kernels to the runs, and solve for its latents."""
-        self.solution[BRANCH] = self.branch.tune(runs.parameters, runs.repeats, results, steps).float()
+    def condition(self, runs: Runs, results: Decomposition, steps: int) -> kernel_posterior.Latents:
+        """Solve for the branch at its most probable hyperparameters, whose latents are returned."""
+        latents, whitened = self.branch.tune(runs.parameters, runs.repeats, results, steps)
+        self.solution |= self.by_site(latents) | {BRANCH: whitened.float()}
         self.trunk.modes[..., 0] = results.mean
         self.set_modes(BRANCH, results.modes)
+        return latents
+
+    def by_site(self, latents: kernel_posterior.Latents) -> Latents:
+        return dict(zip(self.kernel_sites, latents.split([*self.kernel_sites.values()], -1), strict=True))
+
+    def hyperparameters(self, latents: Latents) -> Float[Tensor, "draws kernels hyperparameters"]:
+        joined = torch.cat([latents[site] for site in self.kernel_sites], -1)
+        return kernel_posterior.hyperparameters(joined.double(), self.branch.plain)
 
     def correct(self, runs: Runs, residuals: Fields, steps: int) -> None:
-        """The same for the correction, given what the read-out leaves."""
+        """Solve for the correction, given what the read-out leaves."""
         assert self.correction is not None
         left = Decomposition.of(residuals, self.rank, centred=False)
-        self.solution[CORRECTION] = self.correction.tune(runs.parameters, runs.repeats, left, steps).float()
+        self.solution[CORRECTION] = self.correction.tune(runs.parameters, runs.repeats, left, steps)[
+            1
+        ].float()
         self.set_modes(CORRECTION, left.modes)
 
     def set_modes(self, site: str, modes: Basis) -> None:
@@ -171,6 +209,7 @@ class KernelDeepONet(Surrogate):
 
     def network_priors(self) -> dict[str, dist.Distribution]:
         shapes = {BRANCH: self.branch.shape, REMAINDER: (self.signature.channels, ANCHORS, self.rank)}
+        shapes |= {site: (1 + len(self.branch.hyper), size) for site, size in self.kernel_sites.items()}
         if self.readout and self.correction:
             shapes |= {WEIGHTS: (self.readout.size,), CORRECTION: self.correction.shape}
         return {site: centred_normal(self.share.new_ones(()), *shape) for site, shape in shapes.items()}
@@ -182,35 +221,51 @@ class KernelDeepONet(Surrogate):
     def network_matrices(self) -> dict[str, Matrices]:
         return {WEIGHTS: self.readout.matrices} if self.readout else {}
 
-    def without_remainder(self, latents: Latents, batch: Batch) -> Means:
-        trunk, _, _, departure = self._departure(latents, batch)
+    def conditioned(self, latents: Latents) -> Conditioned:
+        """The branch's latents may be several draws, to be averaged over. The others are one."""
+        modes, floor, hyper, correction = self.trunk.modes, None, None, None
+        if self.kernel_draws:
+            floor = levels.Floor(self.branch.runs, levels.Sizes(self.between_levels, self.interactions))
+            hyper = self.hyperparameters(latents)
+        branch = self.branch.processes(latents[BRANCH], modes[..., self._columns(BRANCH)], hyper)
+        if self.correction:
+            correction = self.correction.processes(latents[CORRECTION], modes[..., self._columns(CORRECTION)])
+        return Conditioned(branch, floor, latents.get(WEIGHTS), correction)
+
+    def without_remainder(self, given: Conditioned, batch: Batch) -> Means:
+        trunk, departure = self._departure(given, batch, given.branch.mean(self.parameters_of(batch)))
         return trunk[..., 0] + departure
 
-    def _departure(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Means]:
-        """The modes, the runs' parameters, their kernel features, and the departure from the mean field."""
+    def _departure(self, given: Conditioned, batch: Batch, coefficients: Tensor) -> tuple[Tensor, Means]:
+        """The modes at the points, and the departure from the mean field, given the branch's coefficients."""
         trunk = self.trunk(batch.locations).unflatten(1, self.trunk.modes.shape[1:])
         trunk = trunk if batch.index is None else trunk[batch.index]
-        runs = self.parameters_of(batch)
-        features = self.branch.features(runs)
-        departure = _at_points(self.branch(latents[BRANCH], features), trunk[..., self._columns(BRANCH)])
-        if self.readout and self.correction:
-            coefficients = self.correction(latents[CORRECTION], self.correction.features(runs))
-            corrected = self.readout(latents[WEIGHTS], batch) - trunk[..., 0]
-            corrected = corrected + _at_points(coefficients, trunk[..., self._columns(CORRECTION)])
+        departure = _at_points(coefficients[None], trunk[..., self._columns(BRANCH)])
+        if self.readout and given.correction:
+            coefficients = given.correction.mean(self.parameters_of(batch))
+            corrected = self.readout(given.readout, batch) - trunk[..., 0]
+            corrected = corrected + _at_points(coefficients[None], trunk[..., self._columns(CORRECTION)])
             departure = torch.lerp(departure, corrected, self.share)
-        return trunk, runs, features, departure
+        return trunk, departure
 
-    def expansion(self, latents: Latents, batch: Batch) -> Expansion:
+    def expansion(self, given: Conditioned, batch: Batch) -> Expansion:
         """All that does not depend on the remainder's weights."""
-        trunk, runs, features, departure = self._departure(latents, batch)
-        variance = (self.branch.variance(runs, features) + self.unresolved).float()[:, None] + 1e-16
+        runs = self.parameters_of(batch)
+        coefficients, variance = given.branch.moments(runs)
+        trunk, departure = self._departure(given, batch, coefficients)
+        variance = variance.maximum(given.floor(runs)) if given.floor else variance
+        variance = (variance + self.unresolved).float()[:, None] + 1e-16
         scale = (variance * (1 + self.focus * departure.square())).sqrt()
-        directions = self.branch.directions(runs, features).float()
+        directions = self.branch.directions(runs).float()
         return Expansion(trunk[..., 0] + departure, scale, trunk[..., self._columns(REMAINDER)], directions)
 
     def network_output(self, latents: Latents, batch: Batch) -> Means:
-        expansion = self.expansion(latents, batch)
-        return expansion.mean + expansion.remainder(latents[REMAINDER])
+        outputs = []
+        for draw in range(len(latents[REMAINDER])):  # each has kernels of its own to factorise
+            own = {site: value[draw : draw + 1] for site, value in latents.items()}
+            expansion = self.expansion(self.conditioned(own), batch)
+            outputs.append(expansion.mean + expansion.remainder(own[REMAINDER]))
+        return torch.cat(outputs)
 
     def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions #points channels"] | None:
         locations = self.scaling.coords(batch.locations)
@@ -246,6 +301,7 @@ class KernelDeepONet(Surrogate):
             "runs": len(self.branch.runs),
             "moving": self.moving,
             "blended": bool(self.readout),
+            "kernel_draws": self.kernel_draws,
         }
 
     def schedule(self, data: Data) -> Schedule:
@@ -255,5 +311,6 @@ class KernelDeepONet(Surrogate):
     def block(self, data: Data, draws: int) -> Block:
         assert data.coords is not None
         cells = data.points * self.signature.channels * (1 if data.coords.ndim == 2 else self.rank)
-        functions = max(1, min(_BLOCK_CELLS // cells, 1024))
+        entries = self.kernel_draws * len(self.branch.hyper) * len(self.branch.runs)
+        functions = max(1, min(_BLOCK_CELLS // max(cells, entries // 4), 1024))
         return Block(min(draws, 16), functions, data.points)

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.networks import kernels
+from pyro_ops.networks import kernel_posterior, kernels
 from pyro_ops.networks.branch import flattened
 from pyro_ops.networks.kernel_branch import Fields
 
@@ -65,9 +65,10 @@ def _filled(parameters: kernels.Runs, results: Fields) -> Fields:
     hyper = parameters.new_zeros(1, kernels.hyperparameter_count(parameters.shape[1]))
     for tuned in (False, True):
         if tuned:
-            some = centred[:, :: 1 + centred.shape[1] // 32][None, :200]
+            some = centred[None, :, :: 1 + centred.shape[1] // 32]
             weights, plain = some.new_ones(1, some.shape[2]) / some.shape[2], once[:1] > 0
-            hyper = kernels.fitted(parameters[:200], kernels.Targets(some, weights, plain, once[:200]), 40)
+            targets = kernel_posterior.Targets(parameters, once, some, weights, plain).thinned(200)
+            hyper = kernel_posterior.hyperparameters(kernel_posterior.most_probable(targets, 40), plain)
         precision = torch.cholesky_inverse(kernels.factor(hyper, parameters, once))[0]
         pull = precision @ centred
         by_pattern = pattern_of.argsort().split(pattern_of.bincount().tolist())

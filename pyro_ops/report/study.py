@@ -12,6 +12,7 @@ from pyro_ops.data import Data
 from pyro_ops.data.columns import decode
 from pyro_ops.decisions.reductions import REDUCTIONS
 from pyro_ops.errors import printable
+from pyro_ops.fitting.folds import DESIGN_CAUTIONS
 from pyro_ops.models.choice import is_design_study
 from pyro_ops.plots import parity
 from pyro_ops.plots.style import BLUE, INK, ORANGE, legend_above, prepared
@@ -84,7 +85,12 @@ def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
         f" variation between runs{f' ({name}, the hardest result)' * (len(errors) > 1)}."
     )
     more = f"Add about {max(5, runs // 2)} more, which pyro-ops suggest can choose, and look again."
-    if errors[name] <= _ENOUGH:
+    if summary.get("held_out_levels"):
+        evidence += " Whole levels were left out, so the error between the levels is usually smaller."
+    if errors[name] <= _ROUGH and any(kind in DESIGN_CAUTIONS for kind, *_ in summary.get("cautions", ())):
+        detail = "The design does not test the points between or away from its runs."
+        yield Finding("caution", "The errors are small near the runs.", f"{evidence} {detail} {more}")
+    elif errors[name] <= _ENOUGH:
         yield Finding("pass", "There are enough runs.", evidence)
     elif name in noisy and errors[name] < 0.9:
         yield Finding(

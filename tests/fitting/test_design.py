@@ -84,6 +84,13 @@ def test_the_model_file_holds_the_blend(blended, tmp_path):
             assert values is None or np.allclose(values, after[name], rtol=1e-4, atol=1e-6), name
 
 
+def test_the_hyperparameters_are_sites_whose_draws_differ(study):
+    nodes = pyro.poutine.trace(study.model).get_trace(Data(design(2, 1))).nodes
+    draws = study.draw(8)
+    for site in ("length_scales", "warps", "nugget"):
+        assert (nodes[site]["fn"].stddev == 1).all() and draws[site].std(0).min() > 0
+
+
 def test_the_guide_drives_stock_pyro(blended):
     new = Data(design(3, 1))
     draws = Predictive(blended.model, guide=blended.guide, num_samples=50, parallel=True)(new)["mean"]

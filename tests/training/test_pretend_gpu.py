@@ -72,12 +72,16 @@ FURTHER = {
 @pytest.fixture(autouse=True)
 def _brief_tuning(monkeypatch):
     for name in (
-        "fitting.design.TUNING_STEPS",
+        "fitting.kernel_study.TUNING_STEPS",
+        "fitting.cross_validation._RETUNING_STEPS",
+        "networks.kernel_posterior._LEAPFROGS",
+        "networks.kernel_posterior._WARM_UP",
         "fitting.cross_validation.TUNING_STEPS",
         "models.kernel._FIRST_STEPS",
     ):
         monkeypatch.setattr(f"pyro_ops.{name}", 2)
-    monkeypatch.setattr("pyro_ops.fitting.cross_validation.FOLDS", 2)
+    monkeypatch.setattr("pyro_ops.fitting.folds.FOLDS", 2)
+    monkeypatch.setattr("pyro_ops.networks.kernel_posterior.STEPS", 3)
     monkeypatch.setattr("pyro_ops.fitting.readout._POOL", 64)
 
 
