@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "experiments" / "results"
 # Each page's title, and the numbers with which its result files begin.
 TOPICS = {
+    "trust-studies": ("The trust benchmark: design studies", [1, 2]),
     "deeponet": ("The DeepONet", [*range(10, 15), *range(20, 25), *range(51, 60)]),
     "grids": ("Fields on grids", [15, 18, 19]),
     "design-studies": ("Design studies", [16, 17]),
