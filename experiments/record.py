@@ -87,7 +87,8 @@ def _cell(value: object) -> str:
 
 
 def results_of(topic: str) -> dict[str, dict]:
-    paths = [path for path in sorted(RESULTS.glob("*.json")) if int(path.name[:2]) in TOPICS[topic][1]]
+    numbers = TOPICS[topic][1]
+    paths = [path for path in sorted(RESULTS.glob("*.json")) if int(path.name.split("-")[0]) in numbers]
     return {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
 
 
