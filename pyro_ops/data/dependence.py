@@ -17,6 +17,7 @@ MIN_INDEPENDENT = 10  # fewer groups than this are more likely the levels of a s
 _MAX_COMPARED, _MAX_COLUMNS, _MAX_PARAMETERS = 2000, 256, 16
 _APART = 2.0  # the distance to an unrelated function, over that to a relative
 _TIGHT = 0.1  # of an input's variance, the most that lies within clusters
+_ALIKE, _CORRELATED_COLUMNS = 0.75, 64  # the correlation between consecutive functions of a drift
 _MIN_CLUSTERED = 0.25  # of the functions
 
 
@@ -116,22 +117,21 @@ def _clusters(rows: Float[Tensor, "functions columns"]) -> Dependence | None:
 
 
 def _drift(rows: Float[Tensor, "functions columns"]) -> Dependence | None:
-    """Each function is near the one before it, and the sequence wanders on without coming back.
+    """Each function is much like the one before it. The reach is the lag at which their correlation halves.
 
-    The reach is the lag at which the correlation has fallen to a half.
+    That also describes a sweep, which comes back at a regular lag, and runs close beside its last line.
     """
-    asked = torch.arange(0, len(rows), -(-len(rows) // _MAX_COMPARED))
-
-    def variogram(lag: int) -> float:
-        starts = asked[asked + lag < len(rows)]
-        return float((rows[starts + lag] - rows[starts]).square().sum(1).mean())
-
-    lags, half_sill = range(1, len(rows) // MIN_INDEPENDENT + 1), float(rows.var(0).sum())
-    reach = next((lag for lag in lags if variogram(lag) > half_sill), 1)
-    if reach == 1:
+    count, columns = len(rows), rows[:, :: -(-rows.shape[1] // _CORRELATED_COLUMNS)]
+    power = torch.fft.rfft(columns, 2 * count, 0).abs().square().sum(1)
+    covariance = torch.fft.irfft(power)[: count // 2 + 1] / (count - torch.arange(count // 2 + 1))
+    correlated = covariance > covariance[0] / 2
+    reach = int(correlated.int().argmin())
+    if not (covariance[1] > _ALIKE * covariance[0] and 1 < reach <= count / MIN_INDEPENDENT):
         return None
-    distances = torch.cdist(rows[asked], rows[asked])
-    distances[(asked[:, None] - asked).abs() < reach] = torch.inf
-    if distances.amin(1).median() < _APART * variogram(1) ** 0.5:
-        return None
-    return Dependence("drift", torch.zeros(len(rows), dtype=torch.long), torch.arange(len(rows)), reach)
+    if correlated[reach:].any():
+        asked = torch.arange(0, count, -(-count // _MAX_COMPARED))
+        distances = torch.cdist(rows[asked], rows[asked])
+        distances[(asked[:, None] - asked).abs() < reach] = torch.inf
+        if distances.amin(1).median() < _APART * rows.diff(dim=0).square().sum(1).mean().sqrt():
+            return None
+    return Dependence("drift", torch.zeros(count, dtype=torch.long), torch.arange(count), reach)

@@ -101,8 +101,9 @@ def test_nearly_equal_functions_stay_on_one_side():
     assert sum(len(set(part)) for part in parts) == 50
 
 
-def test_a_slow_drift_is_held_out_in_stretches():
-    inputs = signal.resample(np.random.default_rng(0).normal(size=(40, 30)), 400)
+@pytest.mark.parametrize("dimensions", [3, 30])
+def test_a_slow_drift_is_held_out_in_stretches(dimensions):
+    inputs = signal.resample(np.random.default_rng(0).normal(size=(40, dimensions)), 400)
     data = Data(inputs, outputs=np.arange(400) + 0.5)
     found = dependence_of(data)
     train, *held = (part.values.flatten() for part in hold_out(data, None, True, 200, 0, found))
@@ -123,7 +124,8 @@ def test_independent_functions_and_sweeps_are_not_taken_for_relatives():
         generator.random((300, 1)),
         np.sin(2 * np.pi * (x + sweep)),
         np.exp(-(((x - x[16:48, None]) / 0.1) ** 2)),
-        np.stack(np.meshgrid(np.arange(20.0), np.arange(15.0)), -1).reshape(-1, 2),
+        *(np.indices(shape).reshape(len(shape), -1).T / 7 for shape in ((15, 20), (3, 60), (6, 6, 12))),
+        np.sort(generator.normal(size=(300, 1)), 0) * np.ones(64) + 0.8 * generator.normal(size=(300, 64)),
         pd.DataFrame({"material": words, "load": generator.random(300)}),
     ):
         data = Data(inputs, outputs=generator.random(len(inputs)))
