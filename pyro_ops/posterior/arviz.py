@@ -83,7 +83,7 @@ def arviz_groups(
         )
     total, chunks = _posterior_draws(posterior, data, draws)
     shown = chosen(model, len(data), model.classes or data.points, max(_MAX_PREDICTIVE // total, MAX_MEANS))
-    builder = Builder(model, data, shown)
+    builder = Builder(model, data, shown, posterior.domain.unobserved)
     work = total * len(data) + _PRIOR_DRAWS * len(shown.functions)
     with isolated(0, model.device), tqdm(desc="converting", total=work, delay=2, leave=False) as bar:
         latents, fitted = _gathered(model, chunks, data, shown, bar)
@@ -92,7 +92,9 @@ def arviz_groups(
         prior_latents, prior = _gathered(model, _prior_draws(model), unobserved, renumbered, bar)
         groups = {
             "posterior": builder.parameters(latents, fitted, chains),
-            "posterior_predictive": builder.predictive(fitted, chains),
+            "posterior_predictive": builder.predictive(
+                fitted, chains, posterior.error_model.adjustment_for(True)
+            ),
             "prior": builder.parameters(prior_latents, prior, 1),
             "prior_predictive": builder.predictive(prior, 1),
         }

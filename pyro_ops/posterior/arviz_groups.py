@@ -13,7 +13,9 @@ from pyro_ops.data.columns import decode, encode
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.surrogate import Surrogate
-from pyro_ops.posterior.replicates import Cells, Replicates, log_densities
+from pyro_ops.posterior.replicates import Cells, Replicates, adjusted, log_densities
+from pyro_ops.predictors import Adjustment
+from pyro_ops.predictors.unobserved import Unobserved
 
 # `arviz.summary` spends milliseconds on each number in the posterior group, and a trace plot draws a line.
 MAX_PER_SITE, MAX_MEANS = 256, 1024
@@ -69,8 +71,9 @@ def by_observation(groups: dict[str, Group]) -> dict[str, Group]:
 class Builder:
     """Names the axes, and labels each kept function, point and weight with its place in the whole."""
 
-    def __init__(self, model: Surrogate, data: Data, shown: Cells) -> None:
+    def __init__(self, model: Surrogate, data: Data, shown: Cells, unobserved: Unobserved | None) -> None:
         signature = model.signature
+        self.no_answer = unobserved and unobserved.at(model, data[shown.functions])[:, shown.points]
         self.model, self.data, self.shown = model, signature.restore(data.to("cpu")), shown
         self.dims: tuple[str, ...] = ("functions", "classes" if model.classes else "points")
         self.has_channels = not model.classes and (signature.channel_axis or signature.channels > 1)
@@ -93,14 +96,17 @@ class Builder:
             variables[name] = by_chain(sites[name], chains, (dim,))
         return group_of(variables, labels, kept=_kept(labels, sizes))
 
-    def predictive(self, drawn: Replicates, chains: int) -> Group:
+    def predictive(self, drawn: Replicates, chains: int, adjustment: Adjustment | None = None) -> Group:
         if self.model.classes:
             probs = drawn.mean.squeeze(-1)
             labels = torch.distributions.Categorical(probs, validate_args=False).sample()
             return self._at_shown({"obs": by_chain(labels, chains, self.dims[:1])})
-        # Like is compared with like: nothing is replicated where nothing was observed.
+        drawn = adjusted(self.model, drawn, adjustment) if adjustment else drawn
         values = self.model.likelihood.distribution(drawn.mean, drawn.noise).sample()
+        # Like is compared with like: nothing is replicated where nothing was observed.
         values = decode(values, self.data.output_columns).masked_fill(self._unobserved(), torch.nan)
+        if self.no_answer is not None:
+            values = values.masked_fill(self.no_answer, torch.nan)
         return self._at_shown({"obs": by_chain(self._without_lone_channel(values), chains, self.dims)})
 
     def observed(self) -> Group:

@@ -12,6 +12,7 @@ from pyro_ops.data import Data
 from pyro_ops.data.columns import logged
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.predictors import Adjustment
 from pyro_ops.predictors.sampled import slices
 
 
@@ -84,6 +85,15 @@ def _regressed(model: Surrogate, latents: Latents, data: Data, points: slice) ->
     if data.values is None:
         return Replicates(mean, noise, mean.new_zeros(()))
     return Replicates(mean, noise, log_densities(model, mean, noise, data.values[:, points]).sum((-2, -1)))
+
+
+def adjusted(model: Surrogate, drawn: Replicates, adjustment: Adjustment) -> Replicates:
+    """A regression's draws and noise with the error model's variances. The densities stay the model's own."""
+    own, centre = adjustment.to(drawn.mean.device), drawn.mean.mean(0)
+    at_unit_scale = model.likelihood.noise_variance(drawn.noise.new_ones(1, 1, 1, len(own.noise)))
+    constant = own.constant * model.scaling.outputs.scale.cpu().square() / at_unit_scale
+    noise = (own.noise * drawn.noise.square() + constant).sqrt()
+    return drawn._replace(mean=centre + own.widening * (drawn.mean - centre), noise=noise)
 
 
 def log_densities(

@@ -8,8 +8,11 @@ from scipy.stats import norm
 
 import pyro_ops
 from pyro_ops import Data, DeepONet, InputError, Posterior, SDENet, guides
+from pyro_ops.likelihoods import Laplace
 from pyro_ops.models.surrogate import Block
 from pyro_ops.posterior import arviz as conversion
+from pyro_ops.posterior.error_model import ErrorModel
+from pyro_ops.predictors import Adjustment
 
 
 def functions(count=6, points=5):
@@ -62,6 +65,25 @@ def test_pointwise_groups_list_each_observed_value_with_its_own_density(log):
     np.testing.assert_allclose(log_likelihood.groupby("function").sum(), whole["log_likelihood"]["obs"])
     with pytest.raises(InputError, match="no outputs"):
         posterior.to_arviz(data.without_outputs(), pointwise=True)
+
+
+@pytest.mark.parametrize("model", ["gaussian", "laplace"])
+def test_predictive_draws_have_the_error_models_variance(model):
+    data = functions()
+    posterior = scattered(tiny(data, noise=0.7), data, draws=2000)
+    if model == "laplace":
+        posterior.model.likelihood = Laplace(
+            0.7, posterior.model.signature, posterior.model.scaling.outputs.scale
+        )
+    plain = posterior.predict(data, draws=2000, calibrated=False)
+    adjustment = Adjustment(*torch.tensor([[4.0], [5.0], [2.0], [0.1]]))
+    converted = posterior.with_parts(error_model=ErrorModel(adjustment)).to_arviz(data.without_outputs())
+    constant = 0.1 * float(posterior.model.scaling.outputs.scale) ** 2
+    variance = 9 * plain.epistemic_std**2 + 2 * plain.aleatoric_std**2 + constant
+    np.testing.assert_allclose(
+        converted["posterior_predictive"]["obs"][0].std("draw"), variance**0.5, rtol=0.08
+    )
+    np.testing.assert_allclose(converted["posterior"]["mean"][0].std("draw"), plain.epistemic_std, rtol=1e-3)
 
 
 def test_the_prior_group_is_drawn_from_the_prior():

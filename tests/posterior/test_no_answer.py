@@ -62,6 +62,8 @@ def test_a_hole_is_nan_everywhere_and_stays_out_of_every_answer(name, request, t
     fields = vars(prediction) | {"quick": posterior.mean(new)}
     for field in fields.keys() - {"novelty"}:
         assert (np.isnan(fields[field]) == HOLE).all(), field
+    replicated = posterior.to_arviz(Data(new, X), draws=4)["posterior_predictive"]["obs"]
+    assert (np.isnan(replicated.values) == HOLE).all()
     prediction.save(tmp_path / "p.csv", posterior.model, Data(new))
     assert (pandas.read_csv(tmp_path / "p.csv")["upper"].isna() == np.tile(HOLE, 5)).all()
 
