@@ -71,15 +71,17 @@ def test_the_fitted_prior_scale_maximises_the_evidence():
     assert float(fitted.prior_scales[0]) == pytest.approx(best.x, rel=0.01)
 
 
-def test_stock_predictive_agrees_with_predict(small_operator):
+def test_stock_predictive_agrees_with_predict_but_for_the_conformal_factor(small_operator):
     data = small_operator(60, noise=0.05)
     posterior = pyro_ops.fit(DeepONet(data, width=8, depth=2), data, steps=100, progress=False)
     asked = data[:3].without_outputs()
     stock = Predictive(posterior.model, guide=posterior.guide, num_samples=3000, parallel=True)(asked)
-    ours = posterior.predict(asked, draws=3000)
+    ours = posterior.predict(asked, draws=3000, calibrated=False)
     assert np.abs((stock["mean"].mean(0).numpy() - ours.mean) / ours.epistemic_std).max() < 0.1
     np.testing.assert_allclose(stock["mean"].std(0), ours.epistemic_std, rtol=0.08)
     np.testing.assert_allclose(stock["obs"].std(0), ours.std, rtol=0.08)
+    (factor,) = posterior.summary["conformal_factor"].values()
+    np.testing.assert_allclose(posterior.predict(asked, draws=3000).std, factor * ours.std, rtol=1e-4)
 
 
 def moved_point(model):
