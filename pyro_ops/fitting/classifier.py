@@ -3,6 +3,10 @@
 A label is one independent observation, so α = 1 is usually right, and is left only on clear evidence.
 Averaging over the posterior softens probabilities that training had sized for a single network. The
 temperature, which is to a classifier what the noise level is to a regression, makes up for that.
+
+A network that separates its training labels has next to no curvature, so the evidence gives it a wide prior,
+and its draws disagree at random. No temperature mends that. So the prior is narrowed for as long as the
+posterior predicts clearly worse than its own mean.
 """
 
 import math
@@ -20,6 +24,8 @@ from pyro_ops.models import SDENet
 from pyro_ops.predictors import logit_draws
 
 _ALPHAS = (1.0, 0.1, 0.01, 0.001)
+_NARROWING, _MAX_NARROWINGS = 3.0, 6
+_TOLERATED_LOSS = 0.05  # nats a label. A narrower prior also doubts unfamiliar inputs less
 _LOG_TEMPERATURE_STD = 0.5  # of its prior, without which a few labels that are all right would send it to 0
 
 
@@ -27,10 +33,11 @@ class _Trial(NamedTuple):
     alpha: float
     temperature: float
     losses: Float[Tensor, " examples"]
+    mean_logits: Float[Tensor, "1 examples classes"]
 
-    def improves_on(self, other: "_Trial") -> bool:
+    def improves_on(self, other: "_Trial", by: float = 0.0) -> bool:
         gains = other.losses - self.losses
-        return bool(gains.mean() > 2 * gains.std(correction=0) / len(gains) ** 0.5)
+        return bool(gains.mean() > max(by, 2 * float(gains.std(correction=0)) / len(gains) ** 0.5))
 
 
 def label_losses(
@@ -59,14 +66,17 @@ def choose_classifier_alpha(state: FitState) -> FitState:
     if model.prior_scale is None:
         guide.prior = guide.evident_prior(1 / max(prior_weight, 1e-12))
 
-    def attempt(alpha: float) -> _Trial:
+    def tempered(alpha: float, logits: Float[Tensor, "draws examples classes"]) -> _Trial:
         assert held_out is not None and held_out.labels is not None
-        guide.solve(model, alpha, prior_weight)
-        generator, labels = torch.Generator().manual_seed(0), held_out.labels.cpu()
-        predictor = guide.predictor(model, state.schedule.draws, generator)
-        logits = torch.cat(list(logit_draws(predictor, held_out)), 1)
+        labels = held_out.labels.cpu()
         temperature = best_temperature(logits, labels) if request.calibrate else 1.0
-        return _Trial(alpha, temperature, label_losses(logits / temperature, labels))
+        return _Trial(alpha, temperature, label_losses(logits / temperature, labels), logits.mean(0, True))
+
+    def attempt(alpha: float) -> _Trial:
+        assert held_out is not None
+        guide.solve(model, alpha, prior_weight)
+        predictor = guide.predictor(model, state.schedule.draws, torch.Generator().manual_seed(0))
+        return tempered(alpha, torch.cat(list(logit_draws(predictor, held_out)), 1))
 
     best = None
     alphas = () if not held_out else (request.alpha,) if request.alpha else _ALPHAS
@@ -74,6 +84,11 @@ def choose_classifier_alpha(state: FitState) -> FitState:
         if best and not trial.improves_on(best):
             break
         best = trial
+    for _ in range(_MAX_NARROWINGS if model.prior_scale is None else 0):
+        if not (best and tempered(best.alpha, best.mean_logits).improves_on(best, _TOLERATED_LOSS)):
+            break
+        guide.prior = guide.prior / _NARROWING
+        best = attempt(best.alpha)
     alpha, temperature = best[:2] if best else (state.alpha, 1.0)
     guide.solve(model, alpha, prior_weight)
     model.temperature = guide.loc.new_tensor(temperature)

@@ -6,6 +6,7 @@ from scipy.special import expit
 import pyro_ops
 from pyro_ops import Data, SDENet
 from pyro_ops.fitting.classifier import best_temperature
+from pyro_ops.guides import GaussNewton
 from pyro_ops.predictors import each_draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -57,3 +58,11 @@ def test_a_given_alpha_is_kept_and_a_smaller_one_doubts_more():
     assert [(own.summary["alpha"], own.summary["temperature"]) for own in fits] == [(0.1, 1), (2, 1)]
     wide, narrow = (own.evaluate(data)["mutual_information"] for own in fits)
     assert wide > 1.5 * narrow
+
+
+def test_a_prior_so_wide_that_the_draws_disagree_at_random_is_narrowed(monkeypatch):
+    monkeypatch.setattr(GaussNewton, "evident_prior", lambda guide, _: torch.full_like(guide.loc, 30.0))
+    generator, labels = np.random.default_rng(0), np.arange(500) % 5
+    data = Data(generator.normal(size=(5, 20))[labels] + generator.normal(size=(500, 20)), outputs=labels)
+    posterior = pyro_ops.fit(SDENet(data, width=8, depth=2), data[:300], steps=40, progress=False)
+    assert posterior.guide.prior.max() < 30 and posterior.evaluate(data[300:])["nll"] < 0.4
