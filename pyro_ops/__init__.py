@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pyro_ops.models import model_for as model_for
     from pyro_ops.networks.part import Part as Part
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
+    from pyro_ops.physics import Residual as Residual
     from pyro_ops.posterior import Posterior as Posterior
     from pyro_ops.posterior import Prediction as Prediction
     from pyro_ops.posterior import load as load
@@ -49,6 +50,7 @@ _HOMES = {
     "Posterior": "posterior",
     "Prediction": "posterior",
     "ReliabilityWarning": "errors",
+    "Residual": "physics",
     "RenyiPriorELBO": "objective",
     "convergence": "posterior.arviz",
     "compare": "comparison",

@@ -14,7 +14,7 @@ LAYERS = [
     {"problems", "networks", "imputation"},
     {"paths", "likelihoods"},
     {"models", "objective"},
-    {"predictors", "training"},
+    {"physics", "predictors", "training"},
     {"guides", "decisions"},
     {"posterior"},
     {"fitting", "mcmc", "plots", "report"},

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from pyro_ops.data.arrays import device_of
@@ -160,6 +160,14 @@ class Data(Layout):
         """The same functions and points with nothing observed, as `Predictive` needs them."""
         return self.replace(values=None, labels=None)
 
+    def with_gaps(self) -> "Data":
+        """Where there are points but nothing is observed, outputs that are all NaN and are not screened."""
+        if self.values is not None or self.coords is None:
+            return self.replace(keep_outliers=True) if self.has_gaps and not self.solved else self
+        columns = self.output_columns or (Column("outputs"),)
+        gaps = self.coords.new_full((), torch.nan).expand(len(self), self.points, len(columns))
+        return self.replace(values=gaps, output_columns=columns, keep_outliers=True)
+
     def at(self, coords: Any) -> "Data":
         """The same inputs at other points, with no outputs."""
         inputs = zip(self.input_names, self.fields, self.input_columns, strict=True)
@@ -171,6 +179,7 @@ class Data(Layout):
     def replace(self, **attributes: Any) -> "Data":
         """A copy with some attributes changed. Nothing is checked."""
         result = copy.copy(self)
+        vars(result).pop("solved", None)
         for cached, source in (("_distinct", "coords"), ("has_gaps", "values")):
             if source in attributes:
                 vars(result).pop(cached, None)
@@ -204,6 +213,17 @@ class Data(Layout):
     def has_gaps(self) -> bool:
         """Whether any output is NaN."""
         return self.values is not None and bool(self.values.isnan().any())
+
+    @property
+    def has_outputs(self) -> Bool[Tensor, " functions"]:
+        if self.values is None:
+            return torch.zeros(len(self), dtype=torch.bool, device=self.fields[0].device)
+        return ~self.values.isnan().all(2).all(1)
+
+    @cached_property
+    def solved(self) -> "Data":
+        """The functions that have any output."""
+        return self[self.has_outputs.nonzero()[:, 0]]
 
     @cached_property
     def _distinct(self) -> tuple[Float[Tensor, "distinct dim"], Int[Tensor, "functions points"]]:

@@ -109,7 +109,7 @@ def _without_a_reading(data: Data) -> Bool[Tensor, " functions"]:
     return torch.zeros(len(data), dtype=torch.bool) if data.unread is None else data.unread.all(1).cpu()
 
 
-def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
+def findings(data: Data, scale: Any = None, needs_outputs: bool = True) -> tuple[Data, list[Caution]]:
     """The data without its failed runs and markers, and what was found. It is not screened twice.
 
     Data that judges a model comes with the `scale` of that model's outputs. A run is then left out only if it
@@ -119,7 +119,7 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
         return data, []
     given, notes = Signature.restore(data), []
     assert given.values is not None
-    values, failed = data.values, data.values.isnan().flatten(1).all(1).cpu()
+    values, failed = data.values, data.values.isnan().flatten(1).all(1).cpu() & needs_outputs
 
     def runs(chosen: Tensor) -> str:
         rows = (chosen.nonzero().flatten() if chosen.dtype == torch.bool else chosen).sort().values.tolist()
@@ -166,7 +166,10 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
                 notes.append(Caution("failed-runs", f"{claim}, far beyond the others", verdict))
             failed[rows] |= left_out
     if values is not data.values:
-        data, failed = data.replace(values=values), failed | values.isnan().flatten(1).all(1).cpu()
+        data, failed = (
+            data.replace(values=values),
+            failed | values.isnan().flatten(1).all(1).cpu() & needs_outputs,
+        )
     if failed.all():
         raise InputError(f"no run is left: {'; '.join(map(str, notes))}")
     data = data.replace(keep_outliers=True)
@@ -175,9 +178,9 @@ def findings(data: Data, scale: Any = None) -> tuple[Data, list[Caution]]:
     return (data[(~failed).nonzero().flatten()] if failed.any() else data), notes
 
 
-def screened(data: Data, scale: Any = None) -> Data:
+def screened(data: Data, scale: Any = None, needs_outputs: bool = True) -> Data:
     """The data without its failed runs, each of which is named in a warning."""
-    data, notes = findings(data, scale)
+    data, notes = findings(data, scale, needs_outputs)
     for note in notes:
         note.warn()
     return data

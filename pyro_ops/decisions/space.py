@@ -87,7 +87,7 @@ class DesignSpace:
         parts, has_results = (data, *usable, *attempted), []
         for number, part in enumerate(parts):
             seen = torch.full((len(part),), number <= len(usable))
-            if part.values is not None and part.has_gaps:
+            if part.values is not None and part.has_gaps and not model.fills_gaps:
                 seen &= ~part.values.isnan().flatten(1).all(1).cpu()
             has_results.append(seen)
         rows = torch.cat([positions(model, part.fields) for part in parts])

@@ -22,7 +22,7 @@ _MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
 def _widened(state: FitState, data: Data | None, term: str) -> FitState:
     """A user who gives the noise has stated the whole model, so it is left as it is."""
     model = state.model
-    if not data or LEVEL not in model.priors():
+    if not data or not (LEVEL in model.priors() or model.terms[0].measured):
         return state
     draws = min(state.schedule.draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
     with isolated(0, model.device):

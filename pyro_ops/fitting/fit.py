@@ -1,7 +1,7 @@
 """`fit`: the tuned path from data to a calibrated posterior."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,10 +15,13 @@ from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import usable_device
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
 from pyro_ops.fitting.holdout import Split
+from pyro_ops.fitting.physics import stages_with_residuals
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
+from pyro_ops.physics import Residual
+from pyro_ops.physics.binding import residuals_for
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.cautions import interrupted
 from pyro_ops.posterior.storage import require_loadable
@@ -35,6 +38,7 @@ def fit(
     model: Surrogate,
     data: Data,
     *,
+    terms: Sequence[Residual] = (),
     alpha: float | Literal["auto"] = "auto",
     guide: str | Callable[..., Any] | None = None,
     prior_weight: float | None = None,
@@ -59,6 +63,7 @@ def fit(
     result's `.model`. Ctrl-C or SIGTERM ends training early and still returns the best posterior so far.
 
     Args:
+        terms: residuals that should be zero. With them, `data` needs no outputs, or only a few.
         alpha: the order of the Rényi divergence. "auto" chooses it on held-out functions, so that the
             posterior's own intervals cover them; with a guide that cannot be re-solved for each α, it is 1.
         guide: one of `model.guides`; or a Pyro autoguide, its class, or a function from model to guide.
@@ -106,6 +111,7 @@ def fit(
         calibrate=calibrate,
         split_seed=split_seed,
         start=start,
+        residuals=residuals_for(model, terms),
     )
     with forgiving_stderr(), isolated(run.seed, run.device), fewer_threads() as run.threads:
         try:
@@ -121,17 +127,22 @@ def fit(
 
 def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[Posterior, list[Caution]]:
     """The posterior, and what there is still to warn of."""
-    attempted = [model.observed(data)]
-    data, failures = findings(attempted[0])
+    needs_outputs = not request.residuals
+
+    def observed(data: Data) -> Data:
+        return model.observed(data if needs_outputs else model.conform(data).with_gaps())
+
+    attempted = [observed(data)]
+    data, failures = findings(attempted[0], needs_outputs=needs_outputs)
     for caution in failures:
         caution.warn()
     if isinstance(request.validation, Data):
-        attempted.append(screened(model.observed(request.validation), model.scaling.outputs))
+        attempted.append(screened(observed(request.validation), model.scaling.outputs, needs_outputs))
         request = replace(request, validation=attempted[1])
     state = FitState(request, run, model, Split(data, None, None))
     with run.interrupt, torch.enable_grad():
         require_loadable(model)
-        for stage in stages_for(model, request):
+        for stage in stages_for(model, request) if needs_outputs else stages_with_residuals():
             state = stage(state)
             run.threads.follow_load()
 

@@ -43,8 +43,13 @@ def stages_for(model: Surrogate, request: Request) -> list[Stage]:
 
 def split(state: FitState) -> FitState:
     """Hold functions out, and build the model again, so that it takes no scale from them."""
+    state, start = hold_functions_out(state), state.request.start
+    return with_model(state, unfitted(start) if start else state.model.rebuilt(state.split.train))
+
+
+def hold_functions_out(state: FitState, most: int | None = None) -> FitState:
     request, model, data = state.request, state.model, state.split.train
-    most, calibrating = model.schedule(data).most_held_out, request.calibrate and not model.classes
+    most, calibrating = most or model.schedule(data).most_held_out, request.calibrate and not model.classes
     dependence = dependence_of(data)
     parts = hold_out(data, request.validation, calibrating, most, request.split_seed, dependence)
     if request.start:
@@ -54,19 +59,25 @@ def split(state: FitState) -> FitState:
         state = state.doubting(*leaks(parts))
     if dependence:
         state = state.noting(dependence={"kind": dependence.kind, "independent": dependence.independent})
-    model = unfitted(request.start) if request.start else model.rebuilt(parts.train)
+    return state.but(split=parts).doubting(*doubts(data, parts, dependence))
+
+
+def with_model(state: FitState, model: Surrogate) -> FitState:
+    """Put a new model and the data on the run's device, and open the checkpoint."""
+    request, parts = state.request, state.split
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
     own, given = model.default_coords, parts.train.coords
     if own is not None and given is not None and torch.equal(own, given.double()):
-        parts.train.coords = own  # which a model can now know at a glance
-    state = state.but(model=model, split=parts).doubting(*doubts(data, parts, dependence))
+        parts.train.coords = own  # so that a model can recognise its own points by identity
+    state = state.but(model=model, split=parts)
     if checkpoint := state.run.checkpoint:
         settings = {"data": fingerprint(parts.train, parts.validation), "seed": state.run.seed}
         settings |= {
             "alpha": state.alpha,
             "guide": request.guide if isinstance(request.guide, str) else "own",
         }
+        settings |= {"terms": [term.name for term in model.terms]} if request.residuals else {}
         checkpoint.open(settings | model.config() | asdict(state.schedule))
     return state
 

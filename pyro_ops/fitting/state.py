@@ -12,6 +12,7 @@ from pyro_ops.errors import Caution
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.models import Surrogate
 from pyro_ops.models.schedule import Schedule
+from pyro_ops.physics import Residual
 from pyro_ops.posterior import Posterior
 from pyro_ops.predictors import Adjustment
 from pyro_ops.training.loop import Run
@@ -29,6 +30,7 @@ class Request:
     calibrate: bool
     split_seed: int
     start: Posterior | None = None
+    residuals: tuple[Residual, ...] = ()
 
     def gives(self, option: str) -> bool:
         """By its name in `fit`."""

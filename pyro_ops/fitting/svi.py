@@ -32,12 +32,14 @@ from pyro_ops.threads import values_computed
 from pyro_ops.training.loop import Run, Trainer
 from pyro_ops.training.soap import Group
 
+Error = Callable[[Surrogate, Latents, Data], float]  # on held-out functions
+
 _SCORING_DRAWS = 4
 _QUIET_SCALE_RATE = 1e-3
 _PASSES_OVER_WEIGHTS = 10
 
 
-def train(state: FitState) -> FitState:
+def train(state: FitState, name: str = "fitting", error: Error | None = None) -> FitState:
     """The Gauss–Newton guide starts as a mean-field one, and a noise field as one level."""
     model, choice, schedule = state.model, state.request.guide, state.schedule
     if isinstance(choice, str):
@@ -59,7 +61,7 @@ def train(state: FitState) -> FitState:
     objective = objective_for(schedule, state.alpha)
     # The rest of the time is the noise field's.
     seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
-    losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds)
+    losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds, name, error)
     return state.but(model=model, guide=guide, losses=losses)
 
 
@@ -116,7 +118,7 @@ def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: b
     return float((errors.nanmean(1).sqrt().nanmean(0) + 1e-8).log().nanmean())
 
 
-def _latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:
+def latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Latents:
     if isinstance(guide, MeanField | Point):
         return guide.centre()
     if isinstance(guide, Guide):
@@ -165,13 +167,15 @@ def train_latents(
     objective: Any,
     run: Run,
     seconds: float | None,
+    name: str = "fitting",
+    error: Error | None = None,
 ) -> Float[np.ndarray, " steps"]:
     loss = step_loss(model, guide, objective)
 
     def score() -> float:
         assert split.validation is not None
         with torch.no_grad(), seeded(run.seed, model.device):
-            return held_out_error(model, _latents_of(guide, model, split.train), split.validation)
+            return (error or held_out_error)(model, latents_of(guide, model, split.train), split.validation)
 
     if run.threads.ceiling > 1 and model.device.type == "cpu":
         run.threads.suit(values_in_a_step(model, split.train, schedule))
@@ -181,7 +185,7 @@ def train_latents(
     limiter = scale_limiter(model, guide, objective.alpha)
     limiter()
     trainer = Trainer(
-        "fitting", loss, groups, split.train, schedule, run, score if split.validation else None, limiter
+        name, loss, groups, split.train, schedule, run, score if split.validation else None, limiter
     )
     model.training = True  # its own flag alone: a user's module stays in evaluation mode
     try:

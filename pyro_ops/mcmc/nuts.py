@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import joblib
@@ -14,12 +15,15 @@ from pyro_ops.data.screening import screened
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
+from pyro_ops.isolation import isolated
 from pyro_ops.mcmc.density import Density
 from pyro_ops.mcmc.ensemble import Ensemble
 from pyro_ops.mcmc.leapfrog import compiled_leapfrog
 from pyro_ops.mcmc.size import require_small
 from pyro_ops.metrics import MAX_DIVERGING, MAX_RHAT, MIN_ESS, converged
 from pyro_ops.models import Surrogate
+from pyro_ops.physics import Residual
+from pyro_ops.physics.binding import described, residuals_for, with_given_noise
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.arviz import convergence
 from pyro_ops.threads import fewer_threads
@@ -37,6 +41,7 @@ def nuts(
     model: Surrogate,
     data: Data,
     *,
+    terms: Sequence[Residual] = (),
     chains: int = 4,
     draws: int | None = None,
     warmup: int = 200,
@@ -53,6 +58,7 @@ def nuts(
     Nothing is held out or calibrated. The result's `summary["nuts"]` holds the diagnostics.
 
     Args:
+        terms: residuals that should be zero, each with its `noise`. The model is built again to suit them.
         draws: from each chain. Left out, sampling goes on until the chains agree, for at most 2,000 draws,
             and starts again with shorter steps if transitions diverge.
         warmup: iterations that tune each chain's mass matrix and step size.
@@ -65,7 +71,11 @@ def nuts(
     if not (isinstance(target_accept, float) and 0 < target_accept < 1):
         raise InputError(f"target_accept must lie between 0 and 1, as in 0.95, not {target_accept!r}")
     model = copy.deepcopy(model).to("cpu").eval()
-    data = observed(model, data)
+    residuals = residuals_for(model, terms)
+    data = observed(model, data, needs_outputs=not residuals)
+    if terms:
+        with isolated(int(seed), model.device):
+            model = with_given_noise(model, data, residuals).eval()
     judged = [data] if check is None else [data, model.conform(check).to("cpu")]
     require_small(model, data)
 
@@ -86,6 +96,7 @@ def nuts(
     cpu_seconds = time.process_time() - cpu_began + ensemble.workers_cpu_seconds
     posterior.summary |= {"guide": "nuts", "seed": int(seed), "seconds": time.monotonic() - began}
     posterior.summary["cpu_seconds"] = cpu_seconds
+    posterior.summary |= {"terms": described(model)} if residuals else {}
     if not posterior.summary["nuts"]["converged"]:
         (caution := _unconverged(posterior.summary["nuts"])).warn()
         posterior.summary["cautions"] = [list(caution)]
@@ -113,11 +124,11 @@ def require_settings(
     require_seed(seed)
 
 
-def observed(model: Surrogate, data: Data) -> Data:
-    data = model.observed(data).to("cpu")
+def observed(model: Surrogate, data: Data, needs_outputs: bool = True) -> Data:
+    data = model.observed(data if needs_outputs else model.conform(data).with_gaps()).to("cpu")
     if not len(data):
         raise InputError("the data has no functions to learn from; select at least one")
-    return screened(data)
+    return screened(data, needs_outputs=needs_outputs)
 
 
 def _sample(

@@ -10,6 +10,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import FIELD
 from pyro_ops.models import FNO, DeepONet, Surrogate
+from pyro_ops.physics.residual import equations_of
 
 _MAX_LATENTS, _MAX_OBSERVATIONS = 2000, 5000
 _PIXELS_AN_OBSERVATION = 16  # in cost
@@ -71,6 +72,7 @@ def _of_network(model: Surrogate, data: Data) -> str:
 def _of_data(model: Surrogate, data: Data) -> str:
     outputs = 1 if model.classes else data.points * model.signature.channels
     each = max(outputs, math.prod(getattr(model, "grid", ())) // _PIXELS_AN_OBSERVATION)
+    each += sum(len(equation.points) * len(equation.noise) for equation in equations_of(model))
     if len(data) * each <= _MAX_OBSERVATIONS:
         return ""
     complaint = f"It takes at most {_MAX_OBSERVATIONS:,} observations, and each function counts as {each:,}"

@@ -32,6 +32,7 @@ class Architecture(Linearisable):
     """
 
     guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
+    differentiable = True
     network: Part
     prior_scales: Float[Tensor, " weights"]
 

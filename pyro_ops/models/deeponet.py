@@ -96,7 +96,7 @@ class DeepONet(Architecture):
             require_choice(("paper",), preset=preset)
         if noise is None:
             noise = "field" if preset else "learned"
-        super().__init__(data, noise, prior_scale, options)
+        super().__init__(data := self.learnable(data), noise, prior_scale, options)
         signature, data = self.signature, findings(self.conform(data))[0] if isinstance(data, Data) else data
         self.preset = preset
         if preset:
@@ -206,6 +206,16 @@ class DeepONet(Architecture):
             linear_path = (not self.preset and self.depth > 1) if dense else unexplained < _NEARLY_LINEAR
         self.starts_solved = linear_path and unexplained < _EXACTLY_LINEAR
         return Branch(compressions, encoders, head, linear_path, start)
+
+    def options_for_derivatives(self) -> dict[str, Any]:
+        if self.options["trunk"] == "pod":
+            raise InputError("a POD trunk has no derivatives, which a residual needs; use trunk='mlp'")
+        return {"trunk": "mlp"} if self.options["trunk"] is None else {}
+
+    def span(self, points: Float[Tensor, "points dim"]) -> None:
+        super().span(points)
+        if not isinstance(self.features, Modes):
+            self.features = self._coordinate_features()  # its periods are in standard units
 
     def inner_matrices(self) -> list[bool]:
         branch, count = self.network.branch, len(self.network.matrices)

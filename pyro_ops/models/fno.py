@@ -76,6 +76,7 @@ class FNO(Architecture):
     """
 
     kind = "fno"
+    differentiable = False
     network: SpectralOperator
     default_coords: Float[Tensor, "points dim"]
     midpoint_error: Float[Tensor, "axes channels"]

@@ -24,6 +24,7 @@ class NonlinearReadout(Architecture):
 
     kind = "read-out"
     pointwise = True
+    differentiable = False
 
     def __init__(
         self,

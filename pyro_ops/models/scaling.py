@@ -76,11 +76,10 @@ class Scaling(nn.Module):
         for affine, field in zip(self.fields, sample.fields, strict=True):
             affine.shift, affine.scale = _field_units(field.double())
 
-        low, high = data.coords.flatten(0, -2).double().aminmax(dim=0)
-        self.coords.shift = (low + high) / 2
-        self.coords.scale = torch.where(high > low, (high - low) / 2, torch.where(low == 0, 1.0, low.abs()))
+        self.measure_coords(data.coords.flatten(0, -2))
 
         seen = [channel[~channel.isnan()].double() for channel in data.values.unbind(-1)]
+        seen = [values if len(values) else values.new_zeros(1) for values in seen]
         mean = torch.stack([values.mean() for values in seen]).nan_to_num()
         spread = torch.stack([values.std(correction=0) for values in seen]).nan_to_num()
         varies = spread > _ROUNDING * mean.abs()
@@ -90,6 +89,11 @@ class Scaling(nn.Module):
         size = torch.where(mean == 0, 1.0, mean.abs())
         self.outputs.scale = torch.where(varies, spread, CONSTANT_SCALE * size)
         self.varies = varies.float()
+
+    def measure_coords(self, points: Float[Tensor, "points dim"]) -> None:
+        low, high = points.double().aminmax(dim=0)
+        self.coords.shift = (low + high) / 2
+        self.coords.scale = torch.where(high > low, (high - low) / 2, torch.where(low == 0, 1.0, low.abs()))
 
 
 def _field_units(field: Float[Tensor, "functions *sensors"]) -> tuple[Tensor, Tensor]:

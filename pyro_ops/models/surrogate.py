@@ -65,6 +65,7 @@ class Surrogate(nn.Module, ABC):
     guides: tuple[str, ...]  # the guides that suit it, the default first
     noise_model: ClassVar[type[Likelihood]] = Gaussian  # the likelihood of a regression
     pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
+    differentiable: ClassVar[bool] = False  # whether a residual may ask for derivatives in the coordinates
     likelihood: Likelihood
     terms: tuple[Term, ...]  # its evidence, the data's own outputs first
     default_coords: Float[Tensor, "points dim"] | None
@@ -90,6 +91,7 @@ class Surrogate(nn.Module, ABC):
         super().__init__()
         if not isinstance(data, Data | Signature):
             raise InputError(f"a model is built from pyro_ops.Data, not from {type(data).__name__}")
+        data = self.learnable(data)
         self.options, self.noise_left_open = options, options.get("noise") is None
         self.training = False  # `fit` sets it for its steps
         self.store_name = unique_name(self.kind)
@@ -156,6 +158,24 @@ class Surrogate(nn.Module, ABC):
     def cautions(self, data: Data) -> list[Caution]:
         """Reasons to doubt a prediction for `data` that only this kind of model knows of."""
         return []
+
+    @classmethod
+    def learnable(cls, data: Any) -> Any:
+        """`data` itself or, if residuals could stand in for its absent outputs, with a gap for each."""
+        return data.with_gaps() if cls.differentiable and isinstance(data, Data) else data
+
+    def options_for_derivatives(self) -> dict[str, Any]:
+        """The options that `rebuilt` must change, for the network to have derivatives."""
+        return {}
+
+    def span(self, points: Float[Tensor, "points dim"]) -> None:
+        """Make the standard coordinates of an untrained model cover these points."""
+        self.scaling.measure_coords(points)
+
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether it has evidence about functions and points that have no outputs."""
+        return any(term.fills_gaps for term in self.terms)
 
     @property
     def device(self) -> torch.device:

@@ -45,3 +45,25 @@ class CoordinateFeatures(nn.Module):
             phases = locations @ self.frequencies
             features += [self.amplitudes * phases.sin(), self.amplitudes * phases.cos()]
         return torch.cat(features, 1)
+
+    def derivative(
+        self, locations: Float[Tensor, "points dim"], axes: tuple[int, ...]
+    ) -> Float[Tensor, "points features"]:
+        """By each of `axes` in turn. Torch's forward mode would take as long as a whole training step."""
+        if not axes:
+            return self(locations)
+        plain, along = locations @ self.passed, self.passed[list(axes)].prod(0)
+        features = [(along * (len(axes) == 1)).expand_as(plain)]
+        if self.edges:
+            depths = torch.cat([1 + plain, 1 - plain], 1)
+            slopes = torch.cat(
+                [along * (-_EDGE_SHARPNESS) ** len(axes), along * _EDGE_SHARPNESS ** len(axes)]
+            )
+            features.append(
+                slopes * (-_EDGE_SHARPNESS * depths.clamp(0, 1)).exp() * (depths == depths.clamp(0, 1))
+            )
+        if len(self.amplitudes):
+            phases = locations @ self.frequencies + len(axes) * math.pi / 2
+            amplitudes = self.amplitudes * self.frequencies[list(axes)].prod(0)
+            features += [amplitudes * phases.sin(), amplitudes * phases.cos()]
+        return torch.cat(features, 1)

@@ -1,7 +1,7 @@
 """`Posterior`: how one is made, moved and stored. Its bases hold no state but its `Parts`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,10 +15,13 @@ from pyro_ops.errors import InputError
 from pyro_ops.guides import Draws, GaussNewton, Guide
 from pyro_ops.isolation import seeded
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.physics import Residual
+from pyro_ops.physics.binding import residuals_for, restored
 from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import LEVEL
 from pyro_ops.posterior.decisions import Decisions
 from pyro_ops.posterior.domain import Domain
+from pyro_ops.posterior.embedding import at_shared_points
 from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.export import export
 from pyro_ops.posterior.predicting import Predicting
@@ -130,10 +133,18 @@ def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
 
 
 @plain_torch()
-def load(path: str | Path, *, device: str | torch.device = "cpu", **modules: Any) -> Posterior:
-    """Open a model file. A model with the user's own modules needs them again, as in `branch=module`."""
+def load(
+    path: str | Path, *, device: str | torch.device = "cpu", terms: Sequence[Residual] = (), **modules: Any
+) -> Posterior:
+    """Open a model file. A model with the user's own modules needs them again, as in `branch=module`.
+
+    One that was fitted to residuals predicts without them, and needs `terms` only to compute them again.
+    """
     with storage.blaming(path):
         model, guide, extras, summary = storage.read(path, modules)
+        if residuals := residuals_for(model, terms):
+            blanks = at_shared_points(model, residuals[0].points)
+            model = restored(model, blanks, residuals, summary.get("terms", {}))
         domain = Domain.from_sections(extras)
         posterior = Posterior(model, guide, domain.novelty, summary)
         posterior.error_model, posterior.domain = ErrorModel.from_sections(extras), domain

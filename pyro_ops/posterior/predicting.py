@@ -1,6 +1,7 @@
 """The predictions that a posterior makes for given inputs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ from pyro_ops.posterior.prediction import (
     regression_prediction,
 )
 from pyro_ops.posterior.reduced import reduced_prediction
+from pyro_ops.posterior.residuals import checked_residuals, require_residuals
 from pyro_ops.posterior.rollout import Rollout, roll_out
 from pyro_ops.predictors import each_draw, logit_draws, means_of, moment_blocks
 from pyro_ops.predictors.completions import with_gap_variance, with_gaps_drawn
@@ -47,6 +49,7 @@ class Predicting(Parts):
         reduce: str | None = None,
         above: Limits | None = None,
         mean_only: bool = False,
+        residuals: bool = False,
         calibrated: bool = True,
         seed: int = 0,
         progress: bool = False,
@@ -58,8 +61,11 @@ class Predicting(Parts):
         `reduce` is "max", "min" or "mean": it predicts that of each function and channel in place of the
         field, and with `above` also the `probability` that it exceeds that value, or each channel's own
         in a dict by name.
-        With `mean_only` the result holds `mean` and `novelty` alone.
+        With `mean_only` the result holds `mean` and `novelty` alone. With `residuals` it also holds what
+        the mean leaves of each `Residual`, at that term's own points.
         """
+        if residuals:
+            require_residuals(self.model, self.summary, whole_field=not mean_only and reduce is None)
         require_count(MAX_DRAWS, samples=samples or None)
         if reduce is not None:
             self._require_regression("reduce", reduce)
@@ -113,7 +119,8 @@ class Predicting(Parts):
         blocks = moment_blocks(predictor, data, progress)
         if data.unread is not None:
             blocks = ((rows, with_gap_variance(predictor, data[rows], own)) for rows, own in blocks)
-        return regression_prediction(model, data, blocks, widths, novelty, drawn)
+        prediction = regression_prediction(model, data, blocks, widths, novelty, drawn)
+        return replace(prediction, residuals=checked_residuals(predictor, data)) if residuals else prediction
 
     @plain_torch()
     def mean(self, inputs: Any, coords: Any = None) -> Any:

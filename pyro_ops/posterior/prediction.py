@@ -29,6 +29,7 @@ class _Saveable:
     def save(self, path: str | Path, model: Surrogate | None = None, data: Data | None = None) -> None:
         """Write the fields as an .npz file; or, given the model and the data predicted, as .csv or .vtu."""
         arrays = {name: array for name, array in vars(self).items() if array is not None}
+        residuals = {f"residual_{name}": own for name, own in arrays.pop("residuals", {}).items()}
         if write := _WRITERS.get(Path(path).suffix.lower()):
             if model is None or data is None:
                 raise InputError(f"{path} needs the points and names; call save(path, posterior.model, data)")
@@ -38,7 +39,7 @@ class _Saveable:
             return write(Path(path), arrays, model, model.placed(data).to("cpu"))
         require_suffix(path, "predictions are", ".npz", *_WRITERS)
         with replacing(path) as draft, draft.open("wb") as file:
-            np.savez(file, **arrays)
+            np.savez(file, **arrays, **residuals)
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +59,7 @@ class Prediction(_Saveable):
     band_upper: Field
     novelty: Float[np.ndarray, " functions"]
     samples: Float[np.ndarray, "draws functions *points_and_channels"] | None = None
+    residuals: dict[str, Float[np.ndarray, "functions points *equations"]] | None = None  # by name
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,7 +30,7 @@ class Unobserved:
 
     @classmethod
     def of(cls, model: Surrogate, data: Data) -> "Unobserved | None":
-        if not data.has_gaps:
+        if not data.has_gaps or model.fills_gaps:
             return None
         locations, counts = _observations(data.to("cpu"))
         if counts.all():
