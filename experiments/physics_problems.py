@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import fft, integrate
+from scipy.interpolate import BarycentricInterpolator, make_interp_spline
 
 import pyro_ops
 from pyro_ops.problems import burgers
@@ -19,10 +21,8 @@ class Equation(NamedTuple):
     options: dict  # of the DeepONet
 
 
-def gaussian_process(generator, functions, places, length, period=None):
+def gaussian_process(generator, functions, places, length):
     distances = places[:, None] - places
-    if period:
-        distances = period / np.pi * np.sin(np.pi * distances / period)
     variances, modes = np.linalg.eigh(np.exp(-0.5 * (distances / length) ** 2))
     root = modes * np.sqrt(np.where(variances > 1e-12, variances, 0)) @ modes.T
     return generator.standard_normal((functions, len(places))) @ root
@@ -40,8 +40,6 @@ def diffusion_reaction(length=0.2):
 
     def solve(sources):
         """Chebyshev collocation on 65 nodes, and an adaptive Runge–Kutta method."""
-        from scipy.interpolate import BarycentricInterpolator, make_interp_spline
-
         nodes = (1 - np.cos(np.pi * np.arange(65) / 64)) / 2
         basis = BarycentricInterpolator(nodes, np.eye(65))
         second = basis.derivative(nodes, 2)[1:-1, 1:-1]
@@ -70,9 +68,9 @@ def viscous_burgers(viscosity=0.01):
         return u.value - inputs[:, (points[:, 0] * 100).round().long()]
 
     def draw(generator, functions):
-        """From N(0, 25² (−Δ + 5²)⁻⁴), as in Wang, Wang and Perdikaris (2021), without the constant mode."""
+        """From N(0, 625² (−Δ + 25)⁻⁴), without the constant mode."""
         waves = 2 * np.pi * np.arange(51)
-        sizes = 25 * (waves**2 + 25) ** -2 * 25 * (waves > 0)
+        sizes = 625 * (waves**2 + 25) ** -2 * (waves > 0)
         noise = generator.standard_normal((2, functions, 51))
         return fft.irfft(100 * sizes * (noise[0] + 1j * noise[1]) / 2**0.5, 100)
 
@@ -82,3 +80,50 @@ def viscous_burgers(viscosity=0.01):
 
     terms = [pyro_ops.Residual(equation, grid), pyro_ops.Residual(start, grid[grid[:, 1] == 0])]
     return Equation(draw, grid, solve, terms, {"periodic": {0: 1.0}})
+
+
+def plucked_string(length=0.65, speed=300.0):
+    """u_tt = c² u_xx in metres and seconds, from rest, for half a period. The inputs are four amplitudes."""
+    grid = space_time(np.linspace(0, length, 50), np.linspace(0, length / speed, 50))
+    waves = np.pi * np.arange(1, 5) / length
+
+    def wave(u, inputs, points):
+        return u.d(1, 1) - speed**2 * u.d(0, 0)
+
+    def start(u, inputs, points):
+        return u.value - inputs.double() @ (torch.tensor(waves)[:, None] * points[:, 0]).sin(), u.d(1)
+
+    def solve(amplitudes):
+        return amplitudes @ (
+            np.sin(waves[:, None] * grid[:, 0]) * np.cos(speed * waves[:, None] * grid[:, 1])
+        )
+
+    terms = [
+        pyro_ops.Residual(wave, grid),
+        pyro_ops.Residual(start, grid[grid[:, 1] == 0]),
+        pyro_ops.Residual(lambda u, *_: u.value, grid[np.isin(grid[:, 0], (0, length))], name="ends"),
+    ]
+    sizes = 2e-3 / np.arange(1, 5) ** 2
+    return Equation(lambda rng, count: sizes * rng.standard_normal((count, 4)), grid, solve, terms, {})
+
+
+def heated_plate(width=0.2, height=0.1, conductivity=50.0):
+    """k ∇²T + q = 0 in kelvin, with two edges at 300 K and two insulated. The inputs are q's nine modes."""
+    grid = space_time(np.linspace(0, width, 60), np.linspace(0, height, 30))
+    across, up = np.pi * np.repeat([1, 2, 3], 3) / width, np.pi * np.tile([0, 1, 2], 3) / height
+
+    def modes(points):
+        return (points[:, :1] * torch.tensor(across)).sin().T * (points[:, 1:] * torch.tensor(up)).cos().T
+
+    def conduction(u, inputs, points):
+        return conductivity * (u.d(0, 0) + u.d(1, 1)) + inputs.double() @ modes(points)
+
+    def solve(sources):
+        return 300 + sources / (conductivity * (across**2 + up**2)) @ modes(torch.tensor(grid)).numpy()
+
+    terms = [
+        pyro_ops.Residual(conduction, grid),
+        pyro_ops.Residual(lambda u, *_: u.value - 300, grid[np.isin(grid[:, 0], (0, width))], name="cooled"),
+        pyro_ops.Residual(lambda u, *_: u.d(1), grid[np.isin(grid[:, 1], (0, height))], name="insulated"),
+    ]
+    return Equation(lambda rng, count: 2e5 * rng.standard_normal((count, 9)), grid, solve, terms, {})
