@@ -96,6 +96,10 @@ _MODEL: dict[str, dict[str, Any]] = {
         "  [default: measured]",
     },
     "prior_scale": {"type": float, "help": "The prior's standard deviation.  [default: fitted]"},
+    "prior": {
+        "type": click.Choice(["hierarchical", "horseshoe"]),
+        "help": "Latent scales for the weights: one a layer, or also one for each input of a layer.",
+    },
     "periodic": {
         "multiple": True,
         "metavar": "AXIS:PERIOD",

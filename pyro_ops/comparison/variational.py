@@ -77,7 +77,8 @@ class Fitter:
 
     def gauss_newton(self) -> Posterior:
         """Dense, around the mode: converged mean-field means have units switched off, and lose curvature."""
-        start = replace(self, particles=1).fit(Point.kind)
+        kind = MeanField.kind if self.model.hyperprior else Point.kind  # latent scales leave no mode
+        start = replace(self, particles=1).fit(kind)
         assert isinstance(self.model, Linearisable) and isinstance(start.guide, Guide)
         summary = copy.copy(start.summary)
         with _timed(summary):

@@ -18,6 +18,7 @@ from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.physics import stages_with_residuals
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request
+from pyro_ops.fitting.svi import ESTIMATING_PARTICLES
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.physics import Residual
@@ -30,7 +31,6 @@ from pyro_ops.training.checkpoint import Checkpoint
 from pyro_ops.training.loop import Run
 
 _MAX_STEPS, _MAX_PARTICLES = 10**7, 1000
-_ESTIMATING_PARTICLES = 8  # for a guide whose divergence may have no closed form
 _USE_LESS = "To need less, lower fit's batch or particles, or the model's width, or give fewer functions."
 
 
@@ -97,7 +97,7 @@ def fit(
     if isinstance(guide, str):
         require_choice(model.guides, **{f"the {model.kind} model's guide": guide})
     elif given_alpha not in (None, 1) and particles is None:
-        particles = _ESTIMATING_PARTICLES
+        particles = ESTIMATING_PARTICLES
     run = Run(progress=progress, device=usable_device(device))
     run.seed, split_seed = run.processes.of_first(int(seed), int(seed if split_seed is None else split_seed))
     run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint, resume)

@@ -59,7 +59,7 @@ def take_weights(guide: nn.Module, model: Surrogate, start: Posterior) -> None:
             centre |= {
                 site: centre[site] * by for site, by in zip(model.layout(), changes.tolist(), strict=True)
             }
-        for site in model.network_priors():
+        for site in (*(model.hyperprior.start if model.hyperprior else ()), *model.network_priors()):
             guide.set_moments(site, centre[site][0].to(model.device))
     elif type(guide) is type(start.predictors.guide):
         guide.load_state_dict(start.predictors.guide.state_dict(), strict=False)

@@ -34,8 +34,10 @@ from pyro_ops.training.soap import Group
 
 Error = Callable[[Surrogate, Latents, Data], float]  # on held-out functions
 
+ESTIMATING_PARTICLES = 8  # for a divergence that may have no closed form
 _SCORING_DRAWS = 4
 _QUIET_SCALE_RATE = 1e-3
+_HYPER_RATE = 0.03  # in the logarithm of a scale
 _PASSES_OVER_WEIGHTS = 10
 
 
@@ -58,11 +60,24 @@ def train(state: FitState, name: str = "fitting", error: Error | None = None) ->
         state = state.ignoring("every draw of a point guide is the same", "particles")
     if state.request.start:
         take_weights(guide, model, state.request.start)
-    objective = objective_for(schedule, state.alpha)
+    objective = objective_for(*_suited_to_hyperprior(state, schedule))
     # The rest of the time is the noise field's.
     seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
     losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds, name, error)
     return state.but(model=model, guide=guide, losses=losses)
+
+
+def _suited_to_hyperprior(state: FitState, schedule: Schedule) -> tuple[Schedule, float]:
+    """The schedule and α of training. Dependent sites have no closed-form divergence where α ≠ 1."""
+    request = state.request
+    if not state.model.hyperprior or state.alpha == 1:
+        return schedule, state.alpha
+    if request.guide == GaussNewton.kind:  # which is solved for α afterwards
+        return schedule, 1.0
+    particles = (
+        schedule.particles if request.gives("particles") else max(schedule.particles, ESTIMATING_PARTICLES)
+    )
+    return replace(schedule, particles=particles), state.alpha
 
 
 def objective_for(schedule: Schedule, alpha: float) -> RenyiPriorELBO:
@@ -87,7 +102,9 @@ def parameter_groups(model: Surrogate, modules: list[nn.Module], schedule: Sched
         *owners, site = name.removesuffix("_unconstrained").split(".")
         layout = matrices.get(name, matrices.get(site))
         rate = schedule.rate * (factors.get(site, 1.0) if owners[-1:] == ["locs"] else 1.0)
-        if owners[-1:] == ["scales"]:
+        if model.hyperprior and site in model.hyperprior.start:
+            group = Group(parameter, _HYPER_RATE)
+        elif owners[-1:] == ["scales"]:
             group = Group(parameter, schedule.scale_rate or schedule.rate)
         elif not schedule.precondition:
             group = Group(parameter, rate)
@@ -130,7 +147,8 @@ def latents_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Laten
 def scale_limiter(model: Surrogate, guide: nn.Module, alpha: float) -> Callable[[], None]:
     limits = []
     if alpha > 1:
-        scales = {name: prior.stddev for name, prior in model.priors().items()}
+        hyper = model.hyperprior.start if model.hyperprior else ()
+        scales = {name: prior.stddev for name, prior in model.priors().items() if name not in hyper}
         limits = [
             limit for part in guide.modules() if isinstance(part, MeanField) for limit in part.limits(scales)
         ]

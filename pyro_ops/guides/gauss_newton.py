@@ -94,6 +94,7 @@ class GaussNewton(GaussianGuide):
     loc: Float[Tensor, " weights"]
     scale: Float[Tensor, " weights"]  # in the eigenbasis
     stretch: Float[Tensor, " sites"]  # to the sites' present units: a path's shrinks as σ is raised
+    latent_scales: Float[Tensor, " weights"] | None  # a hyperprior's, at its sites' medians: further units
     # These serve `solve`, and are not saved.
     curvature: Float[Tensor, " weights"]
     prior: Float[Tensor, " weights"]  # its standard deviations
@@ -126,6 +127,7 @@ class GaussNewton(GaussianGuide):
         self.register_buffer("loc", torch.zeros_like(prior))
         self.register_buffer("scale", torch.ones_like(prior))
         self.register_buffer("stretch", stretch, persistent=len(self.layout) > 1)
+        self.register_buffer("latent_scales", torch.ones_like(prior) if model.hyperprior else None)
         self.register_buffer("curvature", torch.zeros_like(prior, dtype=torch.float64), persistent=False)
         self.register_buffer("prior", prior, persistent=False)
         self.register_buffer("units", stretch * model.site_units(), persistent=False)
@@ -137,6 +139,8 @@ class GaussNewton(GaussianGuide):
 
     def by_site(self, weights: Float[Tensor, "*draws weights"], factors: Tensor | None = None) -> Latents:
         """Each site's part times its factor: by default, in its present units."""
+        if factors is None and self.latent_scales is not None:
+            weights = weights * self.latent_scales
         pairs = zip(
             by_site(weights, self.layout).items(), self.stretch if factors is None else factors, strict=True
         )
@@ -144,12 +148,13 @@ class GaussNewton(GaussianGuide):
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
         law = RotatedNormal(self.loc, self.scale, self.basis)
-        if len(self.layout) == 1:
+        if len(self.layout) == 1 and self.latent_scales is None:
             return {site: pyro.sample(site, law) for site in self.layout} | self.noise()
         values = self.by_site(pyro.sample("network", law, infer={"is_auxiliary": True}))
-        for (site, layout), stretch in zip(self.layout.items(), self.stretch, strict=True):
+        units = self.by_site(torch.ones_like(self.loc))
+        for site, layout in self.layout.items():
             batch_shape = values[site].shape[: -len(layout.shape)]
-            jacobian = (-layout.shape.numel() * stretch.log()).expand(batch_shape)
+            jacobian = -units[site].log().sum().expand(batch_shape)
             values[site] = pyro.sample(site, Delta(values[site], jacobian, len(layout.shape)))
         return values | self.noise()
 
@@ -226,6 +231,9 @@ def linearise(
 ) -> Linearisable:
     """Give `guide` the means of `fitted` and the curvature there. Returns the model expanded about them."""
     centre = fitted.centre()
+    if hyperprior := model.hyperprior:
+        scales = hyperprior.evaluate({name: value[0] for name, value in centre.items()}, model.device)[1]
+        by_site(guide.latent_scales, guide.layout)[hyperprior.site].copy_(scales)
     stretch = model.joined(guide.by_site(torch.ones_like(guide.loc)[None]))[0]
     guide.loc.copy_(model.joined(centre)[0] / stretch)
     for site in guide.noise.sites:

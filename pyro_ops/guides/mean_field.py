@@ -17,6 +17,7 @@ from pyro_ops.likelihoods import Latents
 from pyro_ops.models.surrogate import Surrogate
 
 _INITIAL_SCALE = 1e-5
+_INITIAL_HYPER_SCALE = 0.1  # a hyperprior's sites do not enter the network, so their noise is harmless
 
 
 class _Priors:
@@ -33,7 +34,8 @@ class _Priors:
 class MeanField(AutoNormal, GaussianGuide):
     """An `AutoNormal` that starts where a network can learn, and shares no parameter with any other.
 
-    Its means start at the network's initial weights, and its scales are tiny.
+    Its means start at the network's initial weights, and its scales are tiny. A hyperprior's site is
+    Gaussian before the transform to its support, so a positive one is log-normal.
     """
 
     kind = "mean-field"
@@ -49,30 +51,44 @@ class MeanField(AutoNormal, GaussianGuide):
         self.sites = names
         self._pyro_name = unique_name("AutoNormal")
         AutoNormal._setup_prototype(self)
+        laws = model.hyperprior.laws(model.device) if model.hyperprior else {}
+        self.transforms = {site: biject_to(law.support) for site, law in laws.items() if site in names}
+        for site in self.transforms:
+            loc, scale = self.moments(site)
+            self.set_moments(site, loc, torch.full_like(scale, _INITIAL_HYPER_SCALE))
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
-        """Every site is unconstrained, so `AutoNormal`'s auxiliary sites would only cost time."""
+        """Without `AutoNormal`'s auxiliary sites, which would only cost time."""
         locs, scales = self.locs, self.scales
         laws = {site: dist.Normal(getattr(locs, site), getattr(scales, site)) for site in self.sites}
-        return {site: pyro.sample(site, law.to_event(law.loc.ndim)) for site, law in laws.items()}
+        laws = {site: law.to_event(law.loc.ndim) for site, law in laws.items()}
+        for site, transform in self.transforms.items():
+            laws[site] = dist.TransformedDistribution(laws[site], transform.with_cache())
+        return {site: pyro.sample(site, law) for site, law in laws.items()}
 
     def config(self) -> dict[str, Any]:
         return {"sites": self.sites}
 
     def moments(self, site: str) -> tuple[Tensor, Tensor]:
-        """A site's mean and standard deviation."""
+        """A site's median, and its standard deviation before any transform."""
         # The constrained attributes would go through Pyro's store while another thread calls the guide.
         loc, raw = (getattr(part, f"{site}_unconstrained").detach() for part in (self.locs, self.scales))
+        loc = self.transforms[site](loc) if site in self.transforms else loc
         return loc, transform_to(self.scale_constraint)(raw)
 
     def set_moments(self, site: str, loc: Tensor, scale: Tensor | None = None) -> None:
+        loc = self.transforms[site].inv(loc) if site in self.transforms else loc
         setattr(self.locs, site, loc.clone())
         if scale is not None:
             setattr(self.scales, site, scale.clone())
 
     def deviations(self, draws: int, generator: torch.Generator | None = None) -> Latents:
         scales = {site: self.moments(site)[1] for site in self.sites}
-        return {site: scale * centred_noise(draws, scale, generator) for site, scale in scales.items()}
+        steps = {site: scale * centred_noise(draws, scale, generator) for site, scale in scales.items()}
+        for site, transform in self.transforms.items():
+            median = self.moments(site)[0]
+            steps[site] = transform(transform.inv(median) + steps[site]) - median
+        return steps
 
     def centre(self) -> Latents:
         return {site: self.moments(site)[0][None].clone() for site in self.sites}
@@ -82,7 +98,9 @@ class MeanField(AutoNormal, GaussianGuide):
         divergence is finite for every α."""
         raw = biject_to(self.scale_constraint).inv
         return [
-            (getattr(self.scales, f"{site}_unconstrained"), raw(prior_scales[site])) for site in self.sites
+            (getattr(self.scales, f"{site}_unconstrained"), raw(prior_scales[site]))
+            for site in self.sites
+            if site in prior_scales
         ]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from pyro_ops.errors import InputError
 from pyro_ops.guides.base import Guide
 from pyro_ops.models.surrogate import Surrogate
 
@@ -18,6 +19,11 @@ class Point(Guide):
 
     def __init__(self, model: Surrogate) -> None:
         super().__init__()
+        if model.hyperprior and model.hyperprior.start:
+            raise InputError(
+                "a prior with latent scales has no point estimate, since its density grows without bound as"
+                " the weights and their scales shrink together; use another guide, or leave out the prior"
+            )
         start = model.initial_values()
         self.locs = nn.ParameterDict({name: start[name] for name in model.priors()})
 

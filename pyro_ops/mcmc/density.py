@@ -5,6 +5,7 @@ import uuid
 from functools import reduce
 from typing import NamedTuple
 
+import pyro.distributions as dist
 import torch
 from jaxtyping import Float
 from pyro import poutine
@@ -42,7 +43,7 @@ class Density:
     def __init__(self, model: Surrogate, data: Data) -> None:
         assert data.values is not None
         self.model, self.data = model, data
-        priors = model.priors()
+        priors = self._gaussians()
         self.shapes = {name: prior.event_shape for name, prior in priors.items()}
         self.loc = self._joined({name: prior.mean for name, prior in priors.items()})
         self.scale = self._joined({name: prior.stddev for name, prior in priors.items()})
@@ -63,6 +64,10 @@ class Density:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Density) and other._identity == self._identity
 
+    def _gaussians(self) -> dict[str, dist.Distribution]:
+        """The priors that set the coordinates' origins and units."""
+        return self.model.priors()
+
     def _joined(self, values: dict[str, Tensor]) -> Position:
         return torch.cat([values[name].flatten() for name in self.shapes]).float()
 
@@ -73,7 +78,7 @@ class Density:
         sizes = [shape.numel() for shape in self.shapes.values()]
         pieces = torch.addcmul(self.loc, self.scale, positions).split(sizes, -1)
         return {
-            name: piece.unflatten(-1, shape)
+            name: piece.unflatten(-1, shape) if shape else piece[:, 0]
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
 

@@ -16,9 +16,9 @@ from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
-from pyro_ops.mcmc.density import Density
 from pyro_ops.mcmc.ensemble import Ensemble
 from pyro_ops.mcmc.leapfrog import compiled_leapfrog
+from pyro_ops.mcmc.noncentred import density_of
 from pyro_ops.mcmc.size import require_small
 from pyro_ops.metrics import MAX_DIVERGING, MAX_RHAT, MIN_ESS, converged
 from pyro_ops.models import Surrogate
@@ -79,7 +79,7 @@ def nuts(
     judged = [data] if check is None else [data, model.conform(check).to("cpu")]
     require_small(model, data)
 
-    density = Density(copy.deepcopy(model).requires_grad_(False), data)
+    density = density_of(copy.deepcopy(model).requires_grad_(False), data)
     deadline, workers = began + (max_seconds or math.inf), min(chains, workers or joblib.cpu_count())
     try:
         with (

@@ -9,6 +9,7 @@ from torch import Tensor
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.errors import require_positive
 from pyro_ops.likelihoods import Latents, NoiseOption
+from pyro_ops.models.hyperprior import PriorOption, stored_name
 from pyro_ops.models.linearisable import Linearisable, SiteLayout
 from pyro_ops.models.schedule import Schedule, default_schedule
 from pyro_ops.models.surrogate import Block, centred_normal
@@ -29,6 +30,8 @@ class Architecture(Linearisable):
         noise: a standard deviation in the outputs' units, "learned" or "field". Left out, `fit` decides.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
         options: the subclass's arguments, if it reads those that were left out as None.
+        prior: "hierarchical", "horseshoe", or a function from the matrices' shapes to their weights' scales,
+            which may sample Pyro sites. `prior_scale` multiplies those. See docs/priors.md.
     """
 
     guides: tuple[str, ...] = ("gauss-newton", "mean-field", "point")
@@ -42,10 +45,13 @@ class Architecture(Linearisable):
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         options: dict[str, Any] | None = None,
+        prior: PriorOption | None = None,
     ) -> None:
         require_positive(prior_scale=prior_scale)
         super().__init__(data, options or dict(self.arguments), "learned" if noise is None else noise)
-        self.prior_scale = prior_scale
+        self.prior_scale, self._prior_option = prior_scale, prior
+        if prior is not None and (options or "prior" in self.options):
+            self.options = self.options | {"prior": stored_name(prior)}
         self.noise_left_open = self.options.get("noise", noise) is None
         self.register_buffer("anchor", None)
 
@@ -53,6 +59,7 @@ class Architecture(Linearisable):
         self.network = network
         scales = self.scaling.varies.new_full((network.size,), self.prior_scale or 1.0)
         self.register_buffer("prior_scales", scales)
+        self.set_hyperprior(self._prior_option, WEIGHTS, network.matrices)
 
     def layout(self) -> dict[str, SiteLayout]:
         return {WEIGHTS: SiteLayout(self.network.matrices)}

@@ -27,7 +27,7 @@ from pyro_ops.ridge import ridge_predictions
 MODELS: dict[str, type[Surrogate]] = {
     model.kind: model for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, SDENet, SDEDeepONet)
 }
-_SHARED_OPTIONS = {"noise", "prior_scale"}
+_SHARED_OPTIONS = {"noise", "prior_scale", "prior"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
 _CORRELATED = 0.2  # between neighbours; a list of parameters has none
 _NEARLY_LINEAR = 1e-3  # of the variance
@@ -109,7 +109,7 @@ def _for_design_study(data: Data) -> Choice | None:
 
 def _by_data(data: Data, options: dict[str, Any]) -> Choice:
     data = _readable(data)
-    for_a_network = "prior_scale" in options or options.get("noise") == "field"
+    for_a_network = "prior_scale" in options or "prior" in options or options.get("noise") == "field"
     if not for_a_network and is_design_study(data) and (choice := _for_design_study(data)):
         return choice
     if reason := obstacle(data):

@@ -13,6 +13,7 @@ from pyro_ops.data.screening import findings
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.architecture import WEIGHTS, Architecture
+from pyro_ops.models.hyperprior import PriorOption
 from pyro_ops.models.operator_choices import (
     PAPER_SCHEDULE,
     branch_kind,
@@ -47,6 +48,7 @@ class DeepONet(Architecture):
         noise: a standard deviation in the outputs' units, "learned" (one level a channel) or "field"
             (σ(a, y)). Left out, it is "learned", and `fit` adds a field if the data are noisy.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
+        prior: "hierarchical", "horseshoe", or a function with Pyro sites. See docs/priors.md.
         periodic: the period of each periodic column of the coordinates.
         branch: "mlp", "separate" (a network for each input first), "conv", or a `torch.nn.Module`
             from the standardised inputs to `(functions, latent)`. Left out, grids get "conv".
@@ -72,6 +74,7 @@ class DeepONet(Architecture):
         depth: int | None = None,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
+        prior: PriorOption | None = None,
         periodic: dict[int, float] | None = None,
         branch: str | nn.Module | None = None,
         trunk: str | nn.Module | None = None,
@@ -96,7 +99,7 @@ class DeepONet(Architecture):
             require_choice(("paper",), preset=preset)
         if noise is None:
             noise = "field" if preset else "learned"
-        super().__init__(data := self.learnable(data), noise, prior_scale, options)
+        super().__init__(data := self.learnable(data), noise, prior_scale, options, prior)
         signature, data = self.signature, findings(self.conform(data))[0] if isinstance(data, Data) else data
         self.preset = preset
         if preset:

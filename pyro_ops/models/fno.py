@@ -15,6 +15,7 @@ from pyro_ops.likelihoods import Laplace, Latents, Likelihood, NoiseOption
 from pyro_ops.models.architecture import Architecture, Means
 from pyro_ops.models.fno_choices import default_size, fno_block, fno_schedule, obstacle
 from pyro_ops.models.grid import Grid, OnGrid, found_periods, grid_position, on_grid
+from pyro_ops.models.hyperprior import PriorOption
 from pyro_ops.models.regridding import regridded
 from pyro_ops.models.scaling import Affine
 from pyro_ops.models.schedule import Schedule
@@ -72,6 +73,7 @@ class FNO(Architecture):
         noise: a standard deviation in the outputs' units, "learned" or "field", for Gaussian noise. Left
             out, the likelihood is Laplace's, under which a few hard functions do not decide the whole fit.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
+        prior: "hierarchical", "horseshoe", or a function with Pyro sites. See docs/priors.md.
         grid: what `config` recorded of the data's grid.
     """
 
@@ -93,12 +95,14 @@ class FNO(Architecture):
         periodic: dict[int, float] | None = None,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
+        prior: PriorOption | None = None,
         grid: dict[str, list[int]] | None = None,
     ) -> None:
         require_count(256, width=width, modes=modes)
         require_count(64, depth=depth)
         options: dict[str, Any] = {"width": width, "depth": depth, "modes": modes, "periodic": periodic}
-        super().__init__(data, noise, prior_scale, options | {"noise": noise, "prior_scale": prior_scale})
+        options |= {"noise": noise, "prior_scale": prior_scale}
+        super().__init__(data, noise, prior_scale, options, prior)
         signature = self.signature
         self.periodic = {int(column): period for column, period in (periodic or {}).items()}
         if isinstance(data, Data):

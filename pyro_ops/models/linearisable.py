@@ -11,6 +11,7 @@ from torch.func import vmap
 from pyro_ops.data import Batch
 from pyro_ops.likelihoods import Latents
 from pyro_ops.likelihoods.base import Output
+from pyro_ops.models.hyperprior import Hyperprior, PriorOption
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.part import Matrices, Weights, size_of
 from pyro_ops.networks.tangents import jvp
@@ -70,6 +71,17 @@ class Linearisable(Surrogate):
         """A model and latents that read only the standardised inputs' parts along `axes`, if it can."""
         return self, centre
 
+    def set_hyperprior(self, prior: PriorOption | None, site: str, matrices: Matrices) -> None:
+        """For the plain site. The user's own prior is kept as it was stated, like a given `prior_scale`.
+
+        The named ones are still widened after training: scales that are learned from familiar inputs alone
+        leave the error bars of unfamiliar ones far too narrow.
+        """
+        if prior is not None:
+            self.hyperprior = Hyperprior(prior, site, matrices)
+        if callable(prior):
+            self.prior_scale = self.prior_scale or 1.0
+
     def joined(self, latents: Latents) -> Weights:
         pieces = [latents[site].flatten(1) for site in self.layout()]
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
@@ -102,7 +114,7 @@ class Linearisable(Surrogate):
     def initial_values(self) -> dict[str, Tensor]:
         if self.anchor is None:
             return super().initial_values()
-        return self.by_site(self.anchor.clone()) | self.likelihood.initial_values()
+        return self._with_other_sites(self.by_site(self.anchor.clone()))
 
     def site_units(self) -> Float[Tensor, " sites"]:
         """How far a unit of each site moves the weights, but for a constant: σ for Brownian increments."""

@@ -7,6 +7,7 @@ from pyro_ops.data import Data, Signature
 from pyro_ops.errors import require_count
 from pyro_ops.likelihoods import NoiseOption
 from pyro_ops.models.architecture import Architecture
+from pyro_ops.models.hyperprior import PriorOption
 from pyro_ops.models.schedule import Schedule, default_schedule
 from pyro_ops.models.surrogate import Block
 from pyro_ops.networks.readout import Readout
@@ -34,11 +35,12 @@ class NonlinearReadout(Architecture):
         depth: int = DEPTH,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
+        prior: PriorOption | None = None,
     ) -> None:
         require_count(4096, width=width)
         require_count(64, depth=depth)
         options: dict[str, Any] = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
-        super().__init__(data, noise, prior_scale, options)
+        super().__init__(data, noise, prior_scale, options, prior)
         signature = self.signature
         parameters = sum(map(math.prod, signature.input_shapes))
         network = Readout(parameters, signature.dim, signature.channels, width, depth)

@@ -14,6 +14,7 @@ from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.hyperprior import PriorOption
 from pyro_ops.models.linearisable import SiteLayout
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.networks.branch import Branch
@@ -38,6 +39,7 @@ class SDEDeepONet(DeepONet):
         depth: Euler steps in unit time.
         prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
             Left out, the Gauss–Newton guide fits both, and other guides get σ = 0.001.
+        prior: of the ordinary weights. With a function, σ is not fitted.
 
     The other arguments are `DeepONet`'s.
     """
@@ -56,6 +58,7 @@ class SDEDeepONet(DeepONet):
         depth: int | None = None,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
+        prior: PriorOption | None = None,
         periodic: dict[int, float] | None = None,
         branch: str | torch.nn.Module | None = None,
         trunk: str | torch.nn.Module | None = None,
@@ -67,10 +70,10 @@ class SDEDeepONet(DeepONet):
         cut, ratio = chosen_cut(cut, ratio)
         self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "prior_scale": prior_scale}
         shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
-        shared |= {"latent": latent, "components": components, "linear_path": linear_path}
+        shared |= {"latent": latent, "components": components, "linear_path": linear_path, "prior": prior}
         super().__init__(data, width=width or 48, depth=depth or 4, **shared)
         self.options = {name: value for name, value in self.options.items() if name != "preset"} | self.paths
-        self.prior_scale = prior_scale
+        self.prior_scale = prior_scale or self.prior_scale
         if not self.flows():
             raise InputError(
                 f"deep={deep!r} leaves nothing infinitely deep beside a POD trunk or a module of your own"

@@ -14,6 +14,7 @@ from pyro_ops.data.screening import findings
 from pyro_ops.errors import InputError, require_choice, require_count
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models.augmentation import AUGMENTATIONS, Images, augmented, suited_augmentation
+from pyro_ops.models.hyperprior import PriorOption, stored_name
 from pyro_ops.models.image_networks import PRESETS, ImageNetwork, Strided, Whitening, image_axes
 from pyro_ops.models.linearisable import Linearisable, SiteLayout
 from pyro_ops.models.schedule import Schedule
@@ -46,6 +47,7 @@ class SDENet(Linearisable):
         noise: for regression, a standard deviation in the outputs' units, "learned" or "field".
         prior_scale: the diffusion σ; for the baselines, the weights' standard deviation. Left out, the
             Gauss–Newton guide fits it, and other guides get 0.1, or 1 for the baselines.
+        prior: of the head's weights, as `DeepONet`'s. With a function, σ is not fitted.
         dynamics: a `torch.nn.Module` called as `dynamics(t, h)`, whose parameters follow the path.
         augmentation: of training images: "warp", "mirror" or "none". Left out, labelled images choose.
         checkpoint_depth: trade a second forward pass for memory.
@@ -67,6 +69,7 @@ class SDENet(Linearisable):
         depth: int | None = None,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
+        prior: PriorOption | None = None,
         dynamics: nn.Module | None = None,
         augmentation: str | None = None,
         checkpoint_depth: bool = False,
@@ -75,6 +78,7 @@ class SDENet(Linearisable):
         options: dict[str, Any] = {"cut": cut, "ratio": ratio, "width": width, "depth": depth, "noise": noise}
         options |= {"prior_scale": prior_scale, "dynamics": dynamics, "augmentation": augmentation}
         options |= {"checkpoint_depth": checkpoint_depth, "preset": preset}
+        options |= {} if prior is None else {"prior": stored_name(prior)}
         super().__init__(data, options, "learned" if noise is None else noise, classifies=True)
         shapes = self.signature.input_shapes
         self.image_axes = image_axes(self.signature)
@@ -106,6 +110,7 @@ class SDENet(Linearisable):
         self.targets = (math.prod(self.signature.point_shape), self.signature.channels)
         self.head = MLP([features, self.classes or math.prod(self.targets)], last_gain=0.1)
         self.prior_scale = prior_scale
+        self.set_hyperprior(prior, HEAD, self.head.matrices)
         self.register_buffer("prior_scales", None)
         self.register_buffer("anchor", None)
         self.register_buffer("temperature", None)

@@ -22,6 +22,7 @@ from pyro_ops.imputation import SensorModel
 from pyro_ops.isolation import state_for_a_copy, unique_name
 from pyro_ops.likelihoods import Categorical, Gaussian, Latents, Likelihood, NoiseOption
 from pyro_ops.likelihoods.base import Noise, Output
+from pyro_ops.models.hyperprior import Hyperprior
 from pyro_ops.models.scaling import Scaling
 from pyro_ops.models.schedule import Schedule
 from pyro_ops.models.terms import Labels, Outputs, Particles, Subsample, Term, with_draws
@@ -67,6 +68,7 @@ class Surrogate(nn.Module, ABC):
     pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
     differentiable: ClassVar[bool] = False  # whether a residual may ask for derivatives in the coordinates
     likelihood: Likelihood
+    hyperprior: Hyperprior | None = None  # latent scales, which multiply one site's Gaussian prior
     terms: tuple[Term, ...]  # its evidence, the data's own outputs first
     default_coords: Float[Tensor, "points dim"] | None
     arguments: dict[str, Any]  # those after `data` that the outermost constructor was given
@@ -182,10 +184,21 @@ class Surrogate(nn.Module, ABC):
         return self.scaling.varies.device
 
     def priors(self) -> dict[str, dist.Distribution]:
-        return self.network_priors() | self.likelihood.priors()
+        """Every latent site, in the order of sampling. `prior_given` applies any hyperprior to them."""
+        hyper = self.hyperprior.laws(self.device) if self.hyperprior else {}
+        return hyper | self.network_priors() | self.likelihood.priors()
+
+    def prior_given(self, name: str, prior: dist.Distribution, drawn: Latents) -> dist.Distribution:
+        """One of `priors`, given the values of the sites before it."""
+        return self.hyperprior.given(name, prior, drawn) if self.hyperprior else prior
 
     def initial_values(self) -> dict[str, Tensor]:
-        values = self.initial_network_values() | self.likelihood.initial_values()
+        return self._with_other_sites(self.initial_network_values())
+
+    def _with_other_sites(self, network: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = (
+            (self.hyperprior.start if self.hyperprior else {}) | network | self.likelihood.initial_values()
+        )
         return {name: value.to(self.device) for name, value in values.items()}
 
     def matrices(self) -> dict[str, Matrices]:
@@ -275,9 +288,10 @@ class Surrogate(nn.Module, ABC):
     def _sample_latents(self) -> Particles:
         """Each site with one draw axis for whatever particle plates enclose the model, and their shape."""
         plates = 1 if self.classes else 2
+        drawn: Latents = {}
         latents, particles = {}, torch.Size()
         for name, prior in self.priors().items():
-            value = pyro.sample(name, prior)
+            value = drawn[name] = pyro.sample(name, self.prior_given(name, prior, drawn))
             leading = value.shape[: value.ndim - len(prior.event_shape)]
             # Pyro's samplers move the latents in the likelihood's precision, which is double.
             latents[name] = value.reshape(-1, *prior.event_shape).float()

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from pyro import poutine
 from tqdm.auto import tqdm
 
 from pyro_ops.arviz_versions import Convergence, Group, container, convergence_of
 from pyro_ops.data import Data
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError, require_count
+from pyro_ops.errors import Caution, InputError, few, require_count
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
-from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.models import MODELS, Surrogate
+from pyro_ops.objective.dependence import has_density
 from pyro_ops.posterior.arviz_groups import (
     MAX_MEANS,
     MAX_PER_SITE,
@@ -81,6 +83,7 @@ def arviz_groups(
         raise InputError(
             "pointwise=True lists the observed values, and the data has no outputs; leave it out"
         )
+    _warn_of_unlisted_sites(model, data)
     total, chunks = _posterior_draws(posterior, data, draws)
     shown = chosen(model, len(data), model.classes or data.points, max(_MAX_PREDICTIVE // total, MAX_MEANS))
     builder = Builder(model, data, shown, posterior.domain.unobserved)
@@ -158,7 +161,25 @@ def _posterior_draws(posterior: Parts, data: Data, draws: int | None) -> tuple[i
 
 def _prior_draws(model: Surrogate) -> Iterator[Latents]:
     for _ in range(_PRIOR_DRAWS // 16):
-        yield {name: prior.sample((16,)) for name, prior in model.priors().items()}
+        drawn: Latents = {}
+        for name, prior in model.priors().items():
+            law = model.prior_given(name, prior, drawn)
+            drawn[name] = law.sample(() if law.batch_shape else (16,))
+        yield drawn
+
+
+def _warn_of_unlisted_sites(model: Surrogate, data: Data) -> None:
+    """Those that a user's subclass samples by itself. A posterior holds no draws of them."""
+    if type(model) in MODELS.values():
+        return
+    with isolated(0, model.device), torch.no_grad():
+        sites = poutine.trace(model).get_trace(data[:1]).nodes
+    latent = [name for name, site in sites.items() if has_density(site) and not site["is_observed"]]
+    known = {*model.priors(), *(term.name for term in model.terms)}
+    if own := [name for name in latent if name not in known]:
+        claim = f"ArviZ's groups lack the model's own site{'s' * (len(own) > 1)} {few(own)}"
+        detail = "the prior groups are drawn without them too. To keep a prior's sites, give it as prior="
+        Caution("ignored-sites", claim, detail).warn()
 
 
 def _gathered(
