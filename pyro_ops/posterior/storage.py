@@ -109,15 +109,20 @@ def _from_version_2(sections: Sections, summary: dict[str, Any]) -> Sections:
     return sections | {"error_model": {"alpha_given": torch.tensor("misfit_share" in summary)}}
 
 
+def _as_stored(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def write(
     path: str | Path, model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]
 ) -> None:
     sections = {"model": model.state_dict(), "guide": guide.state_dict(), **extras}
     tensors = {
-        f"{section}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        f"{section}/{name}": _as_stored(tensor)
         for section, state in sections.items()
         for name, tensor in state.items()
-        if tensor is not None
+        if isinstance(tensor, Tensor)  # a user's module may add other things to its state
     }
     parts = {
         "signature": asdict(model.signature),
@@ -227,6 +232,9 @@ def _fill(module: nn.Module, state: dict[str, Tensor], with_own_modules: bool) -
             if module.get_submodule(owner)._buffers.get(buffer, tensor) is None:
                 module.get_submodule(owner).register_buffer(buffer, torch.empty_like(tensor))
     try:
+        for name, own in module.state_dict().items() if with_own_modules else ():
+            if isinstance(own, Tensor) and own.is_complex() and name in state:
+                state[name] = torch.view_as_complex(state[name])
         module.load_state_dict(state)
     except RuntimeError as error:
         if with_own_modules:

@@ -156,11 +156,9 @@ def test_every_network_learns_under_every_guide_and_reloads(networks, guide, tmp
             pyro_ops.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize(
-    ("layer", "cause"), [(nn.BatchNorm1d(4), "batch norm"), (nn.Dropout(0.5), "dropout")]
-)
-def test_modules_that_are_not_functions_of_their_weights_are_refused(small_operator, layer, cause):
-    with pytest.raises(InputError, match=cause):
+def test_a_module_that_mixes_the_functions_of_a_batch_is_refused(small_operator):
+    layer = nn.BatchNorm1d(4, track_running_stats=False)
+    with pytest.raises(InputError, match="batch norm"):
         DeepONet(small_operator(5), branch=nn.Sequential(nn.Linear(20, 4), layer))
 
 

@@ -61,26 +61,25 @@ def test_a_subclass_that_could_not_be_loaded_is_refused_at_once(small_operator, 
         pyro_ops.fit(Rigid(small_operator()), small_operator())
 
 
-class LastStep(torch.nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
+class Doubled(torch.autograd.Function):
+    """It has no forward-mode derivative."""
 
-    def forward(self, inputs):
-        output = self.layer(inputs.unflatten(1, (-1, 4)))
-        return (output[0] if isinstance(output, tuple) else output)[:, -1]
+    @staticmethod
+    def forward(_, inputs):
+        return 2 * inputs
+
+    @staticmethod
+    def backward(_, gradient):
+        return 2 * gradient
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [torch.nn.LSTM(4, 4, batch_first=True), torch.nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)],
-    ids=["LSTM", "Transformer"],
-)
-def test_a_branch_that_error_bars_cannot_use_is_refused_with_a_guide_that_can(
-    small_operator, monkeypatch, layer
-):
+def test_a_branch_that_error_bars_cannot_use_is_refused_with_a_guide_that_can(small_operator, monkeypatch):
+    class Branch(torch.nn.Linear):
+        def forward(self, inputs):
+            return Doubled.apply(super().forward(inputs))
+
     data = small_operator(30)
-    model = DeepONet(data, branch=LastStep(layer), width=4)
+    model = DeepONet(data, branch=Branch(20, 4), width=4)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="use guide='") as refusal:
         patch.setattr(Trainer, "train", lambda *_: pytest.fail("training began"))
         pyro_ops.fit(model, data, progress=False)
