@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pyro_ops.errors import FitError as FitError
     from pyro_ops.errors import InputError as InputError
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
+    from pyro_ops.fitting import error_bars as error_bars
     from pyro_ops.fitting import fit as fit
     from pyro_ops.mcmc import nuts as nuts
     from pyro_ops.models import FNO as FNO
@@ -54,6 +55,7 @@ _HOMES = {
     "RenyiPriorELBO": "objective",
     "convergence": "posterior.arviz",
     "compare": "comparison",
+    "error_bars": "fitting",
     "fit": "fitting",
     "nuts": "mcmc",
     "load": "posterior",

@@ -2,5 +2,6 @@
 
 from pyro_ops.fitting import design, grids  # noqa: F401 (each registers a model's stages)
 from pyro_ops.fitting.fit import fit
+from pyro_ops.fitting.trained import error_bars
 
-__all__ = ["fit"]
+__all__ = ["error_bars", "fit"]

@@ -20,7 +20,7 @@ from tqdm.auto import tqdm
 
 from pyro_ops.fitting.state import FitState
 from pyro_ops.guides import GaussNewton
-from pyro_ops.models import SDENet
+from pyro_ops.models import SDENet, TrainedModule
 from pyro_ops.predictors import logit_draws
 
 _ALPHAS = (1.0, 0.1, 0.01, 0.001)
@@ -60,7 +60,7 @@ def best_temperature(
 def choose_classifier_alpha(state: FitState) -> FitState:
     """Under the prior that maximises the evidence. A given α is kept."""
     model, guide, held_out, request = state.model, state.guide, state.split.validation, state.request
-    assert isinstance(model, SDENet) and isinstance(guide, GaussNewton)
+    assert isinstance(model, SDENet | TrainedModule) and isinstance(guide, GaussNewton)
     # A small weight in training only stood for a wider prior, and the prior is now fitted.
     prior_weight = request.schedule.get("prior_weight", 1.0)
     if model.prior_scale is None:

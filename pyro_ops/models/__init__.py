@@ -9,6 +9,7 @@ from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.surrogate import Surrogate
+from pyro_ops.models.trained import TrainedModule
 
 __all__ = [
     "FNO",
@@ -20,5 +21,6 @@ __all__ = [
     "SDEDeepONet",
     "SDENet",
     "Surrogate",
+    "TrainedModule",
     "model_for",
 ]

@@ -82,6 +82,10 @@ class Linearisable(Surrogate):
         if callable(prior):
             self.prior_scale = self.prior_scale or 1.0
 
+    def discrepancy(self, latents: Latents, batch: Batch) -> Output | None:
+        """What sites outside the `layout` add to the network's output. Its mean is zero."""
+        return None
+
     def joined(self, latents: Latents) -> Weights:
         pieces = [latents[site].flatten(1) for site in self.layout()]
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)

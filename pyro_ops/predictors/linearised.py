@@ -13,7 +13,7 @@ from pyro_ops.likelihoods.base import Output
 from pyro_ops.likelihoods.regression import FIELD, LEVEL
 from pyro_ops.models.architecture import Means
 from pyro_ops.models.linearisable import Linearisable
-from pyro_ops.predictors.sampled import Field, Predictor
+from pyro_ops.predictors.sampled import Field, Predictor, slices
 
 _PROBES, _NOISE_TOLERANCE = 16, 0.005
 _COMBINATIONS = 128
@@ -106,6 +106,9 @@ class Linearised(Predictor):
         if not torch.equal(self.loc, model.anchor):  # the guide was trained further
             drift = model.expansion(model.anchor, (self.loc - model.anchor)[None], encoded)[1][0]
         varies = 1.0 if model.classes else model.scaling.varies
-        for deviations in self.deviations.split(at_once):
-            value, changes = model.expansion(model.anchor, deviations, encoded)
+        for some in slices(len(self.deviations), at_once):
+            value, changes = model.expansion(model.anchor, self.deviations[some], encoded)
+            latents = {site: own[some] for site, own in self.latents.items()}
+            if (added := model.discrepancy(latents, encoded)) is not None:
+                changes = changes + added
             yield (value + drift) * varies, changes * varies
