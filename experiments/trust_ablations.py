@@ -68,9 +68,16 @@ RULES = {
     ),
     "factor on the posterior": Rule(("α given",), "fitting.stages.widen_posterior"),
     "variance for few functions": Rule(("under 10 functions",), "fitting.stages.allow_for_few"),
+    "variance for few functions, of a small family": Rule(
+        ("under 10 functions of a small family",), "fitting.stages.allow_for_few"
+    ),
     "factor on the noise": Rule(("nonlinear",), "fitting.stages.widen_noise", options=(("guide", "point"),)),
+    "factor on the noise, with no calibration": Rule(
+        ("nonlinear",), "fitting.stages.widen_noise", options=(("guide", "point"), ("calibrate", False))
+    ),
     "FNO's squaring": Rule((*FOURIER, *ROLL_OUTS), "fitting.grids.measure_typical_change"),
     "fitted power, in place of the square": Rule((*FOURIER, *ROLL_OUTS), "fitting.grids._NARROW_RANGE", 1e9),
+    "fitted power, where runs have settled": Rule(ROLL_OUTS[-1:], "fitting.grids._NARROW_RANGE", 1e9),
     "interpolation error": Rule(
         ("finer points",),
         "FNO.interpolation_std DeepONet.interpolation_std",
