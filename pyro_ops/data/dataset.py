@@ -53,6 +53,8 @@ class Data(Layout):
         one_curve: a table's columns of results are the samples of one curve, however unlike they are.
         missing_sensors: NaN in the inputs means that a sensor gave no reading. A model that is built from
             such data, even if it holds no NaN, also takes inputs with gaps when it predicts.
+        unknowns: the names of output channels that were never observed, for residuals to determine. They
+            follow any `outputs`.
     """
 
     @plain_torch()
@@ -72,6 +74,7 @@ class Data(Layout):
         missing: float | Iterable[float] = (),
         one_curve: bool = False,
         missing_sensors: bool = False,
+        unknowns: str | Iterable[str] = (),
     ) -> None:
         super().__init__(grid_endpoint=bool(grid_endpoint), channel_axis=channels_last or channels_first)
         self.channels_first, self.keep_outliers = bool(channels_first), keep_outliers
@@ -80,10 +83,25 @@ class Data(Layout):
         if not all(isinstance(marker, Real) for marker in markers):
             raise InputError(f"missing takes numbers, not {missing!r}")
         arrange(self, (inputs, coords, outputs), runs_last, row_per_point, one_curve, markers)
+        if names := [unknowns] if isinstance(unknowns, str) else list(unknowns):
+            self._add_unknowns(names)
         for name in [log] if isinstance(log, str) else log:
             self._ask_for_log(name)
         if device := device_of((inputs, coords, outputs)):
             vars(self).update(vars(self.to(device)))
+
+    def _add_unknowns(self, names: list[str]) -> None:
+        every = [*(column.name for column in self.output_columns), *names]
+        if not all(isinstance(name, str) for name in names) or len(set(every)) < len(every):
+            raise InputError(f"unknowns takes a new name for each channel, not {names!r}")
+        if self.coords is None:
+            raise InputError("unknowns need the points at which to predict them; give coords")
+        like = self.coords if self.values is None else self.values
+        gaps = like.new_full((len(self), self.points, len(names)), torch.nan)
+        self.values = gaps if self.values is None else torch.cat([self.values, gaps], -1)
+        self.output_columns = (*self.output_columns, *map(Column, names))
+        self.channel_axis = self.channel_axis or len(every) > 1
+        vars(self).pop("has_gaps", None)
 
     def _ask_for_log(self, name: str) -> None:
         found: list[Column] = []

@@ -1,9 +1,10 @@
 """Error bars where there is no solution to hold out: corrected solutions stand in for the real ones."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyro_ops.data import Data
@@ -21,11 +22,14 @@ from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable
-from pyro_ops.physics.correction import Corrected, corrected
+from pyro_ops.physics.correction import Corrected, Field, corrected
 from pyro_ops.physics.misfit import root_mean_square
+from pyro_ops.physics.resolution import jumps
 
 _MAX_JUDGED = 24  # training functions, where none is held out
-_LARGE = 0.1  # of the solution's spread. A correction of that size is no longer a first-order one
+_MAX_CORRECTED = 48  # of the validation functions, and of the calibration ones
+_FLAT = 1e-3  # in standard units: the least spread that is ascribed to a solution
+_LARGE = 0.1  # of the solution's spread: an error, an uncertainty or a jump of that size is warned of
 
 
 def from_curvature(state: FitState) -> bool:
@@ -38,7 +42,7 @@ def size_error_bars(state: FitState) -> FitState:
     with isolated(state.run.seed, state.model.device), torch.no_grad():
         drawn = latents_of(state.guide, state.model, given.train)
         latents = {name: own.mean(0, keepdim=True) for name, own in drawn.items()}
-        state = _with_outputs(state, latents)
+        state = _with_outputs(state, latents).doubting(*_too_few_points(state, latents))
     assert state.split.validation is not None
     model = at_misfits(state.model, latents, given.train, state.split.validation, from_curvature(state))
     state = state.but(model=model)
@@ -50,7 +54,7 @@ def size_error_bars(state: FitState) -> FitState:
 
 
 def _with_outputs(state: FitState, latents: Latents) -> FitState:
-    """Each held-out function that has no outputs gets a draw of them, given its own residuals."""
+    """A held-out function's channels that have no outputs get a draw of them, given its own residuals."""
     model, (train, validation, calibration) = state.model, state.split
     assert isinstance(model, Linearisable)
     if not validation:
@@ -60,17 +64,18 @@ def _with_outputs(state: FitState, latents: Latents) -> FitState:
         detail = f"so the error bars hold for those alone. For new inputs, give at least {MIN_TO_SPLIT}"
         state = state.doubting(Caution("few-functions", claim, detail))
     parts = [part for part in (validation, calibration) if part]
-    unsolved = [part[(~part.has_outputs).nonzero()[:, 0]] for part in parts]
+    unsolved = [part[_rows_to_fill(part)] for part in parts]
     if not any(unsolved):
         return state
     found = corrected(model, latents, unsolved, state.run.progress)
-    outputs = model.scaling.outputs.restore(sum(found))
+    errors, cautions = _errors(found, train.channel_names)
+    outputs = model.scaling.outputs.restore(found.network + errors)
     outputs += torch.randn_like(outputs) * _output_noise(model, latents, train)
     filled = [_filled(*pair) for pair in zip(parts, outputs.split(list(map(len, unsolved))), strict=True)]
-    errors = root_mean_square(found.correction + found.deviation) * model.scaling.outputs.scale
-    state = state.noting(estimated_error=dict(zip(train.channel_names, errors.tolist(), strict=True)))
+    sizes = root_mean_square(errors) * model.scaling.outputs.scale
+    state = state.noting(estimated_error=dict(zip(train.channel_names, sizes.tolist(), strict=True)))
     split = Split(train, filled[0], filled[1] if calibration else None)
-    return state.but(split=split).doubting(*_doubts(found, train.channel_names))
+    return state.but(split=split).doubting(*cautions)
 
 
 def _output_noise(model: Linearisable, latents: Latents, train: Data) -> Tensor:
@@ -82,30 +87,38 @@ def _output_noise(model: Linearisable, latents: Latents, train: Data) -> Tensor:
     return model.likelihood.noise_variance(noise).mean((0, 1, 2)).sqrt() * model.scaling.outputs.scale
 
 
+def _rows_to_fill(data: Data) -> Int[Tensor, " unsolved"]:
+    assert data.values is not None
+    return data.values.isnan().all(1).any(1).nonzero()[:_MAX_CORRECTED, 0]
+
+
 def _filled(data: Data, outputs: Float[Tensor, "unsolved points channels"]) -> Data:
     assert data.values is not None
-    values = data.values.double().index_put((~data.has_outputs,), outputs)
+    rows, values = _rows_to_fill(data), data.values.to(outputs, copy=True)
+    values[rows] = torch.where(values[rows].isnan().all(1, keepdim=True), outputs, values[rows])
     values = values if data.padding is None else values.masked_fill(data.padding[..., None], torch.nan)
-    return data.replace(values=values, keep_outliers=True)
+    return data.replace(values=values, keep_outliers=True).solved
 
 
-def _doubts(found: Corrected, names: list[str]) -> Iterator[Caution]:
-    spread = root_mean_square(found.network - found.network.mean((0, 1))).clamp(min=1e-3)
-    for kind, part, claim, advice in (
-        (
-            "undetermined",
-            found.deviation,
-            "the residuals leave {} uncertain by {:.0%} of its spread",
-            "check that every boundary and initial condition is a term, and give more points or more steps",
-        ),
-        (
-            "unsolved",
-            found.correction,
-            "{} misses the equation's solution by about {:.0%} of its spread",
-            "at that size the error bars are rough. Train for more steps, or give some solutions",
-        ),
-    ):
-        shares = (root_mean_square(part) / spread).tolist()
-        if poor := [name for name, share in zip(names, shares, strict=True) if share > _LARGE]:
-            yield Caution(kind, claim.format(few(poor), max(shares)), advice)
-            return
+def _too_few_points(state: FitState, latents: Latents) -> Iterator[Caution]:
+    shares = jumps(state.model, latents, state.split.train[:_MAX_JUDGED].fields)
+    if (largest := float(shares.max())) > _LARGE:
+        claim = f"the solution jumps between the residuals' points, by up to {largest:.0%} of its spread"
+        detail = "the equation is not tested there, so the error bars may be far too narrow. Give more points"
+        yield Caution("too-few-points", claim, detail)
+
+
+def _errors(found: Corrected, names: tuple[str, ...]) -> tuple[Field, list[Caution]]:
+    """A draw of the solution less the network's, and the reasons to doubt it."""
+    spread = root_mean_square(found.network - found.network.mean((0, 1))).clamp(min=_FLAT)
+    error, slack = (root_mean_square(part) / spread for part in (found.correction, found.slack))
+    free, cautions = slack > error.clamp(min=_LARGE), []
+    advice = "check that every boundary and initial condition is a term"
+    if free.any():
+        claim = f"the residuals do not determine {few(compress(names, free))}"
+        cautions.append(Caution("undetermined", claim, f"so the intervals are wide; {advice}"))
+    if (poor := ~free & (error > _LARGE)).any():
+        claim = f"the error in {few(compress(names, poor))} is about {error[poor].max():.0%} of its spread"
+        detail = f"at that size the error bars are rough. Train for more steps, and {advice}"
+        cautions.append(Caution("unsolved", claim, detail))
+    return found.correction + torch.where(free, found.slack, found.deviation), cautions

@@ -6,10 +6,10 @@ function become r + A c to first order. They are fitted by Bayesian least square
 
     c ~ N(0, s² I),    r + A c ~ N(0, σ² I),
 
-where s lets the solution move by its own size, and σ is what the fit leaves of the residuals. A network that
-has to serve only one function fits it far better, so the move of the solution is nearly its error. Whatever
-the residuals do not determine keeps its prior variance. Moving the weights, and not some other basis, keeps
-what the network has built in, such as a period or a boundary condition.
+where s and σ maximise the marginal likelihood, and s at least lets the solution move by its own size. A
+network that has to serve only one function fits it far better, so the move of the solution is nearly its
+error. Whatever the residuals do not determine keeps its prior variance. Moving the weights, and not some
+other basis, keeps what the network has built in, such as a period or a boundary condition.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -35,8 +35,7 @@ Field = Float[Tensor, "functions points channels"]
 
 _DIRECTIONS, _POINTS = 512, 2048  # the points are each equation's
 _DIRECTIONS_AT_ONCE, _POINTS_AT_ONCE, _FUNCTIONS_AT_ONCE = 32, 512, 80
-_ROUNDING = 1e-14  # of the trace of AᵀA, where A has single precision
-_NOISE_ITERATIONS = 3
+_RIDGES = torch.logspace(-14, 0, 57, dtype=torch.float64)  # of the trace of AᵀA, where A has single precision
 
 
 class Corrected(NamedTuple):
@@ -45,6 +44,7 @@ class Corrected(NamedTuple):
     network: Field
     correction: Field  # its posterior mean
     deviation: Field  # one draw about that mean
+    slack: Field  # a random move that changes the residuals by no more than they are already wrong
 
 
 def residual_changes(
@@ -85,18 +85,20 @@ def _normal_equations(
 
 
 def _solved(
-    product: Float[Tensor, "columns columns"], rows: int, prior_variance: float
-) -> Float[Tensor, "2 directions"]:
-    """The posterior mean of c, and a draw's deviation from it."""
-    gram, projection, squares = product[:-1, :-1], product[:-1, -1:], product[-1, -1]
-    noise, identity = squares / rows, torch.eye(len(gram)).to(gram)
-    for _ in range(_NOISE_ITERATIONS):
-        ridge = (noise / prior_variance + _ROUNDING * gram.trace()).clamp(min=1e-100)
-        root = torch.linalg.cholesky(gram + ridge * identity)
-        mean = -torch.cholesky_solve(projection, root)
-        noise = (squares + (mean * (projection - ridge * mean)).sum()).clamp(min=0) / rows
-    deviation = torch.linalg.solve_triangular(root.T, torch.randn_like(mean), upper=True)
-    return torch.cat([mean, (ridge * prior_variance).sqrt() * deviation], 1).T
+    product: Float[Tensor, "columns columns"], rows: int, least_variance: float
+) -> Float[Tensor, "3 directions"]:
+    """The c of the correction, the deviation and the slack. The ridge is σ²/s²."""
+    powers, axes = torch.linalg.eigh(product[:-1, :-1])
+    powers, along, squares = powers.clamp(min=0), product[-1, :-1] @ axes, product[-1, -1]
+    ridges = _RIDGES.to(powers) * powers.sum().clamp(min=1e-100)
+    noises = (squares - (along.square() / (powers + ridges[:, None])).sum(1)).clamp(min=0) / rows
+    deviances = rows * noises.log() + (powers / ridges[:, None]).log1p().sum(1)
+    best = deviances.masked_fill(noises < ridges * least_variance, torch.inf).argmin()
+    precisions, noise = powers + ridges[best], noises[best].maximum(ridges[best] * least_variance)
+    # A free direction is only approximated by V, so against a tiny σ it would seem to be determined.
+    slack = (powers * rows / squares.clamp(min=1e-100) + 1 / least_variance).rsqrt()
+    deviations = torch.randn_like(along) * torch.stack([(noise / precisions).sqrt(), slack])
+    return torch.cat([-along[None] / precisions, deviations]) @ axes.T
 
 
 @torch.no_grad()
@@ -108,14 +110,17 @@ def corrected(
     directions = torch.randn(min(_DIRECTIONS, 2 * len(weights)), len(weights)).to(weights)
     sample = model.encode(sample_of(parts[0], _DIRECTIONS_AT_ONCE, _POINTS_AT_ONCE).batch())
     moves = model.expansion(weights, directions[:_DIRECTIONS_AT_ONCE], sample)[1]
-    prior_variance = 1 / (len(directions) * float(moves.square().mean()))
+    least_variance = 1 / (len(directions) * float(moves.square().mean()))
     functions, fields = [part[row : row + 1] for part in parts for row in range(len(part))], []
     for start in range(0, len(functions), _FUNCTIONS_AT_ONCE):
         some = functions[start : start + _FUNCTIONS_AT_ONCE]
         inputs = tuple(map(torch.cat, zip(*(function.fields for function in some), strict=True)))
         products, rows = _normal_equations(model, latents, directions, inputs, progress)
         for function, product in zip(some, products, strict=True):
-            steps = (_solved(product, rows, prior_variance) @ directions.double()).float()
+            steps = (_solved(product, rows, least_variance) @ directions.double()).float()
             value, changes = model.expansion(weights, steps, model.encode(function.batch()))
             fields.append(torch.cat([value[None], changes]))
-    return Corrected(*torch.cat(fields, 1) * model.scaling.varies)
+    network, correction, deviation, slack = torch.cat(fields, 1) * model.scaling.varies
+    # A large s serves the rough directions, and would make a free one larger than any solution.
+    deviation = deviation / deviation.square().mean(1, keepdim=True).sqrt().clamp(min=1)
+    return Corrected(network, correction, deviation, slack)

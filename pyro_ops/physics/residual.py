@@ -24,7 +24,7 @@ from pyro_ops.physics.solution import Solution
 
 Residuals = Float[Tensor, "draws functions points equations"]
 
-_STEPS, _FUNCTIONS_A_STEP, _POINTS_A_STEP = 12_000, 64, 384
+_STEPS, _FUNCTIONS_A_STEP, _POINTS_A_STEP = 8000, 64, 384
 
 
 @dataclass(frozen=True, eq=False)

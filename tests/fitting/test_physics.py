@@ -27,7 +27,7 @@ def cups(count, seed):
 
 def fitted(data, terms=TERMS, steps=150, **options):
     model = DeepONet(data, width=8, depth=2)
-    return pyro_ops.fit(model, data, terms=terms, steps=steps, progress=False, **options)
+    return pyro_ops.fit(model, data, terms=terms, steps=steps, learning_rate=0.05, progress=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_the_model_file_predicts_without_the_terms_and_checks_with_them(posterio
 def test_a_missing_condition_is_warned_of_and_widens_the_intervals():
     inputs = cups(20, 0)[0]
     with pytest.warns(ReliabilityWarning) as caught:
-        found = fitted(Data(inputs, TIMES), TERMS[:1], steps=50).predict(inputs)
+        found = fitted(Data(inputs, TIMES), TERMS[:1], steps=100).predict(inputs)
     assert "undetermined" in {own.message.kind for own in caught}
     assert np.median(found.std) > 0.1 * found.mean.std()
 
@@ -96,3 +96,14 @@ def test_a_few_solutions_are_all_trained_on_and_supply_a_missing_condition():
     posterior = fitted(Data(inputs, TIMES, outputs), TERMS[:1])
     assert posterior.summary["functions"]["solved"] == 5
     assert np.sqrt(np.mean((posterior.mean(inputs) - truth) ** 2)) < 0.1 * truth.std()
+
+
+@pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+def test_a_channel_that_was_never_observed_follows_from_its_equation():
+    inputs, truth = cups(30, 0)
+    data = Data(inputs, TIMES, {"temperature": truth}, unknowns="rate")
+    rate = Residual(lambda u, inputs, points: u.value[..., 1] - u.d(0)[..., 0], TIMES)
+    found, expected = fitted(data, [rate]).predict(inputs), -inputs[:, :1] * (truth - 293)
+    assert np.median(np.abs(found.mean[..., 1] - expected)) < 0.3 * expected.std()
+    with pytest.raises(InputError, match="a new name"):
+        Data(inputs, TIMES, {"temperature": truth}, unknowns="temperature")
