@@ -25,9 +25,9 @@ METHOD = """The benchmark's studies, with one rule taken out and the same traine
 the rule acts. They are drawn from the development seed, so that deleting a rule tunes nothing to the reported
 one. The score is the mean interval score of the 95% interval (Gneiting and Raftery 2007), which is proper.
 The table gives its geometric mean over the studies without the rule, over that with it: above 1, the rule
-helps. "Most harm" is the largest such ratio on any one test. Each other cell is "with → without". A
-reduction's rule is scored on the maximum, minimum and mean of each function. A deleted rule was measured at a
-commit that still had it."""
+helps. "Most harm" is the largest such ratio on any one test. Each other cell is "with → without". The factor
+on the noise is tried with a point guide. A reduction's rule is scored on the maximum, minimum and mean of
+each function. A deleted rule was measured at a commit that still had it."""
 CLASSIFIERS = """Negative log-likelihood on new examples, of the default classifier after 300 steps on a third
 of the examples: scikit-learn's 8 × 8 digits as vectors, its breast cancer set, and 1,800 from its
 `make_classification`. The narrowing of the prior was designed on another split of the digits."""

@@ -36,7 +36,8 @@ _GP_FUNCTIONS, _GP_COMPONENTS = 250, 24
 
 METHOD = f"""Operator problems drawn at random by `experiments/trust_operators.py`, from seed {{seed}}; the
 library was developed on seed 0. Fits are short: 200 to 600 steps of the default DeepONet, or of an FNO of
-width 12 and depth 3 (2,000 where runs have settled). Each is scored on {TESTED} new functions, or on
+width 12 and depth 3 (1,500 for a small family, and 2,000 where runs have settled).
+Each is scored on {TESTED} new functions, or on
 {TESTED_RUNS} roll-outs of {ROLLED_OUT} steps. Windows are scored on another record, and nearly equal
 functions on independent ones. Coverage is of the 95% interval, and "band" the share of functions wholly
 inside the 95% band, where that is finite; both are means over the studies. Width is the median `std` over the

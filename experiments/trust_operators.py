@@ -185,7 +185,10 @@ def few_functions(generator: Generator, low: int, high: int) -> Study:
 
 
 def few_of_a_small_family(generator: Generator) -> Study:
-    """Mixtures of two or three fixed curves, so that even a few functions span every input direction."""
+    """Mixtures of two or three fixed curves, so that even a few functions span every input direction.
+
+    Training is long enough to fit those functions almost exactly, as a default fit does.
+    """
     x = np.linspace(0, 1, 64)
     (family, curve), (name, solve) = curves(generator, x), nonlinear_operator(generator, x)
     size = generator.integers(2, 4)
@@ -195,7 +198,7 @@ def few_of_a_small_family(generator: Generator) -> Study:
         return generator.standard_normal((count, size)) @ bases[rough] / size**0.5
 
     train = draw(generator.integers(5, 10))
-    return posed(f"{name} of {size} {family} curves", draw, solve, train, options={"steps": 200})
+    return posed(f"{name} of {size} {family} curves", draw, solve, train, options={"steps": 1500})
 
 
 def nearly_equal(generator: Generator) -> Study:
@@ -316,7 +319,7 @@ KINDS: dict[str, tuple[Callable[[Generator], Study], int]] = {
     "noisy": (noisy, 4),
     "α given": (partial(with_options, alpha=(0.5, 1.0, 1.25, 2.0)), 4),
     "under 10 functions": (partial(few_functions, low=2, high=10), 10),
-    "under 10 functions of a small family": (few_of_a_small_family, 5),
+    "under 10 functions of a small family": (few_of_a_small_family, 4),
     "10 to 40 functions": (partial(few_functions, low=10, high=41), 10),
     "nearly equal functions": (nearly_equal, 4),
     "overlapping windows": (windows, 5),
