@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pyro_ops.comparison import compare as compare
     from pyro_ops.data import Data as Data
     from pyro_ops.data import read_data as read_data
+    from pyro_ops.data import stream_data as stream_data
     from pyro_ops.data import transitions as transitions
     from pyro_ops.errors import FitError as FitError
     from pyro_ops.errors import InputError as InputError
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Data": "data",
     "read_data": "data",
+    "stream_data": "data",
     "transitions": "data",
     "Architecture": "models",
     "Part": "networks.part",

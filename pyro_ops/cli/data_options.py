@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from pyro_ops.data import Data
+    from pyro_ops.data import Data, Stream
     from pyro_ops.posterior import Posterior
 
 
@@ -59,6 +59,21 @@ class Source:
                 f"The data is read as (`pyro-ops inspect` shows more):\n{outline(data, notes)}", err=True
             )
         return data
+
+    def stream_aloud(self, buffer_mb: float | None) -> "Stream":
+        """As `read_aloud`, for data that stays in its files."""
+        from pyro_ops.cli.description import outline
+        from pyro_ops.data import stream_data
+
+        first, size = (
+            os.environ.get("RANK", "0") == "0",
+            {} if buffer_mb is None else {"buffer_mb": buffer_mb},
+        )
+        stream = stream_data(**asdict(self), **size, progress=first)
+        if first:
+            said = f"{len(stream):,} functions are streamed. The sample that stays in memory is read as:"
+            click.echo(f"{said}\n{outline(stream.sample)}", err=True)
+        return stream
 
     def suiting(self, posterior: "Posterior") -> "Source":
         """A model that steps through time is judged on whole runs. One that allows gaps is given them."""

@@ -24,7 +24,19 @@ from pyro_ops.errors import InputError, flag
 @click.option(
     "--start", metavar="MODEL", type=Path, help="Continue from a fitted model. DATA holds old and new runs."
 )
-def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path | None) -> None:
+@click.option("--stream", is_flag=True, help="Train without loading all of DATA: HDF5, .npy or a file a run.")
+@click.option(
+    "--buffer-mb", type=float, help="How much --stream reads at once, and implies it.  [default: 100]"
+)
+def fit(
+    source: Source,
+    out: Path,
+    settings: Settings,
+    resume: bool,
+    start: Path | None,
+    stream: bool,
+    buffer_mb: float | None,
+) -> None:
     """Fit a surrogate to DATA."""
     require_output(out, source, settings.fit_options.get("validation"), is_model=True)
     import pyro_ops
@@ -35,18 +47,21 @@ def fit(source: Source, out: Path, settings: Settings, resume: bool, start: Path
         click.echo(f"There is no {checkpoint}, so this fit starts from the beginning.", err=True)
     earlier = None if start is None else _earlier_fit(start, settings)
     source = source if earlier is None else source.suiting(earlier)
-    data, keywords = source.read_aloud(), settings.keywords(source)
+    streamed = source.stream_aloud(buffer_mb) if stream or buffer_mb is not None else None
+    data, keywords = streamed.sample if streamed else source.read_aloud(), settings.keywords(source)
     if earlier is not None:
         _require_same_logarithms(start, earlier, data)
         keywords["start"] = earlier
     with naming(source):
-        model = settings.model(data) if start is None else keywords["start"].model
+        model = settings.model(streamed or data) if start is None else keywords["start"].model
         data = data if start is None else model.observed(data)
     if isinstance(path := settings.fit_options.get("validation"), str):
         with naming(path):
             model.observed(keywords["validation"])
     with launched(keywords.pop("device", "cpu")) as (processes, device):
-        posterior = pyro_ops.fit(model, data, device=device, checkpoint=checkpoint, resume=resume, **keywords)
+        posterior = pyro_ops.fit(
+            model, streamed or data, device=device, checkpoint=checkpoint, resume=resume, **keywords
+        )
     if processes.rank:
         return
     summary = posterior.summary

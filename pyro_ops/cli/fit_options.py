@@ -11,7 +11,7 @@ from pyro_ops.cli.data_options import Source
 from pyro_ops.errors import flag
 
 if TYPE_CHECKING:
-    from pyro_ops.data import Data
+    from pyro_ops.data import Data, Stream
     from pyro_ops.models import Surrogate
 
 
@@ -23,13 +23,13 @@ class Settings:
     model_options: dict[str, Any]
     fit_options: dict[str, Any]
 
-    def model(self, data: "Data") -> "Surrogate":
+    def model(self, data: "Data | Stream") -> "Surrogate":
         from pyro_ops.threads import fewer_threads
 
         with fewer_threads():
             return self._built(data)
 
-    def _built(self, data: "Data") -> "Surrogate":
+    def _built(self, data: "Data | Stream") -> "Surrogate":
         from pyro_ops.fitting.design import SVI_OPTIONS
         from pyro_ops.models import MODELS, model_for
         from pyro_ops.models.choice import build, is_design_study

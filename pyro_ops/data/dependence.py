@@ -50,10 +50,14 @@ class Dependence(NamedTuple):
 def copies(*arrays: Tensor) -> Int[Tensor, " functions"]:
     """A number for each function, in order of appearance, which is the same where all the arrays are."""
     seen: dict[int, int] = {}
+    return torch.tensor([seen.setdefault(key, len(seen)) for key in input_hashes(*arrays)], dtype=torch.long)
+
+
+def input_hashes(*arrays: Tensor) -> list[int]:
+    """One for each function. They can be compared only within one process."""
     rows = zip(*(array.cpu().numpy() for array in arrays), strict=True)
     # Adding zero makes −0 and 0 the same bytes.
-    keys = (hash(tuple((part + 0).tobytes() for part in row)) for row in rows)
-    return torch.tensor([seen.setdefault(key, len(seen)) for key in keys], dtype=torch.long)
+    return [hash(tuple((part + 0).tobytes() for part in row)) for row in rows]
 
 
 def dependence_of(*parts: Data) -> Dependence | None:

@@ -2,22 +2,25 @@
 
 import os
 from collections.abc import Iterable
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
 
 from pyro_ops.data.dataset import Data
+from pyro_ops.data.file_rows import FileRows
 from pyro_ops.data.formats.cells import number
 from pyro_ops.data.formats.entry import Options, blaming
 from pyro_ops.data.labelled import Labelled, doubt
-from pyro_ops.data.limits import MAX_GB
+from pyro_ops.data.limits import BUFFER_MB, MAX_GB
 from pyro_ops.data.naming import Roles
 from pyro_ops.data.screening import doubtful_axes
 from pyro_ops.data.selecting import fits, span
 from pyro_ops.data.sources import Files, Name
+from pyro_ops.data.stream import Stream
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import InputError, require_positive
+from pyro_ops.errors import InputError, flag, require_positive
 
 Names = Name | Iterable[Name] | None
 _DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ",", None: None}
@@ -65,15 +68,11 @@ def read(
         layout: the keywords of `Data`, such as `channels_last` or `log`.
     """
     require_positive(max_gb=max_gb)
-    functions = span(select) if isinstance(select, str) else select
-    if select is not None and not (isinstance(functions, slice) and (functions.step or 1) > 0):
-        raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
+    functions = _range(select)
     given = Roles(_names(inputs), _names(coords), _names(outputs))
     options = reading_options(allow_pickle, header, max_gb, encoding, decimal, date_format, missing)
-    if numbers := [marker for marker in map(number, options.missing) if isinstance(marker, float)]:
-        layout["missing"] = numbers
     files = Files(path, options)
-    data = files.read(given, need_outputs, trajectories, layout)
+    data = files.read(given, need_outputs, trajectories, layout | _markers(options))
     if need_outputs and data.values is None and trajectories:
         raise InputError(f"{files.names}: each run has one frame; give several, as (runs, times, points…)")
     for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
@@ -82,6 +81,56 @@ def read(
         notes += files.notes()
     with blaming(files.names):
         return data if functions is None else _selected(data, functions)
+
+
+@plain_torch()
+def stream_data(
+    path: Name | None = None,
+    *,
+    inputs: Names = (),
+    coords: Names = None,
+    outputs: Names = (),
+    select: str | slice | None = None,
+    buffer_mb: float = BUFFER_MB,
+    progress: bool = True,
+    **options: Any,
+) -> Stream:
+    """Open training data that need not fit in memory: HDF5, `.npy`, or a file for each run.
+
+    Args:
+        buffer_mb: the size of the sample that stays in memory, and of the buffer that training reads.
+
+    The other arguments are `read_data`'s, and so are the `options` for text files and for `Data`.
+    """
+    require_positive(buffer_mb=buffer_mb)
+    for name in ("runs_last", "row_per_point", "trajectories"):
+        if options.pop(name, False):
+            raise InputError(
+                f"--stream needs a function in each row of axis 0, so it cannot take {flag(name)}"
+            )
+    of_files = {name: options.pop(name) for name in signature(reading_options).parameters if name in options}
+    files, functions = Files(path, reading_options(**of_files)), _range(select) or slice(None)
+    files.locate(Roles(_names(inputs), _names(coords), _names(outputs)), True, False, False)
+    source = FileRows(files, options | _markers(files.options), buffer_mb * 1e6)
+    with blaming(files.names):
+        _require_fits(functions, len(source))
+    opened = Stream(source, np.arange(len(source))[functions], buffer_mb * 1e6, progress)
+    for message in (*files.doubts(), *doubtful_axes(opened.sample)):
+        doubt(message)
+    return opened
+
+
+def _range(select: str | slice | None) -> slice | None:
+    functions = span(select) if isinstance(select, str) else select
+    if select is not None and not (isinstance(functions, slice) and (functions.step or 1) > 0):
+        raise InputError(f"--select takes a range of functions START:STOP, such as 0:80, not {select!r}")
+    return functions
+
+
+def _markers(options: Options) -> dict[str, list[float]]:
+    """Those of the user's markers that are numbers, as `Data` takes them."""
+    numbers = [marker for marker in map(number, options.missing) if isinstance(marker, float)]
+    return {"missing": numbers} if numbers else {}
 
 
 def reading_options(
@@ -120,11 +169,15 @@ def _names(given: Names) -> tuple[str, ...]:
     return tuple(os.fspath(name) for name in listed)
 
 
-def _selected(data: Data, functions: slice) -> Data:
-    count = len(data) if data.runs is None else int(data.runs.max()) + 1
+def _require_fits(functions: slice, count: int) -> None:
     if not fits(functions, count):
         shown = f"{functions.start}:{functions.stop}".replace("None", "")
         raise InputError(f"--select {shown} is not a range of its {count} functions; choose within 0:{count}")
+
+
+def _selected(data: Data, functions: slice) -> Data:
+    count = len(data) if data.runs is None else int(data.runs.max()) + 1
+    _require_fits(functions, count)
     if data.ids is None:  # so that a message gives a function's index in the file
         data = data.replace(ids=np.arange(count).astype(str))
     chosen = torch.arange(count)[functions]

@@ -56,15 +56,24 @@ class Files:
         return self.opened[path]
 
     def read(self, given: Roles, need_outputs: bool, trajectories: bool, layout: dict[str, Any]) -> Data:
-        self._locate(given, need_outputs, trajectories)
-        if self._settle_first_rows(layout.get("runs_last", False)):
-            self._locate(given, need_outputs, trajectories)
+        self.locate(given, need_outputs, trajectories, layout.get("runs_last", False))
         with blaming(self.names):
             size = sum(array.entry.size for arrays in self.found.values() for array in arrays)
             require_size(size, self.options.max_gb)
+        self.join_tables()
+        return self.load(trajectories, layout)
+
+    def locate(self, given: Roles, need_outputs: bool, trajectories: bool, runs_last: bool) -> None:
+        self._locate(given, need_outputs, trajectories)
+        if self._settle_first_rows(runs_last):
+            self._locate(given, need_outputs, trajectories)
+
+    def join_tables(self) -> None:
         tables = [{a.path for a in self.found[role]} & self.tables.keys() for role in ("inputs", "outputs")]
         for design, results in product(tables[0] - tables[1], tables[1]):
             self.tables[design].join_on_shared_column(self.tables[results])
+
+    def load(self, trajectories: bool, layout: dict[str, Any]) -> Data:
         arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
         if arrays["outputs"] and not trajectories:
             self._check_runs(arrays, on_grid=layout.get("grid_endpoint", False))
@@ -132,13 +141,23 @@ class Files:
 
     def _loaded(self, chosen: list[Found]) -> dict[str, Labelled] | None:
         arrays = {}
-        for position, (path, name, entry, inner) in enumerate(chosen):
-            with blaming(path):
-                array = labelled(name, entry.load())
-                if len(self.opened) > 1 and not array.ids and path not in self.tables:
-                    array.ids = _ids_beside(self.opened[path], inner)
+        for position, found in enumerate(chosen):
+            name, array = found.name, self.loaded(found)
             arrays[f"{name}.{position}" if sum(other.name == name for other in chosen) > 1 else name] = array
         return arrays or None
+
+    def loaded(self, found: Found) -> Labelled:
+        with blaming(found.path):
+            array = labelled(found.name, found.entry.load())
+        array.ids = array.ids or self.ids_beside(found)
+        return array
+
+    def ids_beside(self, found: Found) -> list[str]:
+        """Those by which it would be joined to the other files."""
+        if len(self.opened) == 1 or found.path in self.tables:
+            return []
+        with blaming(found.path):
+            return _ids_beside(self.opened[found.path], found.inner)
 
     def doubts(self) -> Iterable[str]:
         inputs = {(array.path, array.inner) for array in self.found["inputs"]}

@@ -47,6 +47,7 @@ def measure_curvature(state: FitState) -> FitState:
     with isolated(state.run.seed, model.device), torch.no_grad():
         guide = GaussNewton(model, dense, diagonal)
         model = linearise(model, state.guide, guide, train, state.run.progress)
+    guide.curvature *= state.trained_functions / len(train)  # a stream's sample stands for all of it
     return state.but(model=model, guide=guide)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from pyro_ops.console import forgiving_stderr
-from pyro_ops.data import Data
+from pyro_ops.data import Data, Stream
 from pyro_ops.data.screening import findings, screened
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import usable_device
@@ -18,7 +18,8 @@ from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.physics import stages_with_residuals
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request
-from pyro_ops.fitting.svi import ESTIMATING_PARTICLES
+from pyro_ops.fitting.streaming import doubts_of_stream
+from pyro_ops.fitting.svi import ESTIMATING_PARTICLES, train
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.physics import Residual
@@ -36,7 +37,7 @@ _USE_LESS = "To need less, lower fit's batch or particles, or the model's width,
 
 def fit(
     model: Surrogate,
-    data: Data,
+    data: Data | Stream,
     *,
     terms: Sequence[Residual] = (),
     alpha: float | Literal["auto"] = "auto",
@@ -111,11 +112,14 @@ def fit(
         calibrate=calibrate,
         split_seed=split_seed,
         start=start,
+        stream=data if isinstance(data, Stream) else None,
         residuals=residuals_for(model, terms),
     )
     with forgiving_stderr(), isolated(run.seed, run.device), fewer_threads() as run.threads:
         try:
-            posterior, cautions = _fitted(model, data, request, run)
+            posterior, cautions = _fitted(
+                model, data.sample if isinstance(data, Stream) else data, request, run
+            )
         except torch.OutOfMemoryError as error:
             error.add_note(_USE_LESS)
             raise
@@ -134,6 +138,11 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
 
     attempted = [observed(data)]
     data, failures = findings(attempted[0], needs_outputs=needs_outputs)
+    if request.stream:
+        if request.residuals or train not in stages_for(model, request):
+            what = "residuals" if request.residuals else f"the {model.kind} model"
+            raise InputError(f"a stream cannot be fitted with {what}; read the data whole, or a part of it")
+        failures = [*request.stream.cautions, *doubts_of_stream(request)]
     for caution in failures:
         caution.warn()
     if isinstance(request.validation, Data):
@@ -156,4 +165,7 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}
     posterior.summary |= {"steps": len(posterior.losses), "interrupted": run.interrupt.received}
     posterior.summary |= state.summary | {"cautions": [list(caution) for caution in (*failures, *cautions)]}
+    if request.stream:
+        posterior.summary |= {"streamed": {"sample": len(data), "buffer": request.stream.buffer}}
+        posterior.summary["functions"] |= {"train": state.trained_functions}
     return posterior, cautions

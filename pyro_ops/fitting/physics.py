@@ -64,13 +64,23 @@ def build(state: FitState) -> FitState:
     return stages.with_model(state, model)
 
 
+def _guide_for_means(model: Surrogate) -> str:
+    """Latent scales have no point estimate. The Gauss–Newton guide trains with almost no spread."""
+    return "gauss-newton" if model.hyperprior else "point"
+
+
 def run_pilots(state: FitState) -> FitState:
     """Short fits show the solution's size, and each term's noise. They repeat until the units suit it."""
     model, data, start = state.model, state.split.train, state.request.start
     if start:
         return state.but(model=balanced(model, data, start.predictors.guide.centre(), trained=True))
     steps = {"steps": min(_PILOT_STEPS, math.ceil(state.schedule.steps / 2))}
-    request = replace(state.request, guide="point", schedule=state.request.schedule | steps, max_seconds=None)
+    request = replace(
+        state.request,
+        guide=_guide_for_means(model),
+        schedule=state.request.schedule | steps,
+        max_seconds=None,
+    )
     pilot = state.but(request=request, run=replace(state.run, checkpoint=None), split=Split(data, None, None))
     for number in range(_MAX_PILOTS):
         untrained = {name: value[None] for name, value in model.initial_values().items()}
@@ -113,7 +123,9 @@ def train_on_terms(state: FitState) -> FitState:
         return total or math.inf
 
     # The curvature gives the weights their spread afterwards, and until then it would only add noise.
-    request = replace(state.request, guide="point") if from_curvature(state) else state.request
+    request = (
+        replace(state.request, guide=_guide_for_means(model)) if from_curvature(state) else state.request
+    )
     return train(state.but(request=request), error=loss).but(request=state.request)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from pyro_ops.data import Data
+from pyro_ops.data import Data, Stream
 from pyro_ops.errors import Caution
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.models import Surrogate
@@ -16,6 +16,8 @@ from pyro_ops.physics import Residual
 from pyro_ops.posterior import Posterior
 from pyro_ops.predictors import Adjustment
 from pyro_ops.training.loop import Run
+
+_MIN_PASSES = 3  # over a stream
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Request:
     calibrate: bool
     split_seed: int
     start: Posterior | None = None
+    stream: Stream | None = None  # whose sample the stages are given as the data
     residuals: tuple[Residual, ...] = ()
 
     def gives(self, option: str) -> bool:
@@ -56,7 +59,20 @@ class FitState:
         schedule = self.model.schedule(self.split.train)
         for term in self.model.terms:
             schedule = term.schedule(schedule, self.split.train)
+        if stream := self.request.stream:
+            batch = min(self.request.schedule.get("batch", schedule.batch) or stream.buffer, stream.buffer)
+            schedule = replace(schedule, steps=max(schedule.steps, _MIN_PASSES * len(stream) // batch))
         return replace(schedule, **self.request.schedule)
+
+    @property
+    def streamed(self) -> Stream | None:
+        """A stream's training functions: all but those of its sample that the split has set aside."""
+        stream, trained = self.request.stream, self.split.train.ids
+        return stream and stream.without(np.setdiff1d(stream.sample.ids, trained))  # type: ignore[arg-type]
+
+    @property
+    def trained_functions(self) -> int:
+        return len(self.streamed or self.split.train)
 
     @property
     def alpha(self) -> float:

@@ -16,6 +16,7 @@ from pyro_ops.data import Data
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.start import take_weights
 from pyro_ops.fitting.state import FitState
+from pyro_ops.fitting.streaming import trainer_for
 from pyro_ops.guides import GUIDES, GaussNewton, Guide, MeanField, Point
 from pyro_ops.guides.foreign import adopt
 from pyro_ops.isolation import isolated, seeded
@@ -63,7 +64,9 @@ def train(state: FitState, name: str = "fitting", error: Error | None = None) ->
     objective = objective_for(*_suited_to_hyperprior(state, schedule))
     # The rest of the time is the noise field's.
     seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
-    losses = train_latents(model, guide, state.split, schedule, objective, state.run, seconds, name, error)
+    losses = train_latents(
+        model, guide, state.split, schedule, objective, state.run, seconds, name, error, trainer_for(state)
+    )
     return state.but(model=model, guide=guide, losses=losses)
 
 
@@ -187,6 +190,7 @@ def train_latents(
     seconds: float | None,
     name: str = "fitting",
     error: Error | None = None,
+    loop: Callable[..., Trainer] = Trainer,
 ) -> Float[np.ndarray, " steps"]:
     loss = step_loss(model, guide, objective)
 
@@ -202,7 +206,7 @@ def train_latents(
     groups = parameter_groups(model, [model, guide], schedule)
     limiter = scale_limiter(model, guide, objective.alpha)
     limiter()
-    trainer = Trainer(
+    trainer = loop(
         name, loss, groups, split.train, schedule, run, score if split.validation else None, limiter
     )
     model.training = True  # its own flag alone: a user's module stays in evaluation mode

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyro_ops.data import Data, Signature
+from pyro_ops.data import Data, Signature, Stream
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, flag
@@ -41,15 +41,16 @@ class Choice(NamedTuple):
 
 
 @plain_torch()
-def model_for(data: Data, *, quiet: bool = False, **options: Any) -> Surrogate:
+def model_for(data: Data | Stream, *, quiet: bool = False, **options: Any) -> Surrogate:
     """The model that suits `data`, built with `options`. An option of one model selects that model.
 
     Unless `quiet`, one line on stderr says what was chosen, and why.
     """
+    streamed, data = isinstance(data, Stream), data.sample if isinstance(data, Stream) else data
     if not isinstance(data, Data):
         raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
     options = {name: value for name, value in options.items() if value is not None}
-    model, reason = _by_options(options) or _by_data(data, options)
+    model, reason = _by_options(options) or _by_data(data, options, streamed)
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
@@ -65,7 +66,7 @@ def _are_classes(labels: torch.Tensor) -> bool:
     return 1 < classes <= len(labels) / 2 and 0 <= int(labels.min()) <= int(labels.max()) < 2 * classes
 
 
-def build(model: type[Surrogate], data: Data, options: dict[str, Any]) -> Surrogate:
+def build(model: type[Surrogate], data: Data | Stream, options: dict[str, Any]) -> Surrogate:
     for name in sorted(options.keys() - inspect.signature(model).parameters.keys()):
         kinds = [kind for kind, other in MODELS.items() if name in inspect.signature(other).parameters]
         remedy = "leave it out" + f", or use --model {' or '.join(kinds)}" * bool(kinds)
@@ -85,8 +86,10 @@ def _readable(data: Data) -> Data:
     return filled_in(findings(Signature.of(data).conform(data, data.coords))[0].to("cpu"))
 
 
-def is_design_study(data: Data) -> bool:
+def is_design_study(data: Data | Stream) -> bool:
     """Whether these are a few runs over a few parameters, which are not the samples of a function."""
+    if isinstance(data, Stream):
+        return False
     data = _readable(data)
     most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS
     if data.runs is not None or len(data) > most or sum(f[0].numel() for f in data.fields) > MAX_PARAMETERS:
@@ -107,10 +110,10 @@ def _for_design_study(data: Data) -> Choice | None:
     return Choice(NonlinearReadout, f"{study}, and {reason}") if data.points >= _MIN_SIDE else None
 
 
-def _by_data(data: Data, options: dict[str, Any]) -> Choice:
+def _by_data(data: Data, options: dict[str, Any], streamed: bool = False) -> Choice:
     data = _readable(data)
     for_a_network = "prior_scale" in options or "prior" in options or options.get("noise") == "field"
-    if not for_a_network and is_design_study(data) and (choice := _for_design_study(data)):
+    if not (for_a_network or streamed) and is_design_study(data) and (choice := _for_design_study(data)):
         return choice
     if reason := obstacle(data):
         return Choice(DeepONet, reason)

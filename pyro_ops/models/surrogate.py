@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pyro_ops.data import Batch, Data, Signature
+from pyro_ops.data import Batch, Data, Signature, Stream
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
@@ -43,10 +43,16 @@ def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
 
 
 def _on_the_cpu(constructor: Callable[..., None]) -> Callable[..., None]:
-    """A model measures its data on the CPU, whatever torch's defaults are, and is moved afterwards."""
+    """A model measures its data on the CPU, whatever torch's defaults are, and is moved afterwards.
+
+    Of a stream, it measures the sample.
+    """
 
     @functools.wraps(constructor)
     def construct(model: Any, *given: Any, **named: Any) -> None:
+        given = tuple(argument.sample if isinstance(argument, Stream) else argument for argument in given)
+        if isinstance(named.get("data"), Stream):
+            named["data"] = named["data"].sample
         outline = any(isinstance(argument, Signature) for argument in given)  # `load` sizes one up on "meta"
         with nullcontext() if outline else plain_torch():
             constructor(model, *given, **named)

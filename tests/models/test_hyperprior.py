@@ -216,3 +216,13 @@ def test_arviz_names_the_sites_that_a_subclass_samples_by_itself(line):
         pytest.warns(pyro_ops.ReliabilityWarning, match="site extra"),
     ):
         posterior.to_arviz(draws=2)
+
+
+def test_residuals_can_be_the_only_evidence(monkeypatch):
+    monkeypatch.setattr("pyro_ops.fitting.physics._MAX_PILOTS", 1)
+    grid = np.linspace(0, 1, 6)[:, None]
+    data = Data(np.random.default_rng(0).normal(size=(12, 2)), grid)
+    terms = [pyro_ops.Residual(lambda u, inputs, points: u.value - inputs[:, :1], grid)]
+    model = pyro_ops.DeepONet(data, prior="hierarchical", width=4, depth=2)
+    posterior = pyro_ops.fit(model, data, terms=terms, steps=2, progress=False)
+    assert (posterior.draw(4)["layer_scale"].std(0) > 0).all()

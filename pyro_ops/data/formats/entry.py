@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyro_ops.data import selecting
+from pyro_ops.data.formats.by_rows import ByRows, GatheredRows, Rows
 from pyro_ops.data.limits import MAX_GB
 from pyro_ops.errors import InputError, printable
 from pyro_ops.meshes.process import VtkProcess
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
     size: int  # bytes in memory
     load: Callable[[], Any]
     load_part: Callable[[selecting.Index], Any] | None = None
+    rows: ByRows | None = None  # for a `Stream`
 
 
 class Contents(dict[str, Entry]):
@@ -85,16 +87,24 @@ class Contents(dict[str, Entry]):
 def sliced(entry: Entry, index: selecting.Index | None) -> Entry:
     if index is None:
         return entry
+    rows = None if entry.rows is None else entry.rows.sliced(index)
     if entry.load_part is None:
-        return entry._replace(load=lambda: selecting.take(entry.load(), index))
+        return entry._replace(load=lambda: selecting.take(entry.load(), index), rows=rows)
     shape = selecting.take(np.broadcast_to(0, entry.shape), index).values.shape
     size = entry.size * math.prod(shape) // max(math.prod(entry.shape), 1)
-    return Entry(shape, entry.kind, size, partial(entry.load_part, index))
+    return Entry(shape, entry.kind, size, partial(entry.load_part, index), rows=rows)
 
 
 def gathered(entries: list[Entry], ids: Sequence[str] = ()) -> Entry:
     shape, size = (len(entries), *entries[0].shape), sum(entry.size for entry in entries)
-    return Entry(shape, entries[0].kind, size, lambda: selecting.stacked([e.load() for e in entries], ids))
+
+    def load_rows(rows: Rows) -> Any:
+        return selecting.stacked([entries[row].load() for row in rows], [ids[row] for row in rows])
+
+    def load() -> Any:
+        return selecting.stacked([entry.load() for entry in entries], ids)
+
+    return Entry(shape, entries[0].kind, size, load, rows=GatheredRows(load_rows, ids) if ids else None)
 
 
 def declared(shape: tuple[int, ...], dtype: Any, load: Callable[[], Any]) -> Entry:

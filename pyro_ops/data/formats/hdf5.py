@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from pyro_ops.data.formats.by_rows import StoredRows
 from pyro_ops.data.formats.entry import Contents, Entry, Options, declared
 from pyro_ops.data.formats.netcdf import CONVENTIONS, decoded, default_fill
 from pyro_ops.data.labelled import Labelled
@@ -105,7 +106,9 @@ def hdf5_contents(path: Path, options: Options, matlab: bool = False) -> Content
             contents[name] = Entry((math.prod(item.shape),), "list", _size(item), load)
         else:
             entry = declared(item.shape[::-1] if reverse else item.shape, item.dtype, load)
-            contents[name] = entry._replace(size=_size(item), load_part=None if reverse else load)
+            by_rows = item.shape and not reverse and item.dtype.kind in "biufc"
+            rows = StoredRows(load, item.shape, entry.size) if by_rows else None
+            contents[name] = entry._replace(size=_size(item), load_part=None if reverse else load, rows=rows)
 
     with h5py.File(path, "r") as file:
         visit("", file)

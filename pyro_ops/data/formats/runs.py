@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from pyro_ops.data.formats.by_rows import GatheredRows, Rows
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
 from pyro_ops.data.formats.table import Table
 from pyro_ops.data.labelled import Labelled
@@ -26,6 +27,7 @@ class Runs(Contents):
         options = options._replace(vtk=self.vtk)
         self.paths, self.open, self.max_gb = paths, partial(opener, options=options), options.max_gb
         self.first = self.open(paths[0])
+        self.chosen, self.ids = paths, [str(path) for path in paths]
         self.wanted: dict[str, list[Labelled]] = {}
         # Of each table, to check the runs against each other where they have no coordinates.
         self.first_columns: list[Labelled | None] = []
@@ -47,17 +49,28 @@ class Runs(Contents):
     def _entry(self, name: str, entry: Entry) -> Entry:
         count = len(self.paths)
         size = entry.size * (1 if any(name in places for places in self.first.positions.values()) else count)
-        return Entry((count, *entry.shape), entry.kind, size, partial(self._load, name))
+        rows = GatheredRows(partial(self._load_rows, name), self.ids)
+        return Entry((count, *entry.shape), entry.kind, size, partial(self._load, name), rows=rows)
+
+    def choose(self, paths: list[Path]) -> None:
+        """Forget what was read, and read only these files from now on."""
+        self.chosen, self.first_columns, self.row_ids = paths, [], []
+        self.wanted = {name: [] for name in self.wanted}
+
+    def _load_rows(self, name: str, rows: Rows) -> Any:
+        if (paths := [self.paths[row] for row in rows]) != self.chosen:
+            self.choose(paths)
+        return self._load(name)
 
     def _load(self, name: str) -> Any:
         if not self.wanted.get(name):
             with self.vtk:
                 self._read()
-        return stacked(self.wanted[name], [str(path) for path in self.paths])
+        return stacked(self.wanted[name], [str(path) for path in self.chosen])
 
     def _read(self) -> None:
         size = 0
-        for path in tqdm(self.paths, "reading", unit=" files", delay=1, leave=False):
+        for path in tqdm(self.chosen, "reading", unit=" files", delay=1, leave=False):
             contents = self.open(path)
             if isinstance(contents, Table) and not self.positions:
                 self.first_columns.append(contents.first_column())
