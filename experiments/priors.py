@@ -12,7 +12,7 @@ from scipy import stats
 import pyro_ops
 from pyro_ops import Data
 
-SEED, STEPS, NOISE, INPUTS = 1, 700, 0.5, 8
+SEED, STEPS, NOISE, INPUTS = 1, 500, 0.5, 8
 EXACT = f"""A linear model of {INPUTS} inputs under the hierarchical prior, with 30 observations and a known
 noise. The exact posterior of its one scale is a quadrature over the Gaussian evidence. NUTS has 2 chains of
 400 draws, and `fit` has {STEPS} steps with nothing held out."""

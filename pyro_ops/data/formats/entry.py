@@ -159,7 +159,7 @@ def blaming(path: Path | str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
     except MemoryError as error:
-        raise InputError(f"{path}: it does not fit in memory; use a smaller file") from error
+        raise InputError(f"{path}: it does not fit in memory; use a smaller file, or fit --stream") from error
     except PermissionError as error:
         raise InputError(f"{path}: permission to read it is denied; change its permissions") from error
     except Exception as error:
