@@ -69,7 +69,7 @@ class Source:
             os.environ.get("RANK", "0") == "0",
             {} if buffer_mb is None else {"buffer_mb": buffer_mb},
         )
-        stream = stream_data(**asdict(self), **size, progress=first)
+        stream = stream_data(**asdict(self) | size, progress=first)
         if first:
             said = f"{len(stream):,} functions are streamed. The sample that stays in memory is read as:"
             click.echo(f"{said}\n{outline(stream.sample)}", err=True)

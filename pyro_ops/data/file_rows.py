@@ -36,7 +36,9 @@ class FileRows:
         places: dict[str, dict[str, Labelled]] = {role: {} for role in ("inputs", "coords", "outputs")}
         arrays = [self._opened(role, found, places[role]) for role in places for found in files.found[role]]
         join(*places.values())  # once, on the rows' numbers, since a few ids could be matched in other ways
-        self.arrays = [_Array(role, found, held, own and own.values) for role, found, held, own in arrays]
+        self.arrays = [
+            _Array(role, found, held, own.values if own else None) for role, found, held, own in arrays
+        ]
         lengths = {own.found.name: len(own.order) for own in self.arrays if own.order is not None}
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{name} has {count:,}" for name, count in lengths.items())

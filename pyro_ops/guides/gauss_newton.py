@@ -232,6 +232,7 @@ def linearise(
     """Give `guide` the means of `fitted` and the curvature there. Returns the model expanded about them."""
     centre = fitted.centre()
     if hyperprior := model.hyperprior:
+        assert guide.latent_scales is not None
         scales = hyperprior.evaluate({name: value[0] for name, value in centre.items()}, model.device)[1]
         by_site(guide.latent_scales, guide.layout)[hyperprior.site].copy_(scales)
     stretch = model.joined(guide.by_site(torch.ones_like(guide.loc)[None]))[0]

@@ -71,7 +71,7 @@ def build(model: type[Surrogate], data: Data | Stream, options: dict[str, Any]) 
         kinds = [kind for kind, other in MODELS.items() if name in inspect.signature(other).parameters]
         remedy = "leave it out" + f", or use --model {' or '.join(kinds)}" * bool(kinds)
         raise InputError(f"{flag(name)} does not apply to --model {model.kind}; {remedy}")
-    return model(data, **options)
+    return model(data.sample if isinstance(data, Stream) else data, **options)
 
 
 def _by_options(options: dict[str, Any]) -> Choice | None:

@@ -26,7 +26,8 @@ class StoredRows:
     ids: ClassVar[Sequence[str]] = ()
 
     def __len__(self) -> int:
-        return len(range(self.shape[0])[self.index[0]])
+        rows: slice = self.index[0]
+        return len(range(self.shape[0])[rows])
 
     def sliced(self, index: Index) -> "StoredRows | None":
         if ... in index:
