@@ -116,6 +116,7 @@ def gaussian_process(study: Study) -> Callable[[Pair], SimpleNamespace]:
         means, variances = [pair[0].reshape(len(pair[0]), -1)], [0.0]
         for _ in range(pair[1].shape[1] if study.stepping else 1):
             mean, std = warned(process.predict, reader.transform(means[-1]) / scale, return_std=True)[0]
+            mean, std = (own.reshape(len(own), -1) for own in (mean, std))  # a lone component has no axis
             means.append(writer.inverse_transform(mean))
             variances.append(variances[-1] + std**2 @ writer.components_**2 + truncation)
         mean, variance = (np.stack(own[1:], 1).reshape(pair[1].shape) for own in (means, variances))
