@@ -86,6 +86,10 @@ _MODEL: dict[str, dict[str, Any]] = {
         "type": int,
         "help": "Layers of a DeepONet, blocks of an FNO, or steps through an SDE network.",
     },
+    "solver": {
+        "type": click.Choice(["rk4", "midpoint", "euler"]),
+        "help": "Takes an SDE network's steps.  [default: from the data]",
+    },
     "modes": {"type": int, "help": "An FNO's Fourier modes along each axis."},
     "latent": {"type": int, "help": "A DeepONet's basis functions."},
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},

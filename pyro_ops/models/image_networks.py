@@ -36,6 +36,7 @@ class ImageNetwork(ABC):
     widths: ClassVar[tuple[int, int]] = (32, 64)  # the default for one channel, and for several
     depth: ClassVar[int]
     stretches: ClassVar[int]
+    solver = "euler"
     cut: ClassVar[Choice] = ("ode-first", None)
     averages_mirrored: ClassVar[bool] = False
 

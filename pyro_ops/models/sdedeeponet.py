@@ -36,7 +36,8 @@ class SDEDeepONet(DeepONet):
     Args:
         cut, ratio: as `SDENet`'s for vectors.
         deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
-        depth: Euler steps in unit time.
+        depth: the solver's steps in unit time.
+        solver: "rk4", "midpoint" or "euler".
         prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
             Left out, the Gauss–Newton guide fits both, and other guides get σ = 0.001.
         prior: of the ordinary weights. With a function, σ is not fitted.
@@ -56,6 +57,7 @@ class SDEDeepONet(DeepONet):
         deep: str = "both",
         width: int | None = None,
         depth: int | None = None,
+        solver: str = "euler",
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         prior: PriorOption | None = None,
@@ -68,7 +70,7 @@ class SDEDeepONet(DeepONet):
     ) -> None:
         require_choice(("branch", "trunk", "both"), deep=deep)
         cut, ratio = chosen_cut(cut, ratio)
-        self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "prior_scale": prior_scale}
+        self.paths = {"cut": cut, "ratio": ratio, "deep": deep, "solver": solver, "prior_scale": prior_scale}
         shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
         shared |= {"latent": latent, "components": components, "linear_path": linear_path, "prior": prior}
         super().__init__(data, width=width or 48, depth=depth or 4, **shared)
@@ -85,7 +87,16 @@ class SDEDeepONet(DeepONet):
             return super()._dense(role, inputs, outputs, first_gain, last_gain)
         scale = paths["prior_scale"] or (None if paths["cut"] in BASELINES else _DIFFUSION)
         stem, dynamics = MLP([inputs, self.width], first_gain=first_gain), DenseDynamics(self.width)
-        flow = Flow(f"{role}_path", stem, dynamics, paths["cut"], paths["ratio"], self.depth, scale)
+        flow = Flow(
+            f"{role}_path",
+            stem,
+            dynamics,
+            paths["cut"],
+            paths["ratio"],
+            self.depth,
+            scale,
+            solver=paths["solver"],
+        )
         return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain))
 
     def layout(self) -> dict[str, SiteLayout]:

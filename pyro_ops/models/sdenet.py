@@ -43,7 +43,8 @@ class SDENet(Linearisable):
             Left out, it is "ode-first", with a ratio of 0.2, or 0.4 in the default network for images.
         ratio: the stochastic share of the depth (0.1), or for "horizontal" of the weights (0.5).
         width: features or channels of the hidden state.
-        depth: Euler steps in unit time.
+        depth: the solver's steps in unit time.
+        solver: "rk4", "midpoint" or "euler". Left out, vectors get "rk4", and images their network's own.
         noise: for regression, a standard deviation in the outputs' units, "learned" or "field".
         prior_scale: the diffusion σ; for the baselines, the weights' standard deviation. Left out, the
             Gauss–Newton guide fits it, and other guides get 0.1, or 1 for the baselines.
@@ -67,6 +68,7 @@ class SDENet(Linearisable):
         ratio: float | None = None,
         width: int | None = None,
         depth: int | None = None,
+        solver: str | None = None,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         prior: PriorOption | None = None,
@@ -77,7 +79,7 @@ class SDENet(Linearisable):
     ) -> None:
         options: dict[str, Any] = {"cut": cut, "ratio": ratio, "width": width, "depth": depth, "noise": noise}
         options |= {"prior_scale": prior_scale, "dynamics": dynamics, "augmentation": augmentation}
-        options |= {"checkpoint_depth": checkpoint_depth, "preset": preset}
+        options |= {"checkpoint_depth": checkpoint_depth, "preset": preset, "solver": solver}
         options |= {} if prior is None else {"prior": stored_name(prior)}
         super().__init__(data, options, "learned" if noise is None else noise, classifies=True)
         shapes = self.signature.input_shapes
@@ -94,9 +96,12 @@ class SDENet(Linearisable):
         cut, ratio = chosen_cut(cut, ratio, self.images.cut if self.images else LATE_WINDOW)
         self.options |= {"cut": cut, "ratio": ratio}
         if self.images:
+            self.solver = solver or self.images.solver
             self.width, self.depth = self.images.width, depth or self.images.depth
         else:
-            self.width, self.depth = width or (64 if self.input_channels > 16 else 32), depth or 10
+            self.solver = solver or "rk4"
+            self.width = width or (64 if self.input_channels > 16 else 32)
+            self.depth = depth or (8 if self.solver == "rk4" else 10)
         stem, field, features = self._parts()
         if dynamics is not None:
             field = ModuleDynamics(dynamics)
@@ -105,7 +110,17 @@ class SDENet(Linearisable):
             self._measure_images(data, stem)
         stretches = self.images.stretches if self.images else 3
         self.flow = Flow(
-            PATH, stem, field, cut, ratio, self.depth, prior_scale, stretches, 2, checkpoint_depth
+            PATH,
+            stem,
+            field,
+            cut,
+            ratio,
+            self.depth,
+            prior_scale,
+            stretches,
+            2,
+            checkpoint_depth,
+            self.solver,
         )
         self.targets = (math.prod(self.signature.point_shape), self.signature.channels)
         self.head = MLP([features, self.classes or math.prod(self.targets)], last_gain=0.1)
@@ -221,6 +236,7 @@ class SDENet(Linearisable):
             "cut": cut if isinstance(cut, str) else [float(time) for time in cut],
             "width": self.width,
             "depth": self.depth,
+            "solver": self.solver,
             "dynamics": None if dynamics is None else "custom",
             "augmentation": self.augmentation,
         }

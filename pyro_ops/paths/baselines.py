@@ -7,13 +7,14 @@ from torch import Tensor
 from pyro_ops.networks.part import Part, Weights
 from pyro_ops.paths.cuts import even_steps
 from pyro_ops.paths.drift import Drift
-from pyro_ops.paths.solve import State, StepEquation, learned_drift, solve_ode
+from pyro_ops.paths.solve import Passage, State, StepEquation, learned_drift, solve_ode
+from pyro_ops.paths.solvers import Solver
 from pyro_ops.paths.weight_path import WeightsInDepth
 
 
 class _FlatSite(WeightsInDepth):
-    def __init__(self, site: str, part: Part, depth: int, scale: float) -> None:
-        super().__init__(site, scale)
+    def __init__(self, site: str, part: Part, depth: int, scale: float, solver: Solver) -> None:
+        super().__init__(site, scale, solver)
         self.part, self.site_matrices, self.steps = part, part.matrices, even_steps(0.0, 1.0, depth)
 
     def prior(self) -> dist.Distribution:
@@ -26,11 +27,11 @@ class _FlatSite(WeightsInDepth):
 class ConstantWeights(_FlatSite):
     """The neural ODE: the site is the weights, and they are the same at every depth."""
 
-    def forward(self, value: Weights) -> list[State]:
-        return [value] * len(self.steps)
+    def passages(self, value: Weights) -> list[Passage]:
+        return [Passage([value] * len(self.solver.nodes), value)] * len(self.steps)
 
     def equation(self, value: Weights, number: int, last: State | None) -> StepEquation:
-        return StepEquation(self.steps[number], value, torch.zeros_like)
+        return StepEquation(self.steps[number], value, lambda _, state: torch.zeros_like(state))
 
 
 class HypernetworkWeights(_FlatSite):
@@ -40,15 +41,16 @@ class HypernetworkWeights(_FlatSite):
     part: Drift
 
     def __init__(
-        self, site: str, dynamics: Part, depth: int, scale: float, stretches: int, rank: int
+        self, site: str, dynamics: Part, depth: int, scale: float, stretches: int, rank: int, solver: Solver
     ) -> None:
         drift = Drift(dynamics.matrices, even_steps(0.0, 1.0, depth), stretches, rank)
-        super().__init__(site, drift, depth, scale)
+        super().__init__(site, drift, depth, scale, solver)
         self._learn("start", dynamics)
 
-    def forward(self, value: Weights) -> list[State]:
-        return solve_ode(self.part, value, self.start.expand(len(value), -1), range(len(self.steps)))
+    def passages(self, value: Weights) -> list[Passage]:
+        start = self.start.expand(len(value), -1)
+        return solve_ode(self.part, value, start, range(len(self.steps)), self.solver)
 
     def equation(self, value: Weights, number: int, last: State | None) -> StepEquation:
         start = self.start.expand(len(value), -1) if last is None else last
-        return StepEquation(self.steps[number], start, learned_drift(self.part, value, number))
+        return StepEquation(self.steps[number], start, learned_drift(self.part, value, number, self.solver))

@@ -25,7 +25,7 @@ def even_steps(start: float, end: float, depth: int) -> list[Step]:
 
 
 Choice = tuple[str | Sequence[float], float | None]  # a cut and its ratio
-# Two of ten steps. With one, a path's divergence would be the same for every α.
+# Two of Euler's ten steps. With one, a path's divergence would be the same for every α.
 LATE_WINDOW: Choice = ("ode-first", 0.2)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache
 
 import torch
 from jaxtyping import Float
@@ -13,9 +13,9 @@ from pyro_ops.paths.cuts import Step
 
 _HIDDEN = 128
 
-# From a step's number and the weights at its start, to a rate of change. A drift with one set of
-# parameters also takes a slice of steps at once.
-Field = Callable[[Any, Float[Tensor, "*steps draws size"]], Float[Tensor, "*steps draws size"]]
+# From a step's number, the weights, and perhaps the fraction of the step that has passed, to a rate of
+# change. A drift with one set of parameters also takes a slice of steps at once.
+Field = Callable[..., Float[Tensor, "*steps draws size"]]
 
 
 def sliced(matrices: Matrices, start: int, stop: int) -> Matrices:
@@ -77,13 +77,17 @@ class Drift(Part):
         down, widen, narrow, up = (
             layer.split([layer.shape[1] - 1, 1], 1) for layer in (down, widen, narrow, up)
         )
-        times = torch.tensor([step.time for step in self.steps], dtype=weights.dtype)[:, None, None, None]
-        times = times.to(weights.device, non_blocking=True)  # an ordinary copy would make a GPU wait
         slopes, offsets = timing.flatten(1)[:, None].chunk(2, -1)
-        gates, shifts = torch.addcmul(offsets, slopes, times).chunk(2, -1)
-        gates = gates.sigmoid()
 
-        def feedback(step: int | slice, state: Tensor) -> Tensor:
+        @cache
+        def gating(passed: float) -> tuple[Tensor, Tensor]:
+            times = torch.tensor([time + passed * length for time, length in self.steps], dtype=weights.dtype)
+            times = times.to(weights.device, non_blocking=True)  # an ordinary copy would make a GPU wait
+            gates, shifts = torch.addcmul(offsets, slopes, times[:, None, None, None]).chunk(2, -1)
+            return gates.sigmoid(), shifts
+
+        def feedback(step: int | slice, state: Tensor, passed: float = 0.0) -> Tensor:
+            gates, shifts = gating(passed)
             # Dividing the input, not the first layer, keeps an optimiser's step small at any size.
             rows = state.reshape(len(weights), -1, self.state_size) / self.state_size**0.5
             hidden = _through(widen, _through(down, rows))

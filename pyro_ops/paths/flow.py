@@ -1,6 +1,7 @@
 """An infinitely deep network with a cut: a stem, then dh = f_h(t, h; w(t)) dt from t = 0 to 1."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyro.distributions as dist
 import torch
@@ -8,12 +9,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from pyro_ops.errors import require_count, require_positive
+from pyro_ops.errors import require_choice, require_count, require_positive
 from pyro_ops.networks.dynamics import Dynamics, Hidden
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.baselines import ConstantWeights, HypernetworkWeights
-from pyro_ops.paths.cuts import BASELINES, Cut
+from pyro_ops.paths.cuts import BASELINES, Cut, Step
 from pyro_ops.paths.refinement import Refinement, solve_step
+from pyro_ops.paths.solve import State
+from pyro_ops.paths.solvers import SOLVERS
 from pyro_ops.paths.weight_path import WeightPath, WeightsInDepth
 
 _DIFFUSION = 0.1  # the SDE paper's
@@ -26,10 +29,11 @@ class Flow(nn.Module):
         site: the name of the sample site.
         stem: takes the inputs to h(0). Its weights are point parameters.
         cut, ratio: as `SDENet`'s.
-        depth: Euler steps in unit time.
+        depth: steps in unit time.
         prior_scale: the diffusion σ; for the baseline cuts, the standard deviation of the weights' prior.
         stretches, rank: the size of the drifts; see `Drift`.
         checkpoint_depth: keep only h at each step, and recompute the rest in the backward pass.
+        solver: one of `SOLVERS`.
     """
 
     refinement: Refinement | None = None
@@ -46,21 +50,23 @@ class Flow(nn.Module):
         stretches: int = 3,
         rank: int = 2,
         checkpoint_depth: bool = False,
+        solver: str = "euler",
     ) -> None:
         super().__init__()
         require_count(1000, depth=depth)
         require_positive(prior_scale=prior_scale)
-        window = Cut.of(cut, ratio)
+        require_choice(tuple(SOLVERS), solver=solver)
+        window, method = Cut.of(cut, ratio), SOLVERS[solver]
         scale = float(prior_scale or (1.0 if cut in BASELINES else _DIFFUSION))
         self.site, self.stem, self.dynamics, self.checkpoint_depth = site, stem, dynamics, checkpoint_depth
         self.stem_weights = (nn.Parameter if stem.size else nn.Buffer)(stem.initial_weights())
         self.path: WeightsInDepth
         if cut == "ode":
-            self.path = ConstantWeights(site, dynamics, depth, scale)
+            self.path = ConstantWeights(site, dynamics, depth, scale, method)
         elif cut == "hyper-ode":
-            self.path = HypernetworkWeights(site, dynamics, depth, scale, stretches, rank)
+            self.path = HypernetworkWeights(site, dynamics, depth, scale, stretches, rank, method)
         else:
-            self.path = WeightPath(site, dynamics, window, depth, scale, stretches, rank)
+            self.path = WeightPath(site, dynamics, window, depth, scale, stretches, rank, method)
 
     def prior(self) -> dist.Distribution:
         return self.path.prior()
@@ -69,7 +75,7 @@ class Flow(nn.Module):
         return self.path.initial_value()
 
     def refine(self, refinement: Refinement) -> None:
-        """From now on, solve by torchsde. A path's site then has that many increments in each step."""
+        """From now on, solve by torchsde. A path's site then has that many times its terms."""
         self.refinement, self.path.pieces = refinement, refinement.pieces
 
     def matrices(self, prefix: str) -> dict[str, Matrices]:
@@ -83,26 +89,34 @@ class Flow(nn.Module):
         hidden, now = self.stem(self.stem_weights[None], inputs), 0.0
         if self.refinement:
             return self._solved(value, hidden, self.refinement)
-        for step, weights in zip(self.path.steps, self.path(value), strict=True):
+        for step, passage in zip(self.path.steps, self.path.passages(value), strict=True):
             # A step's middle is never near a change of stage, however its ends are rounded.
             earlier, now = now, step.time + step.length / 2
             hidden = self.dynamics.carry(hidden, earlier, now)
             if self.checkpoint_depth and torch.is_grad_enabled():
-                rate = checkpoint(self.dynamics, weights, now, hidden, use_reentrant=False)
+                hidden = checkpoint(self._advanced, step, hidden, *passage.stages, use_reentrant=False)
             else:
-                rate = self.dynamics(weights, now, hidden)
-            hidden = hidden.add(rate, alpha=step.length)
+                hidden = self._advanced(step, hidden, *passage.stages)
         return self.dynamics.carry(hidden, now, 1.0)
+
+    def _rate(self, step: Step, weights: State, passed: float, hidden: Hidden) -> Hidden:
+        time = self.dynamics.in_stage(step.time + passed * step.length, step.time + step.length / 2)
+        return self.dynamics(weights, time, hidden)
+
+    def _advanced(self, step: Step, hidden: Hidden, *weights: State) -> Hidden:
+        solver = self.path.solver
+
+        def rate(stage: int, state: Hidden) -> Hidden:
+            return self._rate(step, weights[stage], solver.nodes[stage], state)
+
+        return solver.step(rate, hidden, step.length)[1]
 
     def _solved(self, value: Tensor, hidden: Hidden, refinement: Refinement) -> Hidden:
         """A fitted step at a time, since the drift and the resolution may jump between two of them."""
         weights, now = None, 0.0
         for number, step in enumerate(self.path.steps):
             earlier, now = now, step.time + step.length / 2
-
-            def rate(weights: Tensor, time: float, hidden: Hidden, middle: float = now) -> Hidden:
-                return self.dynamics(weights, self.dynamics.in_stage(time, middle), hidden)
-
             hidden = self.dynamics.carry(hidden, earlier, now)
-            weights, hidden = solve_step(self.path.equation(value, number, weights), rate, hidden, refinement)
+            equation, rate = self.path.equation(value, number, weights), partial(self._rate, step)
+            weights, hidden = solve_step(equation, rate, hidden, refinement, self.path.solver.order)
         return self.dynamics.carry(hidden, now, 1.0)

@@ -1,8 +1,10 @@
-"""Euler's method on a given grid: without noise, with noise, and for the linear prior in closed form."""
+"""The weights' equations on a given grid, without noise and with it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torchsde
 from jaxtyping import Float
@@ -11,49 +13,75 @@ from torch.nn import functional
 
 from pyro_ops.paths.cuts import Step
 from pyro_ops.paths.drift import Drift, Field
+from pyro_ops.paths.solvers import EULER, Solver
 
 State = Float[Tensor, "draws size"]
-Increments = Float[Tensor, "*draws steps size"]  # Brownian increments over √dt: standard normal
+Increments = Float[Tensor, "*draws terms size"]  # standard normal: see `pyro_ops.paths.motion`
+
+
+class Passage(NamedTuple):
+    """The weights through one step."""
+
+    stages: list[State]  # as each of the solver's stages reads them
+    end: State
+
+
+class Forcing(NamedTuple):
+    """A motion W that is linear in `terms`, in a time that counts a solver's steps."""
+
+    terms: Increments
+    # From times a and b to each term's part in W(b) − W(a) and then, if known, in ∫(W − W(a)) from a to b.
+    integrals: Callable[[float, float], Float[np.ndarray, "integrals terms"]]
+
+    @classmethod
+    def straight(cls, increments: Increments) -> "Forcing":
+        """One increment in each unit of time, at an even pace."""
+        counts = np.arange(increments.shape[1])[None]
+        return cls(increments, lambda start, end: (end - counts).clip(0, 1) - (start - counts).clip(0, 1))
 
 
 class StepEquation(NamedTuple):
-    """dw = drift(w) dt + noise, through one step."""
+    """dw = drift(s, w) dt + noise, through one step, of which s is the fraction that has passed."""
 
     step: Step
     start: State
-    drift: Callable[[State], State]
-    noise: Increments | None = None  # σ times the increments on a finer grid, of the first weights
+    drift: Callable[[float, State], State]
+    noise: Forcing | None = None  # σ B, of the first weights
 
 
-def learned_drift(drift: Drift, weights: Tensor, step: int) -> Callable[[State], State]:
-    """The right-hand side that `solve_ode` takes one Euler step of."""
+def learned_drift(
+    drift: Drift, weights: Tensor, step: int, solver: Solver
+) -> Callable[[float, State], State]:
+    """What `solve_ode` takes one step of. Under Euler's method, the feedback's t is the step's start."""
     trend, feedback = drift(weights)
-    return lambda state: trend[step] + feedback(step, state) - state
+    return lambda passed, state: trend[step] + feedback(step, state, 0 if solver == EULER else passed) - state
 
 
-def solve_ode(drift: Drift, weights: Tensor, start: State, steps: Iterable[int]) -> list[State]:
-    """dw = (−w + trend + feedback) dt. Returns w at the end of each of the drift's given steps."""
+def solve_ode(
+    drift: Drift, weights: Tensor, start: State, steps: Iterable[int], solver: Solver
+) -> list[Passage]:
+    """dw = (−w + trend + feedback) dt, through each of the drift's given steps."""
     trend, feedback = drift(weights)
-    states = [start]
+
+    def rate(step: int, stage: int, state: State) -> State:
+        return trend[step] + feedback(step, state, solver.nodes[stage]) - state
+
+    passages = []
     for step in steps:
-        target = trend[step] + feedback(step, states[-1])
-        states.append(torch.lerp(states[-1], target, drift.steps[step].length))
-    return states[1:]
+        length = drift.steps[step].length
+        if solver == EULER:  # whose one stage reads the weights at the step's end
+            start = torch.lerp(start, trend[step] + feedback(step, start), length)
+            stages = [start]
+        else:
+            stages, start = solver.step(partial(rate, step), start, length)
+        passages.append(Passage(stages, start))
+    return passages
 
 
 def response(steps: list[Step], like: Tensor) -> Float[Tensor, "steps steps"]:
     """Under dw = −w dt, on equal steps: how much of a kick in step j is left at the end of step k."""
     count = torch.arange(len(steps), dtype=like.dtype, device=like.device)
     return ((1 - steps[0].length) ** (count[:, None] - count).clamp(min=0)).tril()
-
-
-def solve_prior(
-    start: State, increments: Increments, steps: list[Step], scale: Tensor | float
-) -> list[State]:
-    """The Euler chain of dw = −w dt + σ dB. It is linear, so one product gives every step."""
-    left, length = response(steps, increments), steps[0].length
-    noise = (scale * length**0.5 * left) @ increments
-    return list(torch.addcmul(noise, (1 - length) * left[:, :1], start[:, None]).unbind(1))
 
 
 def solve_sde(drift: Field, increments: Increments, steps: list[Step]) -> Float[Tensor, "steps draws size"]:
@@ -63,7 +91,7 @@ def solve_sde(drift: Field, increments: Increments, steps: list[Step]) -> Float[
         return start[None]
     # The solver counts steps in whole numbers. In units of t, rounding can add a sliver of a step.
     counts = torch.arange(len(steps), dtype=increments.dtype, device="cpu")
-    equation, motion = _Equation(drift, steps[0].length), GivenMotion(increments, start)
+    equation, motion = _Equation(drift, steps[0].length), GivenMotion(Forcing.straight(increments), start)
     return torchsde.sdeint(equation, start, counts, bm=motion, method="euler", dt=1.0)
 
 
@@ -81,27 +109,26 @@ class _Equation:
 
 
 class GivenMotion(torchsde.BaseBrownian):
-    """Moves the state's first coordinates by the given increments, one in each unit of time, at an even pace.
+    """Moves the state's first coordinates. Its terms are drawn by torch, so that seeds and replay work."""
 
-    They are drawn by torch, so that seeds and replay work.
-    """
+    levy_area_approximation = "space-time"
 
-    levy_area_approximation = "none"
-
-    def __init__(self, noise: Increments | None, like: Float[Tensor, "draws joint"]) -> None:
+    def __init__(self, noise: Forcing | None, like: Float[Tensor, "draws joint"]) -> None:
         self.noise, self.like = noise, like
 
-    def __call__(self, start: Tensor, end: Tensor, *_: Any, **__: Any) -> Tensor:
+    def __call__(self, start: Tensor, end: Tensor, return_U: bool = False, **_: Any) -> Any:
+        return tuple(self._integrals(start, end, 2)) if return_U else self._integrals(start, end, 1)[0]
+
+    def _integrals(self, start: Tensor, end: Tensor, count: int) -> Float[Tensor, "count draws joint"]:
         if self.noise is None:
-            return self.like.new_zeros(()).expand(self.shape)
-        if end - start == 1 and self.noise.shape[2] == self.shape[1] and start == int(start):
-            return self.noise[:, int(start)]
-        counts = torch.arange(self.noise.shape[1], dtype=self.dtype, device=self.device)
-        overlaps = (float(end) - counts).clamp(0, 1) - (float(start) - counts).clamp(0, 1)
-        return functional.pad(overlaps @ self.noise, (0, self.shape[1] - self.noise.shape[2]))
+            return self.like.new_zeros(()).expand(count, *self.shape)
+        terms, parts = self.noise.terms, self.noise.integrals(float(start), float(end))[:count]
+        # An ordinary copy would make a GPU wait.
+        moves = torch.tensor(parts, dtype=self.dtype).to(self.device, non_blocking=True) @ terms
+        return functional.pad(moves, (0, self.shape[1] - terms.shape[2])).transpose(0, 1)
 
     def __repr__(self) -> str:
-        return "given Brownian increments"
+        return "a given Brownian motion"
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,4 +1,4 @@
-"""The model's side of a weight path: from Brownian increments to the weights of every step."""
+"""The model's side of a weight path: from Brownian motion to the weights of every step."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,7 +12,9 @@ from pyro_ops.errors import InputError
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.cuts import Cut, Step
 from pyro_ops.paths.drift import Drift, sliced
-from pyro_ops.paths.solve import Increments, State, StepEquation, learned_drift, solve_ode, solve_prior
+from pyro_ops.paths.motion import LegendreCoefficients, StepIncrements
+from pyro_ops.paths.solve import Increments, Passage, State, StepEquation, learned_drift, solve_ode
+from pyro_ops.paths.solvers import EULER, Solver
 
 
 class StandardIncrements(dist.Independent):
@@ -30,11 +32,11 @@ class WeightsInDepth(nn.Module, ABC):
     parameter_matrices: dict[str, Matrices]
     zero: Tensor
     fitted_scale: Tensor | None
-    pieces = 1  # increments to a step. Only `equation` takes more than one
+    pieces = 1  # of each step in a finer solve. Only `equation` takes more than one
 
-    def __init__(self, site: str, scale: float) -> None:
+    def __init__(self, site: str, scale: float, solver: Solver) -> None:
         super().__init__()
-        self.site, self.initial_scale = site, scale
+        self.site, self.initial_scale, self.solver = site, scale, solver
         self.site_matrices, self.parameter_matrices = [], {}
         self.register_buffer("zero", torch.zeros((), dtype=torch.float32), persistent=False)
         self.register_buffer("fitted_scale", None)
@@ -71,20 +73,23 @@ class WeightsInDepth(nn.Module, ABC):
     @abstractmethod
     def initial_value(self) -> Tensor: ...
 
-    @abstractmethod
     def forward(self, value: Float[Tensor, "draws *event"]) -> list[State]:
+        """The weights at the end of each step."""
+        return [passage.end for passage in self.passages(value)]
+
+    @abstractmethod
+    def passages(self, value: Float[Tensor, "draws *event"]) -> list[Passage]:
         """Weights that are the same in every draw have a draw axis of length 1."""
 
     @abstractmethod
     def equation(self, value: Float[Tensor, "draws *event"], number: int, last: State | None) -> StepEquation:
-        """What `forward` takes one Euler step of. `last` is where the step before it ended."""
+        """What `passages` takes one step of. `last` is where the step before it ended."""
 
 
 class WeightPath(WeightsInDepth):
     """dw = −w dt + σ dB inside the cut's window, and a learned ODE for whatever is outside it.
 
-    The site is the standardised increments, `(steps in the window, stochastic weights)`. A step uses
-    the weights at its end: with those at its start, the last increment would reach nothing.
+    The site is `(terms of the motion, stochastic weights)`.
     """
 
     start: Tensor
@@ -92,12 +97,23 @@ class WeightPath(WeightsInDepth):
     drift_weights: Tensor
 
     def __init__(
-        self, site: str, dynamics: Part, cut: Cut, depth: int, scale: float, stretches: int, rank: int
+        self,
+        site: str,
+        dynamics: Part,
+        cut: Cut,
+        depth: int,
+        scale: float,
+        stretches: int,
+        rank: int,
+        solver: Solver = EULER,
     ) -> None:
-        super().__init__(site, scale)
+        super().__init__(site, scale, solver)
         self.cut, self.stretches, self.rank = cut, stretches, rank
         self.before, self.window, self.after = cut.steps(depth)
         self.steps = self.before + self.window + self.after
+        self.motion = (
+            StepIncrements(self.window) if solver == EULER else LegendreCoefficients(self.window, solver)
+        )
         self.stochastic = round(cut.share * dynamics.size)
         if not self.stochastic:
             raise InputError(f"ratio {cut.share:g} of {dynamics.size} weights is none of them; raise it")
@@ -118,9 +134,8 @@ class WeightPath(WeightsInDepth):
 
     @property
     def rate_factor(self) -> float:
-        # Increments add up, so those of one stretch of depth share a step between them, as in `Drift`.
-        each = max(1.0, min(len(self.window), 1 / (self.stretches * self.window[0].length)))
-        return 1 / (each * float(self.scale) * self.window[0].length ** 0.5)
+        # The terms add up, so those of one stretch of depth share a step between them, as in `Drift`.
+        return 1 / (float(self.scale) * self.motion.reach(1 / self.stretches))
 
     def natural_factor(self, value: Increments) -> Tensor:
         inside = self(value)[len(self.before) :][: len(self.window)]
@@ -129,21 +144,21 @@ class WeightPath(WeightsInDepth):
         return (power / variance).sqrt() / self.scale
 
     def prior(self) -> dist.Distribution:
-        return StandardIncrements(self._normal(1.0, self.pieces * len(self.window), self.stochastic), 2)
+        return StandardIncrements(self._normal(1.0, self.pieces * self.motion.terms, self.stochastic), 2)
 
     def initial_value(self) -> Tensor:
-        return self.zero.new_zeros(self.pieces * len(self.window), self.stochastic)
+        return self.zero.new_zeros(self.pieces * self.motion.terms, self.stochastic)
 
-    def forward(self, value: Increments) -> list[State]:
+    def passages(self, value: Increments) -> list[Passage]:
         start = self.start[None]
         if self.splits:
-            noisy = solve_prior(start[:, : self.stochastic], value, self.window, self.scale)
+            noisy = self.motion(start[:, : self.stochastic], value, self.scale)
             quiet = self._follow(start[:, self.stochastic :], 0, len(self.steps))
-            return [torch.cat([a, b.expand(len(a), -1)], -1) for a, b in zip(noisy, quiet, strict=True)]
-        states = [start, *self._follow(start, 0, len(self.before))]
-        states += solve_prior(states[-1], value, self.window, self.scale)
-        resumed = self.restart[None] if self.cut.restarts else states[-1]
-        return states[1:] + self._follow(resumed, len(self.before), len(self.after))
+            return list(map(_side_by_side, noisy, quiet))
+        passages = self._follow(start, 0, len(self.before))
+        passages += self.motion(passages[-1].end if passages else start, value, self.scale)
+        resumed = self.restart[None] if self.cut.restarts else passages[-1].end
+        return passages + self._follow(resumed, len(self.before), len(self.after))
 
     def equation(self, value: Increments, number: int, last: State | None) -> StepEquation:
         step, inside = self.steps[number], number - len(self.before)
@@ -151,18 +166,29 @@ class WeightPath(WeightsInDepth):
         if not 0 <= inside < len(self.window):
             start = self.restart[None] if self.cut.restarts and inside == len(self.window) else start
             quiet = number if inside < 0 else number - len(self.window)
-            return StepEquation(step, start, learned_drift(self.drift, self.drift_weights[None], quiet))
-        noise = self.scale * value.unflatten(1, (len(self.window), -1))[:, inside]
+            return StepEquation(
+                step, start, learned_drift(self.drift, self.drift_weights[None], quiet, self.solver)
+            )
+        noise = self.motion.forcing(self.scale * value, inside)
         if not self.splits:
-            return StepEquation(step, start, torch.neg, noise)
-        others = learned_drift(self.drift, self.drift_weights[None], number)
+            return StepEquation(step, start, lambda _, state: -state, noise)
+        others = learned_drift(self.drift, self.drift_weights[None], number, self.solver)
 
-        def drift(state: State) -> State:
-            return torch.cat([-state[:, : self.stochastic], others(state[:, self.stochastic :])], 1)
+        def drift(passed: float, state: State) -> State:
+            return torch.cat([-state[:, : self.stochastic], others(passed, state[:, self.stochastic :])], 1)
 
         return StepEquation(step, start, drift, noise)
 
-    def _follow(self, start: State, first: int, count: int) -> list[State]:
+    def _follow(self, start: State, first: int, count: int) -> list[Passage]:
         if not count:
             return []
-        return solve_ode(self.drift, self.drift_weights[None], start, range(first, first + count))
+        return solve_ode(
+            self.drift, self.drift_weights[None], start, range(first, first + count), self.solver
+        )
+
+
+def _side_by_side(noisy: Passage, quiet: Passage) -> Passage:
+    def joined(first: State, second: State) -> State:
+        return torch.cat([first, second.expand(len(first), -1)], -1)
+
+    return Passage(list(map(joined, noisy.stages, quiet.stages)), joined(noisy.end, quiet.end))

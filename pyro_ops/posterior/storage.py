@@ -21,7 +21,7 @@ from pyro_ops.errors import InputError
 from pyro_ops.guides import GUIDES, Guide
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import LocationScale
-from pyro_ops.models import MODELS, Surrogate
+from pyro_ops.models import MODELS, SDEDeepONet, SDENet, Surrogate
 from pyro_ops.models.image_networks import image_axes
 from pyro_ops.posterior.cautions import interrupted
 from pyro_ops.predictors import Adjustment
@@ -189,6 +189,8 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
             f" load it in Python with pyro_ops.load(path{arguments})"
         )
     build, state = _class_of(parts["model"]), sections.pop("model")
+    if issubclass(build, SDENet | SDEDeepONet):
+        config.setdefault("solver", "euler")  # the only one in versions 1 and 2
     with _BUILDING, isolated(0, torch.device("cpu")):
         _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
         if header["checksum"] != _checksum(header["description"], tensors):

@@ -12,7 +12,7 @@ from pyro_ops.errors import Caution, InputError
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.models.surrogate import Surrogate
-from pyro_ops.paths.refinement import Refinement, bridges, divided
+from pyro_ops.paths.refinement import Refinement
 from pyro_ops.paths.weight_path import WeightPath
 from pyro_ops.predictors.blocks import each_draw, moments_of
 from pyro_ops.predictors.linearised import Linearised
@@ -35,26 +35,26 @@ def refinement_for(model: Surrogate, steps: int | str) -> Refinement:
 
 
 def refined(fitted: Predictor, refinement: Refinement, seed: int | None) -> Predictor:
-    """`seed` draws the motion within each step. A point estimate has none."""
+    """`seed` draws the detail that the fitted motion leaves out. A point estimate has none."""
     model, pieces = copy.deepcopy(fitted.model), refinement.pieces
     assert isinstance(model, Linearisable) and isinstance(fitted.model, Linearisable)
-    sites = [site for site, path in model.weight_paths().items() if isinstance(path, WeightPath)]
+    sites = {site: path.motion for site, path in model.weight_paths().items() if isinstance(path, WeightPath)}
     if pieces * sum(fitted.latents[site].numel() for site in sites) > _MAX_INCREMENTS:
         raise InputError(
-            f"{fitted.draws} draws of {pieces} times as many increments would take over a gigabyte;"
+            f"{fitted.draws} draws of {pieces} times as much noise would take over a gigabyte;"
             " give fewer --draws, or a smaller --refine"
         )
     for flow in model.flows().values():
         flow.refine(refinement)
 
     def straight(latents: Latents) -> Latents:
-        return latents | {site: divided(latents[site], pieces) for site in sites}
+        return latents | {site: motion.divided(latents[site], pieces) for site, motion in sites.items()}
 
     def drawn(latents: Latents) -> Latents:
         finer = straight(latents)
         if seed is not None:
-            for number, site in enumerate(sites):
-                finer[site] += _centred(bridges(latents[site], pieces, seed * len(sites) + number))
+            for number, (site, motion) in enumerate(sites.items()):
+                finer[site] += _centred(motion.bridges(latents[site], pieces, seed * len(sites) + number))
         return finer
 
     if model.anchor is not None:
