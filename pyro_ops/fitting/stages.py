@@ -1,7 +1,7 @@
 """The stages of a fit, in their order."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import singledispatch
 from typing import Any
 
@@ -18,10 +18,11 @@ from pyro_ops.fitting.excitation import drop_unlearned_inputs
 from pyro_ops.fitting.holdout import Split, doubts, hold_out, leaks
 from pyro_ops.fitting.noise import fit_noise_field, measure_noise
 from pyro_ops.fitting.own_sites import ignored_sites
+from pyro_ops.fitting.path_guide import has_solvable_drift, keep_leading_curvature, to_sde_path
 from pyro_ops.fitting.start import held_out_anew, unfitted
 from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.fitting.svi import train
-from pyro_ops.guides import GaussNewton, MeanField
+from pyro_ops.guides import GaussNewton, MeanField, SDEPath
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
 from pyro_ops.models.linearisable import Linearisable
@@ -38,7 +39,7 @@ _MIN_FOR_R2 = 4  # functions
 @singledispatch
 def stages_for(model: Surrogate, request: Request) -> list[Stage]:
     """A model that is not fitted this way registers its own list."""
-    return [split, check_network, train, size_error_bars, allow_for_few, assemble, calibrate, score]
+    return [split, check_network, train_network, size_error_bars, allow_for_few, assemble, calibrate, score]
 
 
 def split(state: FitState) -> FitState:
@@ -109,6 +110,14 @@ def check_network(state: FitState) -> FitState:
     return state
 
 
+def train_network(state: FitState) -> FitState:
+    """A drift that the curvature will set needs only the means, as the Gauss–Newton guide does."""
+    request = state.request
+    if request.guide == SDEPath.kind and has_solvable_drift(state.model) and not _failure(state, True):
+        return train(state.but(request=replace(request, guide=GaussNewton.kind))).but(request=request)
+    return train(state)
+
+
 def size_error_bars(state: FitState) -> FitState:
     for stage in _error_bar_stages(state):
         state = stage(state)
@@ -122,6 +131,8 @@ def _error_bar_stages(state: FitState) -> list[Stage]:
     from_curvature: list[Stage] = [drop_unlearned_inputs, measure_noise, measure_curvature, choose_alpha]
     if guide == GaussNewton.kind:
         return [*from_curvature, widen_posterior]
+    if guide == SDEPath.kind and isinstance(state.guide, MeanField):
+        return [*from_curvature[:-1], keep_leading_curvature, choose_alpha, to_sde_path, widen_posterior]
     if state.schedule.plain_svi or not isinstance(guide, str):
         return []
     if guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):

@@ -34,14 +34,15 @@ def image_axes(signature: Signature) -> tuple[int, ...]:
 
 class ImageNetwork(ABC):
     widths: ClassVar[tuple[int, int]] = (32, 64)  # the default for one channel, and for several
+    solvers: ClassVar[tuple[str, str]] = ("euler", "euler")  # likewise
     depth: ClassVar[int]
     stretches: ClassVar[int]
-    solver = "euler"
     cut: ClassVar[Choice] = ("ode-first", None)
     averages_mirrored: ClassVar[bool] = False
 
     def __init__(self, grid: tuple[int, ...], channels: int, width: int | None) -> None:
         self.grid, self.channels, self.width = grid, channels, width or self.widths[channels > 1]
+        self.solver = self.solvers[channels > 1]
 
     @abstractmethod
     def parts(self) -> tuple[Part, Dynamics, int]:
@@ -75,6 +76,7 @@ class Whitening(ImageNetwork):
     """The default for a classifier."""
 
     widths, depth, stretches = (64, 128), 5, 5
+    solvers = ("midpoint", "euler")
     cut = ("ode-first", 0.4)  # an earlier window has much the same error bars, and is slower
     averages_mirrored = True
     min_width = 16  # a norm over fewer channels leaves too little of them

@@ -89,18 +89,23 @@ def data():
     return Data(x, outputs=x[:, 0].square())
 
 
+def drift_of(guide):
+    return guide.narrowing.directions if guide.narrowing else guide.paths["path"].weights
+
+
 def steered(model):
     guide = SDEPath(model)
-    weights = guide.paths["path"].weights.data
+    weights = drift_of(guide).data
     weights += 0.02 * torch.randn_like(weights)
     return guide
 
 
-def test_the_path_is_a_site_that_replay_and_predictive_use(data):
-    model = SDENet(data, cut="full", width=3, depth=4)
+@pytest.mark.parametrize(("solver", "terms"), [("euler", 4), ("rk4", 9)])
+def test_the_path_is_a_site_that_replay_and_predictive_use(data, solver, terms):
+    model = SDENet(data, cut="full", width=3, depth=4, solver=solver)
     guide = steered(model)
     trace = poutine.trace(guide).get_trace(data)
-    assert trace.nodes["path"]["value"].shape == (4, 27)
+    assert trace.nodes["path"]["value"].shape == (terms, 27)
     first, second = (poutine.replay(model, trace=trace)(data) for _ in range(2))
     assert torch.equal(first, second)
     for parallel in (False, True):
@@ -109,8 +114,9 @@ def test_the_path_is_a_site_that_replay_and_predictive_use(data):
         assert (means.std(0) > 1e-4).all()
 
 
-def test_the_loss_is_stock_pyros_elbo(data):
-    model = SDENet(data, cut=(0.25, 0.75), width=3, depth=4, noise=1.0)
+@pytest.mark.parametrize("solver", ["euler", "midpoint"])
+def test_the_loss_is_stock_pyros_elbo(data, solver):
+    model = SDENet(data, cut=(0.25, 0.75), width=3, depth=4, solver=solver, noise=1.0)
     guide = steered(model)
     options = {"num_particles": 3000, "vectorize_particles": True, "max_plate_nesting": 2}
     ours, stock = (elbo(**options).loss(model, guide, data) for elbo in (RenyiPriorELBO, Trace_ELBO))
@@ -118,8 +124,9 @@ def test_the_loss_is_stock_pyros_elbo(data):
 
 
 @pytest.mark.parametrize("alpha", [0.5, 1.0, 2.0])
-def test_stock_svi_trains_model_and_guide_with_one_particle(data, alpha):
-    model = SDENet(data, width=3, depth=4, ratio=0.5)
+@pytest.mark.parametrize("solver", ["euler", "midpoint"])
+def test_stock_svi_trains_model_and_guide_with_one_particle(data, alpha, solver):
+    model = SDENet(data, width=3, depth=4, solver=solver, ratio=0.5)
     guide = SDEPath(model)
     before = copy.deepcopy([*model.parameters(), *guide.parameters()])
     svi = SVI(model, guide, Adam({"lr": 1e-2}), RenyiPriorELBO(alpha))
@@ -129,29 +136,32 @@ def test_stock_svi_trains_model_and_guide_with_one_particle(data, alpha):
     assert not any(torch.equal(old, new) for old, new in zip(before, after, strict=True))
 
 
-def test_two_guides_share_nothing(data):
-    model = SDENet(data, width=3)
+@pytest.mark.parametrize("solver", ["euler", "midpoint"])
+def test_two_guides_share_nothing(data, solver):
+    model = SDENet(data, width=3, solver=solver)
     guide = steered(model)
     guide(data)
     other = copy.deepcopy(guide)
-    kept = guide.paths["path"].weights.clone()
+    kept = drift_of(guide).clone()
     SVI(model, other, Adam({"lr": 1e-2}), RenyiPriorELBO()).step(data)
-    assert torch.equal(guide.paths["path"].weights, kept)
-    assert not torch.equal(other.paths["path"].weights, kept)
+    assert torch.equal(drift_of(guide), kept)
+    assert not torch.equal(drift_of(other), kept)
 
 
-def test_every_network_weight_is_preconditioned(data):
-    model = SDENet(data, cut="horizontal", width=3, noise=0.1)
+@pytest.mark.parametrize("solver", ["euler", "rk4"])
+def test_every_network_weight_is_preconditioned(data, solver):
+    model = SDENet(data, cut="horizontal", width=3, solver=solver, noise=0.1)
     groups = parameter_groups(model, [model, guide := SDEPath(model)], model.schedule(data))
     plain = [group.parameter for group in groups if not group.matrices]
-    assert list(map(id, plain)) == list(map(id, guide.mean_field.scales.parameters()))
+    head = guide.narrowing.ordinary if guide.narrowing else guide.mean_field
+    assert list(map(id, plain)) == list(map(id, head.scales.parameters()))
 
 
 @pytest.mark.parametrize("build", [SDENet, SDEDeepONet])
 @pytest.mark.parametrize(("options", "depends"), [({}, True), ({"cut": "ode-first"}, False)])
 def test_the_divergence_depends_on_alpha_in_the_default_cut_but_not_in_one_step(build, options, depends):
     data = Data(torch.rand(5, 3), None if build is SDENet else torch.rand(4, 1), torch.rand(5, 4))
-    model = build(data, width=2, **options)
+    model = build(data, width=2, solver="euler", **options)
     site = next(iter(model.weight_paths()))
     q = SDEPath(model, renyi_paths=1024).increments(site)
     with torch.no_grad():
@@ -161,6 +171,6 @@ def test_the_divergence_depends_on_alpha_in_the_default_cut_but_not_in_one_step(
 
 
 def test_small_networks_get_more_paths_for_the_divergence(data):
-    small, large = (SDENet(data, width=width, noise=0.1) for width in (3, 128))
+    small, large = (SDENet(data, width=width, solver="euler", noise=0.1) for width in (3, 128))
     guides = SDEPath(small), SDEPath(large), SDEPath(small, renyi_paths=5)
     assert [guide.increments("path").renyi_paths for guide in guides] == [512, 8, 5]

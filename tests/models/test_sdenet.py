@@ -120,7 +120,7 @@ def test_own_dynamics_are_fitted_and_given_again_to_load(exclusive_or, tmp_path)
     model = SDENet(exclusive_or, dynamics=dynamics, width=6, depth=3)
     posterior = fit(model, exclusive_or, steps=60, learning_rate=0.05)
     assert posterior.evaluate(exclusive_or)["accuracy"] > 0.85
-    assert posterior.draw(2)["path"].shape == (2, 1, 42)
+    assert posterior.draw(2)["path"].shape == (2, 3, 42)
     posterior.save(tmp_path / "model")
     with pytest.raises(InputError, match="dynamics=module"):
         pyro_ops.load(tmp_path / "model")
@@ -150,7 +150,7 @@ def test_nuts_runs_on_the_same_model(exclusive_or):
     model = SDENet(data, cut="full", width=2, depth=2)
     mcmc = MCMC(NUTS(model, max_tree_depth=2), num_samples=5, warmup_steps=5, disable_progbar=True)
     mcmc.run(data)
-    assert mcmc.get_samples()["path"].shape == (5, 2, 14)
+    assert mcmc.get_samples()["path"].shape == (5, 5, 14)
     assert pyro_ops.Posterior.from_mcmc(model, mcmc, data).predict(data).probs.shape == (8, 2)
 
 
@@ -163,6 +163,7 @@ def test_nuts_runs_on_the_same_model(exclusive_or):
         ({"augmentation": "mirror"}, "must be one of none"),
         ({"width": 0}, "width must be"),
         ({"depth": 10**6}, "depth must be"),
+        ({"solver": "heun"}, "solver must be one of"),
         ({"prior_scale": -1}, "prior_scale must be"),
         ({"dynamics": "custom"}, "torch.nn.Module"),
         ({"dynamics": nn.Tanh()}, "no trainable"),
@@ -188,15 +189,23 @@ def test_a_ratio_alone_is_that_of_ode_first(build):
         assert next(iter(again.weight_paths().values())).cut.start == pytest.approx(start)
 
 
-def test_a_regression_is_unsure_in_a_gap_of_its_data():
+@pytest.mark.parametrize("guide", ["gauss-newton", "sde-path"])
+def test_a_regression_is_unsure_in_a_gap_of_its_data_under_any_finer_solve(guide, tmp_path):
     x = torch.cat([torch.linspace(-2, -0.8, 25), torch.linspace(0.8, 2, 25)])[:, None]
     data = Data(x, outputs=(2 * x[:, 0]).sin() + 0.1 * torch.randn(50))
-    posterior = fit(SDENet(data, width=12, depth=4, noise=0.1), data, steps=150)
+    posterior = fit(SDENet(data, width=12, depth=5, noise=0.1), data, guide=guide, steps=80)
     gap = torch.linspace(-0.8, 0.8, 17)[:, None]
     at_data, in_gap = posterior.predict(x), posterior.predict(gap)
     assert at_data.epistemic_std.mean() < 0.06  # fifty readings fix about ten numbers
     assert in_gap.epistemic_std.mean() > 3 * at_data.epistemic_std.mean()
     assert (abs(in_gap.mean - np.sin(2 * gap[:, 0].numpy())) < 3 * in_gap.epistemic_std).all()
+    finer = posterior.refined(4).predict(x)
+    assert (abs(finer.mean - at_data.mean) < 0.5 * at_data.std).all()
+    assert np.median(finer.epistemic_std / at_data.epistemic_std) == pytest.approx(1, abs=0.25)
+    posterior.save(tmp_path / "model")
+    again = pyro_ops.load(tmp_path / "model")
+    assert again.guide.kind == guide
+    np.testing.assert_array_equal(again.predict(x).std, at_data.std)
 
 
 @pytest.mark.parametrize("guide", ["gauss-newton", "mean-field"])

@@ -49,8 +49,9 @@ def test_the_hidden_state_converges_to_the_continuous_solution():
 
 @pytest.mark.parametrize("build", [dense, convolutional])
 @pytest.mark.parametrize("cut", CUTS + BASELINES)
-def test_draws_and_rows_together_equal_each_alone(build, cut):
-    flow, x = build(cut, depth=4, prior_scale=0.2)
+@pytest.mark.parametrize("solver", ["euler", "midpoint"])
+def test_draws_and_rows_together_equal_each_alone(build, cut, solver):
+    flow, x = build(cut, depth=4, solver=solver, prior_scale=0.2)
     values = flow.prior().sample((3,))
     together = flow(values, x)
     alone = torch.cat([flow(value[None], x[:1]) for value in values])
@@ -66,10 +67,10 @@ def test_ode_first_computes_its_deterministic_part_once():
     assert computed == [1] * 9 + [16]
 
 
-@pytest.mark.parametrize("build", [dense, convolutional])
+@pytest.mark.parametrize(("build", "solver"), [(dense, "euler"), (dense, "rk4"), (convolutional, "euler")])
 @pytest.mark.parametrize("cut", CUTS)
-def test_checkpointed_and_direct_gradients_agree(build, cut):
-    flow, x = build(cut, depth=4)
+def test_checkpointed_and_direct_gradients_agree(build, solver, cut):
+    flow, x = build(cut, depth=4, solver=solver)
     value = flow.prior().sample((2,)).requires_grad_()
     gradients, saved = [], []
     for flow.checkpoint_depth in (False, True):

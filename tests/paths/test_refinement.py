@@ -11,9 +11,10 @@ from pyro_ops import Data, InputError, SDENet
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.networks.dynamics import DenseDynamics, Dynamics
 from pyro_ops.networks.mlp import MLP
-from pyro_ops.paths.cuts import BASELINES, CUTS
+from pyro_ops.paths.cuts import BASELINES, CUTS, even_steps
 from pyro_ops.paths.flow import Flow
-from pyro_ops.paths.refinement import Refinement, bridges, divided
+from pyro_ops.paths.motion import StepIncrements
+from pyro_ops.paths.refinement import Refinement
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
 
@@ -31,16 +32,20 @@ class Integral(Dynamics):
 
 
 def test_a_bridge_gives_brownian_increments_with_the_same_sums():
-    coarse = torch.randn(4000, 2, 1)
-    fine, finer = (divided(coarse, pieces) + bridges(coarse, pieces, 3) for pieces in (3, 6))
+    coarse, motion = torch.randn(4000, 2, 1), StepIncrements(even_steps(0, 1, 2))
+    fine, finer = (motion.divided(coarse, pieces) + motion.bridges(coarse, pieces, 3) for pieces in (3, 6))
     torch.testing.assert_close(fine.view(-1, 2, 3).sum(-1) / 3**0.5, coarse[..., 0], atol=1e-5, rtol=0)
     torch.testing.assert_close(finer.view(-1, 6, 2).sum(-1) / 2**0.5, fine[..., 0], atol=1e-4, rtol=0)
     torch.testing.assert_close(fine[..., 0].T.cov(), torch.eye(6), atol=0.08, rtol=0)
 
 
+@pytest.mark.parametrize("solver", ["euler", "midpoint", "rk4"])
 @pytest.mark.parametrize("refinement", [Refinement(8), Refinement(8, adaptive=True)])
-def test_the_solution_has_the_moments_of_an_integrated_ornstein_uhlenbeck_process(refinement):
-    flow, x = Flow("path", MLP([1, 1]), Integral(), "full", depth=2, prior_scale=1.0), torch.zeros(1, 1)
+def test_the_solution_has_the_moments_of_an_integrated_ornstein_uhlenbeck_process(refinement, solver):
+    flow, x = (
+        Flow("path", MLP([1, 1]), Integral(), "full", depth=2, prior_scale=1.0, solver=solver),
+        torch.zeros(1, 1),
+    )
     flow.refine(refinement)
     with torch.no_grad():
         change = flow(flow.prior().sample((20_000,)), x) - flow.stem(flow.stem_weights[None], x)
@@ -58,7 +63,7 @@ def with_depth(flow, cut, depth):
 
 @torch.no_grad()
 @pytest.mark.parametrize("cut", [*CUTS, *BASELINES])
-def test_our_loop_converges_at_first_order_to_torchsde_on_the_same_brownian_path(cut):
+def test_eulers_method_converges_at_first_order_to_torchsde_on_the_same_brownian_path(cut):
     ratio = None if cut in ("full", *BASELINES) else 0.5
     flow, x = Flow("path", MLP([2, 3]), DenseDynamics(3, 1.0), cut, ratio, 2, 0.2, 2), torch.randn(4, 2)
     if hasattr(flow.path, "drift"):  # a trend, which is the same function of t at any depth
@@ -68,7 +73,9 @@ def test_our_loop_converges_at_first_order_to_torchsde_on_the_same_brownian_path
         coarse[:, 2 * flow.dynamics.size :] = 0
 
     def path(pieces):
-        return coarse if cut in BASELINES else divided(coarse, pieces) + bridges(coarse, pieces, 0)
+        if cut in BASELINES:
+            return coarse
+        return flow.path.motion.divided(coarse, pieces) + flow.path.motion.bridges(coarse, pieces, 0)
 
     ours = [with_depth(flow, cut, 2 * pieces)(path(pieces), x) for pieces in (4, 16)]
     flow.refine(Refinement(64))
@@ -92,7 +99,7 @@ def kinds_warned(call):
 @pytest.mark.parametrize("guide", ["gauss-newton", "sde-path", "point"])
 def test_a_coarse_fit_is_warned_of_and_the_adaptive_solve_agrees_with_a_fine_one(guide):
     data = curve()
-    model = SDENet(data, cut="full", width=4, depth=2, noise=0.01, prior_scale=0.05)
+    model = SDENet(data, cut="full", width=4, depth=2, solver="euler", noise=0.01, prior_scale=0.05)
     posterior = pyro_ops.fit(model, data, guide=guide, steps=30, validation=0, progress=False)
     before = posterior.predict(data)
     assert "solver" in kinds_warned(lambda: posterior.refined(2).predict(data))
@@ -105,7 +112,7 @@ def test_a_coarse_fit_is_warned_of_and_the_adaptive_solve_agrees_with_a_fine_one
 
 def test_a_finely_stepped_model_is_not_warned_of():
     data = curve()
-    model = SDENet(data, cut="full", width=3, depth=40, noise=0.3)
+    model = SDENet(data, cut="full", width=3, depth=40, solver="euler", noise=0.3)
     posterior = pyro_ops.Posterior.from_guide(model, pyro_ops.guides.SDEPath(model), data)
     assert "solver" not in kinds_warned(lambda: posterior.refined(2).predict(data, draws=16))
 
