@@ -43,8 +43,13 @@ def wave():
 
     train, test = noisy(40), noisy(200)
     about = """40 examples of sin 3x with noise 0.1, compared on 200 new ones; the cut is ode-first with ratio
-        0.5 and σ = 0.5."""
-    return pyro_ops.SDENet(train, ratio=0.5, prior_scale=0.5, noise=2 * NOISE), train, test, about
+        0.5 and σ = 0.5, under Euler's method."""
+    return (
+        pyro_ops.SDENet(train, ratio=0.5, solver="euler", prior_scale=0.5, noise=2 * NOISE),
+        train,
+        test,
+        about,
+    )
 
 
 CASES = {

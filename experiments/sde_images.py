@@ -1,6 +1,7 @@
 """Infinitely deep classifiers on MNIST and CIFAR-10: the default fit, and every cut and baseline.
 
     python experiments/sde_images.py default mnist
+    python experiments/sde_images.py refined mnist
     python experiments/sde_images.py cuts cifar10 --steps 400
 
 image_data.py says what is read. Models go to runs/.
@@ -49,9 +50,11 @@ def timed(function, *args, **kwargs):
     return function(*args, **kwargs), time.process_time() - cpu, time.monotonic() - wall
 
 
-def fitted(name: str, cut: str | None = None, **fitting) -> tuple[pyro_ops.Posterior, float, float]:
+def fitted(
+    name: str, cut: str | None = None, solver: str | None = None, **fitting
+) -> tuple[pyro_ops.Posterior, float, float]:
     train = images(name, "train")
-    return timed(pyro_ops.fit, pyro_ops.SDENet(train, cut=cut), train, **fitting)
+    return timed(pyro_ops.fit, pyro_ops.SDENet(train, cut=cut, solver=solver), train, **fitting)
 
 
 def published(name: str, row: str) -> dict:
@@ -84,6 +87,28 @@ def default(name: str) -> None:
     record("30-sde-defaults", "The default infinitely deep classifier", method, [row], key=("data",))
 
 
+def refined(name: str) -> None:
+    posterior, test, rows = pyro_ops.load(model_path(name)), images(name, "test"), []
+    own = None
+    for solve, solved in ((posterior.model.solver, posterior), ("refined(4)", posterior.refined(4))):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            prediction, seconds, _ = timed(solved.predict, test)
+        own = prediction.probs if own is None else own
+        scores = classification_scores(prediction.probs, test.labels.numpy())
+        row = {"data": TITLES[name], "solve": solve} | {
+            key: scores[key] for key in ("accuracy", "ece", "nll")
+        }
+        row["probability moved"] = float(abs(prediction.probs - own).sum(1).mean() / 2)
+        row["classes changed"] = float((prediction.probs.argmax(1) != own.argmax(1)).mean())
+        warned = any(getattr(warning.message, "kind", None) == "solver" for warning in caught)
+        rows.append(row | {"solver warning": "yes" if warned else "no", "test CPU s": seconds})
+    method = "The default fit above on the whole test set, as it was fitted and under `posterior.refined(4)`."
+    record(
+        "30-sde-refined", "The default classifier under a finer solve", method, rows, key=("data", "solve")
+    )
+
+
 def cuts(name: str, steps: int, baselines: bool, only: list[str] | None) -> None:
     result, test = (
         {"mnist": "31-sde-cuts-mnist", "cifar10": "32-sde-cuts-cifar10"}[name],
@@ -92,17 +117,17 @@ def cuts(name: str, steps: int, baselines: bool, only: list[str] | None) -> None
     test = test[: SCORED[name]]
     shifted = fashion()[: len(test) // 2] if name == "mnist" else corrupted(test, 5)
     others = "Fashion-MNIST" if name == "mnist" else f"the same images at severity 5 of {CORRUPTIONS}"
-    method = f"""The default network for only {steps} steps of 64 images, with one seed and 1% of the training
-        set held out. `ode-first` has the default's ratio of 0.4 unless its row says otherwise. Scored
-        on the first {len(test):,} test images, where accuracy and ECE have a sampling error of about
-        {0.002 if name == "mnist" else 0.015}. The AUROCs tell those from {others}. Prediction is `predict`
-        with 16 draws, in CPU time. Published figures are Calvo Ordoñez et al.'s, after 100 epochs of a far
-        larger network; they also give, as accuracy and ECE, {NOT_RERUN[name]}."""
+    method = f"""The default network with Euler's method, for only {steps} steps of 64 images, with one seed
+        and 1% of the training set held out. `ode-first` has the default's ratio of 0.4 unless its row says
+        otherwise. Scored on the first {len(test):,} test images, where accuracy and ECE have a sampling
+        error of about {0.002 if name == "mnist" else 0.015}. The AUROCs tell those from {others}. Prediction
+        is `predict` with 16 draws, in CPU time. Published figures are Calvo Ordoñez et al.'s, after 100
+        epochs of a far larger network; they also give, as accuracy and ECE, {NOT_RERUN[name]}."""
     done = {row["model"] for row in recorded(result)}
     for label, (cut, guide, *_) in TABLE.items():
         if label in done or (guide and not baselines) or (only and (cut or "default") not in only):
             continue
-        posterior, cpu, _ = fitted(name, cut, steps=steps, guide=guide, validation=0.01)
+        posterior, cpu, _ = fitted(name, cut, "euler", steps=steps, guide=guide, validation=0.01)
         other, (own, predicting, _) = posterior.predict(shifted), timed(posterior.predict, test)
         scores = classification_scores(own.probs, test.labels.numpy())
         row = {"model": label, "accuracy": scores["accuracy"], "ece": scores["ece"]}
@@ -117,7 +142,7 @@ def cuts(name: str, steps: int, baselines: bool, only: list[str] | None) -> None
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=("default", "cuts"))
+    parser.add_argument("study", choices=("default", "refined", "cuts"))
     parser.add_argument("data", choices=TITLES)
     parser.add_argument("--steps", type=int, default=400, help="for each row of `cuts`")
     parser.add_argument("--baselines", action="store_true", help="add the neural ODEs to `cuts`")
@@ -127,4 +152,4 @@ if __name__ == "__main__":
     if arguments.study == "cuts":
         cuts(arguments.data, arguments.steps, arguments.baselines, arguments.only)
     else:
-        default(arguments.data)
+        {"default": default, "refined": refined}[arguments.study](arguments.data)

@@ -1,4 +1,4 @@
-"""What α does to the `SDEPath` guide in the default cut."""
+"""What α does to the `SDEPath` guide's hypernetwork drift, in the default cut."""
 
 import copy
 
@@ -46,7 +46,7 @@ if __name__ == "__main__":
         torch.manual_seed(0)
         data = pyro_ops.Data(x, outputs=x[:, 0].sin() + noise * torch.randn(len(x)))
         options = {"steps": STEPS, "particles": 8, "learning_rate": 0.03, "validation": 0}
-        model = pyro_ops.SDENet(data, width=4, noise=noise)
+        model = pyro_ops.SDENet(data, width=4, solver="euler", noise=noise)
         posterior = pyro_ops.fit(model, data, guide="sde-path", alpha=1, **options)
         for alpha in tqdm(ALPHAS, "retraining"):
             runs = np.array(
@@ -54,9 +54,9 @@ if __name__ == "__main__":
             )
             row = dict(zip(("KL", "D_α", "std"), runs.mean(0), strict=True))
             rows.append({"noise": noise, "α": alpha} | row | {"range of std": np.ptp(runs[:, 2])})
-    method = f"""{READINGS} readings of sin x with known noise, fitted by `sde-path` at α = 1, with width 4
-        and the default cut and σ. The network and the head are then fixed, and stock `SVI` trains the drift
-        at each α, for {STEPS} steps of {PARTICLES} particles. KL and D_α are the path's divergences from its
-        prior, from {PATHS:,} paths, and std is the mean epistemic one at the data. Each is the mean over
-        {SEEDS} seeds, and the range is between them."""
+    method = f"""{READINGS} readings of sin x with known noise, fitted by `sde-path` at α = 1, with width 4,
+        Euler's method, and the default cut and σ. The network and the head are then fixed, and stock `SVI`
+        trains the drift at each α, for {STEPS} steps of {PARTICLES} particles. KL and D_α are the path's
+        divergences from its prior, from {PATHS:,} paths, and std is the mean epistemic one at the data. Each
+        is the mean over {SEEDS} seeds, and the range is between them."""
     record("39-sde-renyi", "α and the path guide", method, rows)

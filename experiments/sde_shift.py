@@ -1,6 +1,6 @@
 """What the posterior buys, for the default classifiers that sde_images.py left in runs/.
 
-python experiments/sde_shift.py mean         the same networks with σ = 0
+python experiments/sde_shift.py mean [--data mnist]    the same networks with σ = 0
 python experiments/sde_shift.py fashion
 python experiments/sde_shift.py corruption
 """
@@ -43,18 +43,18 @@ def entropy(probs: np.ndarray) -> np.ndarray:
     return torch.special.entr(torch.from_numpy(probs)).sum(-1).numpy()
 
 
-def mean() -> None:
+def mean(names: list[str]) -> None:
     rows = []
-    for name, title in TITLES.items():
+    for name in names:
         test = images(name, "test")
         probs, seconds, _ = timed(without_noise(name), test)
         scores = classification_scores(probs, test.labels.numpy())
-        rows.append({"data": title} | {score: scores[score] for score in ("accuracy", "ece", "nll")})
+        rows.append({"data": TITLES[name]} | {score: scores[score] for score in ("accuracy", "ece", "nll")})
         rows[-1]["test CPU s"] = seconds
     method = """The default fits with the path and the head fixed at their posterior means, on the whole test
         sets. Each gets its own temperature, chosen on the same held-out images. Training finds the mean with
         next to no noise, so this is also what training with σ = 0 gives."""
-    record("33-sde-mean", "The same classifiers with σ = 0", method, rows)
+    record("33-sde-mean", "The same classifiers with σ = 0", method, rows, key=("data",))
 
 
 def against_fashion() -> None:
@@ -105,8 +105,10 @@ def corruption() -> None:
 
 
 if __name__ == "__main__":
-    studies = {"mean": mean, "fashion": against_fashion, "corruption": corruption}
+    studies = {"mean": lambda: mean(arguments.data), "fashion": against_fashion, "corruption": corruption}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=studies)
+    parser.add_argument("--data", nargs="+", choices=TITLES, default=list(TITLES), help="for `mean`")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)  # unfamiliar inputs are the point
-    studies[parser.parse_args().study]()
+    studies[arguments.study]()

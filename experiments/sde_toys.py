@@ -4,7 +4,9 @@ python experiments/sde_toys.py gap
 """
 
 import argparse
+import copy
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -27,52 +29,76 @@ FUNCTIONS = {
 }
 # A function, and the options of the model and of the fit.
 GAP_FITS = [
-    *((name, {}, {}) for name in FUNCTIONS),
+    *((name, {}, {"guide": guide}) for guide in ("gauss-newton", "sde-path") for name in FUNCTIONS),
     ("sin 2x", {"cut": "full"}, {}),
-    ("sin 2x", {}, {"guide": "sde-path"}),
+    ("sin 2x", {"cut": "full"}, {"guide": "sde-path"}),
+    ("sin 2x", {"solver": "euler"}, {}),
 ]
+
+
+def without_linearising(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> pyro_ops.Posterior:
+    model = copy.deepcopy(posterior.model)
+    model.anchor = None
+    return pyro_ops.Posterior.from_guide(model, posterior.guide, data)
 
 
 def gap() -> None:
     x = torch.cat([torch.linspace(-2, -GAP, 50), torch.linspace(GAP, 2, 50)])
     noise, grid = NOISE * torch.randn(len(x)), GRID[:, 0].numpy()
-    inside, figure, rows = abs(grid) < GAP, Figure(figsize=(13, 3), layout="constrained"), []
-    for ax, (name, options, fitting) in zip(figure.subplots(1, len(GAP_FITS)), GAP_FITS, strict=True):
+    inside, figure, rows, moves = abs(grid) < GAP, Figure(figsize=(12, 8), layout="constrained"), [], []
+    for ax, (name, options, fitting) in zip(figure.subplots(3, 3).flat, GAP_FITS, strict=True):
         data, truth = (
             pyro_ops.Data(x[:, None], outputs=FUNCTIONS[name](x) + noise),
             FUNCTIONS[name](GRID[:, 0]).numpy(),
         )
+        began = time.process_time()
         posterior = pyro_ops.fit(pyro_ops.SDENet(data, **options), data, steps=STEPS, **fitting)
-        found = posterior.predict(GRID)
+        seconds, model = time.process_time() - began, posterior.model
+        found, finer = posterior.predict(GRID), posterior.refined(4).predict(GRID)
         mean, std, errors = found.mean, found.epistemic_std, abs(found.mean - truth)
-        row = {"function": name, "cut": posterior.model.options["cut"], "guide": posterior.summary["guide"]}
-        prepared(ax, "x", "mean ± 1.96 epistemic std" * (not rows)).set_title(
-            "{}: {}, {}".format(*row.values()), size=10
+        row = {"function": name, "cut": model.options["cut"], "guide": posterior.summary["guide"]}
+        row["solver"] = model.solver
+        prepared(ax, "x", "mean ± 1.96 epistemic std").set_title(
+            "{}: {}, {}, {}".format(*row.values()), size=10
         )
         ax.fill_between(grid, mean - 1.96 * std, mean + 1.96 * std, color=BLUE, alpha=0.2, linewidth=0)
         ax.plot(grid, mean, color=BLUE)
         ax.plot(grid, truth, "--", color=ORANGE, linewidth=1)
         ax.plot(x, data.outputs, ".", color=INK, markersize=3)
-        finer = posterior.refined(4).predict(x[::5, None], draws=16)
+        whole = without_linearising(posterior, data).predict(GRID).epistemic_std
         rows.append(
             row
             | {
-                "σ": float(posterior.model.flow.path.scale),
+                "σ": float(model.flow.path.scale),
                 "RMSE at the data": float(np.sqrt(np.mean(errors[~inside] ** 2))),
                 "std at the data": float(std[~inside].mean()),
                 "std in the gap": float(std[inside].mean()),
                 "ratio": float(std[inside].mean() / std[~inside].mean()),
                 "coverage in the gap": float((errors < 1.96 * std)[inside].mean()),
-                "refined RMSE": float(np.sqrt(np.mean((finer.mean - FUNCTIONS[name](x[::5]).numpy()) ** 2))),
-                "refined std": float(finer.epistemic_std.mean()),
+                "std at the data, not linearised": float(whole[~inside].mean()),
+                "fit CPU s": seconds,
             }
         )
-    figure.savefig(RESULTS / "35-sde-gap.png", dpi=75)
+        shifts, factors = abs(finer.mean - mean) / found.std, finer.epistemic_std / std
+        moves.append(
+            row
+            | {
+                "mean's move, RMS": float(np.sqrt(np.mean(shifts**2))),
+                "mean's move, largest": float(shifts.max()),
+                "factor on std, median": float(np.median(factors)),
+                "factor on std, least": float(factors.min()),
+                "factor on std, largest": float(factors.max()),
+            }
+        )
+    figure.savefig(RESULTS / "35-sde-gap.png", dpi=70)
     method = f"""A hundred readings of each function (dashed), with noise {NOISE} and none for |x| < {GAP}.
-        `fit(SDENet(data), data, steps={STEPS})`, by default `ode-first` and `gauss-newton`; one seed.
-        Every std is the mean `epistemic_std`, and coverage is of ± 1.96 of them. The last two columns are
-        at the data, under `posterior.refined(4)`."""
+        `fit(SDENet(data), data, steps={STEPS})`, by default `ode-first`, `gauss-newton` and `rk4`; one seed.
+        Every std is the mean `epistemic_std`, and coverage is of ± 1.96 of them. "Not linearised" runs the
+        same draws through the network itself."""
     record("35-sde-gap", "Regression with a gap", method, rows)
+    method = f"""The same fits under `posterior.refined(4)`, at {len(GRID)} points from −2 to 2.
+        The mean's move is in units of the fitted `std`, and the factor is on `epistemic_std`."""
+    record("35-sde-refined", "The same regressions under a finer solve", method, moves)
 
 
 def two_branches(count: int) -> pyro_ops.Data:
@@ -90,7 +116,8 @@ def log_predictive(model: pyro_ops.SDENet, latents: dict, data: pyro_ops.Data) -
 
 
 def small_network(data: pyro_ops.Data, **options) -> pyro_ops.SDENet:
-    return pyro_ops.SDENet(data, cut="sde-first", ratio=0.3, width=12, depth=4, noise="learned", **options)
+    sizes = {"width": 12, "depth": 4, "solver": "euler"}
+    return pyro_ops.SDENet(data, cut="sde-first", ratio=0.3, noise="learned", **sizes, **options)
 
 
 def fitted_as_a_generator(data: pyro_ops.Data) -> pyro_ops.Posterior:
@@ -147,8 +174,8 @@ def branches() -> None:
         for each, the upper branch explains them {handicap:.0f} nats worse than y = 0 does. As a
         *generator*, the same network maximises each example's likelihood averaged over 32 draws, with no
         prior term and σ = 0.3. They take {STEPS // 2} and {2 * STEPS} steps, with `sde-first`, r = 0.3,
-        width 12 and depth 4; one seed. The shares are of 256 draws' values, divided half way to each
-        branch."""
+        width 12 and 4 Euler steps; one seed. The shares are of 256 draws' values, divided half way to
+        each branch."""
     record("36-sde-branches", "A target with two branches", method, rows)
 
 
