@@ -18,7 +18,7 @@ _LEAST_NARROWING = 0.01  # of a direction's precision, beside the prior's 1, tha
 
 
 def has_solvable_drift(model: Surrogate) -> bool:
-    if model.classes or not (isinstance(model, Linearisable) and model.couples_layers):
+    if model.classes or model.hyperprior or not (isinstance(model, Linearisable) and model.couples_layers):
         return False
     return any(
         isinstance(path, WeightPath) and path.solver != EULER for path in model.weight_paths().values()

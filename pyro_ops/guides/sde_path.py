@@ -112,7 +112,7 @@ class SDEPath(Guide):
         stepped, smooth = ([path for path in paths if (path.solver == EULER) == own] for own in (True, False))
         self.paths = nn.ModuleDict({path.site: _Steering(path, rank, stretches) for path in stepped})
         others = [site for site in model.priors() if all(site != path.site for path in paths)]
-        couples = smooth and isinstance(model, Linearisable) and model.couples_layers
+        couples = smooth and isinstance(model, Linearisable) and model.couples_layers and not model.hyperprior
         coupled = [site for site in others if couples and site in model.network_priors()]
         self.narrowing = _Narrowing(model, smooth, coupled, rank or _RANK) if smooth else None
         others = [site for site in others if site not in coupled]

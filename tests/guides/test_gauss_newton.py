@@ -123,7 +123,7 @@ def test_a_classifiers_path_and_head_get_the_laplace_posterior():
 def test_choosing_the_diffusion_keeps_the_mean_and_the_standard_prior(dense, tmp_path):
     inputs = torch.randn(30, 2)
     data = Data(inputs, outputs=inputs.prod(1))
-    model = SDENet(data, cut="full", width=3, depth=3, noise=0.1)
+    model = SDENet(data, cut="full", width=3, depth=3, solver="euler", noise=0.1)
     point = moved_point(model)
     linear, guide = gauss_newton(model, point, data, dense=dense)
     assert abs(linear.flow.path.scale / model.flow.path.scale - 1) > 0.1
@@ -160,7 +160,7 @@ def test_an_image_classifier_is_linearised_and_survives_its_file(tmp_path):
 def test_leading_directions_give_nearly_the_exact_posterior_where_the_data_are_few(cut, scale):
     inputs = torch.randn(12, 1)
     data, asked = Data(inputs, outputs=inputs[:, 0].sin()), Data(torch.linspace(-3, 3, 13)[:, None])
-    model = SDENet(data, cut=cut, width=6, depth=3, noise=0.03, prior_scale=scale)
+    model = SDENet(data, cut=cut, width=6, depth=3, solver="euler", noise=0.03, prior_scale=scale)
     point = moved_point(model)
     seen, new = (slopes_in_all_sites(model, point.centre(), own).flatten(0, 1) for own in (data, asked))
     prior = torch.cat([law.variance.flatten() for law in model.network_priors().values()])

@@ -200,7 +200,7 @@ def test_a_pod_trunk_starts_at_least_squares_and_interpolates():
 @pytest.mark.parametrize("cut", ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"])
 def test_an_infinitely_deep_deeponet_learns_with_every_cut_and_reloads(small_operator, cut, tmp_path):
     data = small_operator(60, own_points=True)
-    model = SDEDeepONet(data, cut=cut, width=8, depth=2)
+    model = SDEDeepONet(data, cut=cut, width=8, depth=2, solver="rk4" if cut == "full" else "euler")
     posterior = pyro_ops.fit(model, data, alpha=2.0, steps=60, learning_rate=0.03, progress=False)
     assert posterior.evaluate(data, draws=8)["pooled_nmse"] < 0.1
     assert {"branch_path", "trunk_path"} <= posterior.draw(2).keys()

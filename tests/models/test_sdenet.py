@@ -42,7 +42,10 @@ class OwnDynamics(nn.Module):
 @pytest.mark.parametrize("cut", [*CUTS, *BASELINES, (0.3, 0.6)])
 def test_every_cut_learns_and_survives_its_file(exclusive_or, cut, tmp_path):
     posterior = fit(
-        SDENet(exclusive_or, cut=cut, width=8, depth=3), exclusive_or, steps=50, learning_rate=0.02
+        SDENet(exclusive_or, cut=cut, width=8, depth=3, solver="rk4" if cut == "full" else "euler"),
+        exclusive_or,
+        steps=50,
+        learning_rate=0.02,
     )
     assert posterior.evaluate(exclusive_or)["accuracy"] > 0.83  # no straight line reaches 0.8
     posterior.save(tmp_path / "model")
@@ -55,7 +58,11 @@ def test_every_cut_learns_and_survives_its_file(exclusive_or, cut, tmp_path):
 @pytest.mark.parametrize("cut", CUTS)
 def test_alpha_works_for_every_cut(exclusive_or, cut, alpha):
     losses = fit(
-        SDENet(exclusive_or, cut=cut, width=3, depth=2), exclusive_or, guide="sde-path", steps=8, alpha=alpha
+        SDENet(exclusive_or, cut=cut, width=3, depth=2, solver="euler" if alpha < 1 else "midpoint"),
+        exclusive_or,
+        guide="sde-path",
+        steps=8,
+        alpha=alpha,
     ).losses
     assert np.isfinite(losses).all() and losses[-1] < losses[0]
 
@@ -69,7 +76,7 @@ def test_regression_with_several_inputs_and_targets_is_in_the_users_units():
     a, b = torch.rand(80, 1), torch.rand(80, 2)
     targets = 1000 + 50 * torch.cat([a * b[:, :1], b[:, 1:].square()], 1)
     data = Data((a, b), outputs=targets)
-    posterior = fit(SDENet(data, width=8, depth=3, noise=1.0), data, steps=120)
+    posterior = fit(SDENet(data, width=8, depth=2, solver="midpoint", noise=1.0), data, steps=120)
     assert np.abs(posterior.predict((a, b)).mean - targets.numpy()).mean() < 2
     with pytest.raises(InputError, match="all 2 outputs"):
         posterior.evaluate(Data((a, b), outputs=torch.rand(80, 3)))
@@ -212,6 +219,6 @@ def test_a_regression_is_unsure_in_a_gap_of_its_data_under_any_finer_solve(guide
 def test_a_fit_continues_from_the_same_function_under_its_fitted_diffusion(guide):
     x = torch.linspace(-1, 1, 30)[:, None]
     data = Data(x, outputs=(3 * x[:, 0]).sin())
-    first = fit(SDENet(data, width=3, depth=2, noise=0.1), data, guide=guide, steps=20)
+    first = fit(SDENet(data, width=3, depth=2, solver="midpoint", noise=0.1), data, guide=guide, steps=20)
     again = fit(first.model, data, start=first, steps=1, learning_rate=1e-9)
     np.testing.assert_allclose(again.predict(x).mean, first.predict(x).mean, atol=1e-4)

@@ -85,8 +85,9 @@ def test_each_solver_converges_at_its_order_to_torchsde_on_the_same_motion(cut, 
     value = reference.prior().sample((4,)) * (1 if cut == "ode" else 0.2)
 
     def solved(flow):
-        missing = 0 if cut in BASELINES else flow.prior().event_shape[0] - 2
-        return flow(functional.pad(value[:, :2], (0, 0, 0, missing)) if missing else value, x)
+        if cut in BASELINES:
+            return flow(value, x)
+        return flow(functional.pad(value[:, :2], (0, 0, 0, flow.prior().event_shape[0] - 2)), x)
 
     ours = [solved(flow_of(cut, depth, solver, reference)) for depth in (2, 4)]
     reference.refine(Refinement(32 if order == 4 else 8))

@@ -94,7 +94,9 @@ def with_a_path_guide(data):
 
 
 def with_linearised_paths(data):
-    return linearised(SDENet(data := Data(data.inputs, outputs=data.outputs), width=4, depth=2), data)
+    return linearised(
+        SDENet(data := Data(data.inputs, outputs=data.outputs), width=4, depth=1, cut="full"), data
+    )
 
 
 BUILDERS = {

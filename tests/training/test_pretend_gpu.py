@@ -43,9 +43,9 @@ CASES = {
     "sde-images": (SDENet, "images", {}, {}),
     "sde-horizontal": (SDENet, "labels", {"cut": "horizontal"}, {"alpha": 2.0}),
     "sde-fixed-w2": (SDENet, "shared", {"cut": "fixed-w2", "ratio": 0.5}, {}),
-    "sde-first": (SDENet, "labels", {"cut": "sde-first", "ratio": 0.5}, {}),
+    "sde-first": (SDENet, "labels", {"cut": "sde-first", "ratio": 0.5}, {"guide": "sde-path"}),
     "hyper-ode": (SDENet, "labels", {"cut": "hyper-ode"}, {"guide": "mean-field"}),
-    "sde-deeponet": (SDEDeepONet, "own", {"cut": "full"}, {}),
+    "sde-deeponet": (SDEDeepONet, "own", {"cut": "full", "solver": "midpoint"}, {}),
 }
 
 

@@ -26,7 +26,7 @@ def first_step(kind, batch, prior_weight=5.0):
     """The gradient that the optimiser is given, and the loss."""
     if kind == "sde-net":
         data = pyro_ops.Data(INPUTS, outputs=(INPUTS[:, 0] > 0).astype(int))
-        model, guide = pyro_ops.SDENet(data, width=4, depth=4, ratio=0.5), None
+        model, guide = pyro_ops.SDENet(data, width=4, depth=2, solver="midpoint", ratio=0.5), None
     else:
         data = pyro_ops.Data(INPUTS, outputs=OUTPUTS)
         build = pyro_ops.DeepONet if kind == "deeponet" else pyro_ops.SDEDeepONet
