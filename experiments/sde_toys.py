@@ -36,10 +36,15 @@ GAP_FITS = [
 ]
 
 
-def without_linearising(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> pyro_ops.Posterior:
+def std_without_linearising(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> float | None:
+    """At the data. A Gauss–Newton guide is refused anywhere but in the linearised network."""
+    if posterior.summary["guide"] != "sde-path":
+        return None
     model = copy.deepcopy(posterior.model)
     model.anchor = None
-    return pyro_ops.Posterior.from_guide(model, posterior.guide, data)
+    return float(
+        pyro_ops.Posterior.from_guide(model, posterior.guide, data).predict(data).epistemic_std.mean()
+    )
 
 
 def gap() -> None:
@@ -65,7 +70,6 @@ def gap() -> None:
         ax.plot(grid, mean, color=BLUE)
         ax.plot(grid, truth, "--", color=ORANGE, linewidth=1)
         ax.plot(x, data.outputs, ".", color=INK, markersize=3)
-        whole = without_linearising(posterior, data).predict(GRID).epistemic_std
         rows.append(
             row
             | {
@@ -75,7 +79,7 @@ def gap() -> None:
                 "std in the gap": float(std[inside].mean()),
                 "ratio": float(std[inside].mean() / std[~inside].mean()),
                 "coverage in the gap": float((errors < 1.96 * std)[inside].mean()),
-                "std at the data, not linearised": float(whole[~inside].mean()),
+                "std at the data, not linearised": std_without_linearising(posterior, data),
                 "fit CPU s": seconds,
             }
         )
