@@ -62,7 +62,8 @@ def errors() -> list[str]:
 
 def duration(row: dict) -> str:
     cores = max(1, round(row["fit CPU s"] / row["fit wall s"]))
-    return f"{row['fit wall s'] / 60:.0f} minutes on {cores} core{'s' * (cores > 1)}"
+    # From the CPU time, since other jobs may have shared those cores.
+    return f"{row['fit CPU s'] / cores / 60:.0f} minutes on {cores} core{'s' * (cores > 1)}"
 
 
 def images_and_speed() -> list[str]:
