@@ -19,7 +19,7 @@ import torch
 import pyro_ops
 from pyro_ops import Data
 from pyro_ops.devices import usable_device
-from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS
+from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS, SHAPE_PROBLEMS
 
 # Short fits under different seeds differ this much. A fault of the device is far larger.
 ERROR_RATIO, NEGLIGIBLE_ERROR, COVERAGE_GAP = 3.0, 0.02, 0.25
@@ -41,6 +41,12 @@ def study(split: str) -> Data:
     return Data(parameters, x[:, None], (1 + height) * np.exp(-20 * (x - centre) ** 2))
 
 
+def plates(split: str) -> Data:
+    with tempfile.TemporaryDirectory() as folder:
+        SHAPE_PROBLEMS["plate-holes"].write(Path(folder), split, 24, 220)
+        return pyro_ops.read_data(outputs=f"{folder}/*.vtu:stress")
+
+
 def images(split: str) -> Data:
     """Stripes that run across or down, under noise."""
     generator = np.random.default_rng(list(split.encode()))
@@ -53,6 +59,7 @@ CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
     "fno": (pyro_ops.FNO, grid, 150),
     "kernel": (partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
     "read-out": (pyro_ops.NonlinearReadout, study, 400),
+    "shape": (partial(pyro_ops.ShapeOperator, width=16), plates, 300),
     "sde-net": (pyro_ops.SDENet, images, 60),
     "sde-deeponet": (pyro_ops.SDEDeepONet, operator, 200),
 }

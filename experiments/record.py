@@ -24,6 +24,7 @@ TOPICS = {
     "nuts": ("Against NUTS, and an inverse problem", [*range(40, 50)]),
     "alpha-vi": ("The α-VI paper's study", [*range(60, 70)]),
     "physics": ("Equations as evidence", [*range(110, 120)]),
+    "shapes": ("Shapes that change", [*range(120, 130)]),
     "speed": ("Speed and memory", [*range(70, 100)]),
     "priors-and-data": ("Priors, and data larger than memory", [*range(105, 110)]),
 }

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pyro_ops.models import NonlinearReadout as NonlinearReadout
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
+    from pyro_ops.models import ShapeOperator as ShapeOperator
     from pyro_ops.models import model_for as model_for
     from pyro_ops.networks.part import Part as Part
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
@@ -48,6 +49,7 @@ _HOMES = {
     "NonlinearReadout": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",
+    "ShapeOperator": "models",
     "FitError": "errors",
     "InputError": "errors",
     "Posterior": "posterior",

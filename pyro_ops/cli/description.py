@@ -72,7 +72,9 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
         :_MAX_LISTED
     ]:
         sensors = " x ".join(map(str, field.shape[1:]))
-        if len(columns) == 1:
+        if data.only_meshes:
+            lines.append(("input", "each run's mesh"))
+        elif len(columns) == 1:
             noun = "sensor" if sensors == "1" else "sensors"
             lines.append(("input", f"{columns[0].label}: {sensors} {noun}, {_values(columns[0], field)}"))
         elif _are_one_curve(columns) or len(columns) > _MAX_LISTED:

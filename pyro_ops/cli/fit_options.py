@@ -40,7 +40,7 @@ class Settings:
         given = (
             ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
         )
-        if given and "modes" not in self.model_options:
+        if given and "modes" not in self.model_options and not getattr(data, "only_meshes", False):
             click.echo(f"Chose --model deeponet: {flag(given[0])} is one of its options.", err=True)
             return build(MODELS["deeponet"], data, self.model_options)
         return model_for(data, **self.model_options)
@@ -90,7 +90,7 @@ _MODEL: dict[str, dict[str, Any]] = {
         "type": click.Choice(["rk4", "midpoint", "euler"]),
         "help": "Takes an SDE network's steps.  [default: from the data]",
     },
-    "modes": {"type": int, "help": "An FNO's Fourier modes along each axis."},
+    "modes": {"type": int, "help": "Fourier modes: along each axis of an FNO, or in all of a shape model."},
     "latent": {"type": int, "help": "A DeepONet's basis functions."},
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
     "noise": {
@@ -159,7 +159,9 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         settings = Settings(kind, model, fit | ({"calibrate": False} if no_calibrate else {}))
         return command(*arguments, settings=settings, **options)
 
-    kinds = click.Choice(["auto", "deeponet", "fno", "kernel", "read-out", "sde-net", "sde-deeponet"])
+    kinds = click.Choice(
+        ["auto", "deeponet", "fno", "kernel", "read-out", "shape", "sde-net", "sde-deeponet"]
+    )
     parameters = [
         click.option("--model", "kind", type=kinds, default="auto", show_default=True),
         *(click.option(flag(name), **how) for name, how in (_MODEL | _FIT).items()),

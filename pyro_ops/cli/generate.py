@@ -24,18 +24,25 @@ def generate(
 
     PROBLEM is antiderivative, pendulum, diffusion-reaction, advection-diffusion or swinging-pendulum; or,
     on a grid, burgers, darcy, navier-stokes or kuramoto-sivashinsky (whole runs, for fit --trajectories).
+    plate-void, plate-holes and block-holes change their shape, and have a .vtu file for each run.
     """
     import numpy as np
 
     from pyro_ops.atomic import replacing
     from pyro_ops.data import write
     from pyro_ops.errors import require_choice, require_count
-    from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS
+    from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS, SHAPE_PROBLEMS
     from pyro_ops.problems.problem import SPLITS
 
-    require_choice([*PROBLEMS, *GRID_PROBLEMS], PROBLEM=problem)
+    require_choice([*PROBLEMS, *GRID_PROBLEMS, *SHAPE_PROBLEMS], PROBLEM=problem)
     require_count(10**6, train=train, test=test)
     sizes = {"train": train, "test": test}
+    if problem in SHAPE_PROBLEMS:
+        shapes = SHAPE_PROBLEMS[problem]
+        for split in shapes.splits:
+            count = shapes.write(out / split, split, sizes.get(split, test), points, seed)
+            click.echo(f"{out / split}/*.vtu: {count} meshes, with the field {shapes.field}", err=True)
+        return
     if problem in GRID_PROBLEMS:
         for split in GRID_PROBLEMS[problem].splits:
             arrays = GRID_PROBLEMS[problem].sample(split, sizes.get(split), points, seed)

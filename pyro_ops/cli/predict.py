@@ -49,7 +49,13 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
 @click.command()
 @click.argument("model", type=Path)
 @data_options
-@click.option("--out", required=True, metavar="PRED.npz|.csv|.vtu", type=Path, help="The file to write.")
+@click.option(
+    "--out",
+    required=True,
+    metavar="PRED.npz|.csv|.vtu",
+    type=Path,
+    help='The file to write; "DIR/*.vtu" for one a mesh.',
+)
 @prediction_options
 @refine_option
 @click.option(

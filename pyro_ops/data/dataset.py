@@ -165,9 +165,10 @@ class Data(Layout):
         if not isinstance(functions, slice):
             functions = torch.atleast_1d(torch.as_tensor(functions, device=self.fields[0].device))
         result = self._mapped(lambda array: array[functions], shared=lambda array: array)
-        if self.ids is not None or self.set_aside:
+        if self.ids is not None or self.set_aside or self.meshes is not None:
             rows = functions.cpu().numpy() if isinstance(functions, Tensor) else functions
             result.ids = None if self.ids is None else self.ids[rows]
+            result.meshes = None if self.meshes is None else self.meshes[rows]
             result.set_aside = {column: values[rows] for column, values in self.set_aside.items()}
         return result
 

@@ -111,6 +111,8 @@ def stream_data(
     of_files = {name: options.pop(name) for name in signature(reading_options).parameters if name in options}
     files, functions = Files(path, reading_options(**of_files)), _range(select) or slice(None)
     files.locate(Roles(_names(inputs), _names(coords), _names(outputs)), True, False, False)
+    if not files.found["inputs"]:
+        raise InputError(f"{files.names}: meshes that are the input cannot be streamed; leave out --stream")
     source = FileRows(files, options | _markers(files.options), buffer_mb * 1e6)
     with blaming(files.names):
         _require_fits(functions, len(source))

@@ -13,6 +13,7 @@ import numpy as np
 from pyro_ops.data.columns import Column, Columns
 from pyro_ops.data.ticks import Ticks
 from pyro_ops.errors import InputError, few, warn
+from pyro_ops.meshes.run_mesh import RunMesh
 
 _RUN = "run|case|sample|sim|simulation|job"
 _RUN_ID = re.compile(rf"({_RUN}|design|experiment|specimen)[\s_.-]*(id|no\.?|number|#)", re.I)
@@ -35,12 +36,14 @@ class Labelled:
     ticks: dict[str, Ticks] = field(default_factory=dict)  # by the name of their axis
     stated: bool = False  # coordinates that the user did not name, of what could also be read as a grid
     set_aside: dict[Column, np.ndarray] = field(default_factory=dict)  # a table's counters and remarks
+    meshes: Sequence[RunMesh] = ()  # along the first axis, where each run is a file with a mesh
 
     def keep(self, rows: list[int]) -> None:
         if rows != list(range(len(self.values))):
             listed = isinstance(self.values, list)
             self.values = [self.values[row] for row in rows] if listed else self.values[rows]
             self.ids = self.ids and [self.ids[row] for row in rows]
+            self.meshes = self.meshes and [self.meshes[row] for row in rows]
             self.set_aside = {column: values[rows] for column, values in self.set_aside.items()}
 
     def like(self, other: "Labelled") -> "Labelled":

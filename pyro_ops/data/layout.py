@@ -19,6 +19,7 @@ from pyro_ops.data.labelled import Labelled, doubt, join, labelled
 from pyro_ops.errors import InputError, few
 
 Named = dict[str, Labelled]
+ONLY_MESHES = "the mesh"  # the name of an input of zeros, which counts the runs where there is no other
 
 
 @dataclass(eq=False, repr=False)
@@ -48,9 +49,15 @@ class Layout:
     # A table's counters and remarks. They are not inputs, unless a model was fitted on them.
     set_aside: dict[Column, Shaped[np.ndarray, " functions"]] = field(default_factory=dict)
     mesh: dict[str, np.ndarray] | None = None
+    meshes: Shaped[np.ndarray, " functions"] | None = None  # each one's own `RunMesh`
     runs: Int[Tensor, " functions"] | None = None  # where functions are time steps, the run of each
     input_grid: tuple[int, ...] = ()  # that the inputs were given on, if a model has moved them to its own
     assumed_extent: bool = False  # no coordinates said that `input_grid` spans what the model's grid does
+
+    @property
+    def only_meshes(self) -> bool:
+        """Whether the runs' meshes are all the input that there is."""
+        return self.input_names == (ONLY_MESHES,)
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -69,6 +76,8 @@ def arrange(
     inputs, axes, given = _tensors(*arrays, runs_last)
     _put_functions_first(inputs, axes, given, runs_last, row_per_point)
     layout.mesh = next((array.mesh for array in (*axes.values(), *given.values()) if array.mesh), None)
+    gathered_meshes = (a.meshes for a in (*axes.values(), *given.values()) if a.meshes and a.per_run)
+    layout.meshes = next((np.array(own, object) for own in gathered_meshes), None)
     layout.ids = next((np.array(a.ids) for a in (*inputs.values(), *given.values()) if a.ids), None)
     layout.input_names, layout.implied_grid = tuple(inputs), not axes
     fields = (_field(*item, layout.missing_sensors) for item in inputs.items())

@@ -89,6 +89,8 @@ def _recoded(values: Tensor, given: Column, wanted: Column) -> Tensor:
 
 
 def inputs(model: Any, data: Data) -> Data:
+    if data.only_meshes:
+        raise InputError(f"only meshes were given; give the model's {few(model.input_names)} with --inputs")
     shapes = model.given_shapes
     found = (data.input_names, data.input_columns, tuple(field.shape[1:] for field in data.fields))
     if found == (model.input_names, model.input_columns, shapes):

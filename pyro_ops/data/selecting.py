@@ -116,4 +116,5 @@ def stacked(items: list[Any], ids: Sequence[str]) -> Labelled:
         axis: own if all(own.agrees_with(run.ticks.get(axis)) for run in runs) else Ticks(None)
         for axis, own in first.ticks.items()
     }
-    return Labelled(values, first.columns, axes, first.unit, ids, per_run=True, mesh=mesh, ticks=ticks)
+    whole = Labelled(values, first.columns, axes, first.unit, ids, per_run=True, mesh=mesh, ticks=ticks)
+    return replace(whole, meshes=[own for run in runs for own in run.meshes])

@@ -89,6 +89,8 @@ class Signature:
             raise InputError("the data has no outputs to learn from; name them with --outputs")
         if not len(data):
             raise InputError("the data has no functions to learn from; select at least one")
+        if data.only_meshes:
+            raise InputError("only --model shape learns from meshes alone; use it, or give --inputs")
         coord_columns, packed = data.coord_columns, io.BytesIO()
         if not data.encoded:
             coord_columns = tuple(map(stretched, coord_columns, data.coords.flatten(0, -2).T))

@@ -16,15 +16,20 @@ from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats import contents_of, files_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
+from pyro_ops.data.formats.meshes import MeshContents
 from pyro_ops.data.formats.runs import Runs
 from pyro_ops.data.formats.table import Table
 from pyro_ops.data.labelled import INDEX_NAME, Labelled, as_ids, labelled
+from pyro_ops.data.layout import ONLY_MESHES
 from pyro_ops.data.limits import require_size
 from pyro_ops.data.naming import Roles, completed, listing
+from pyro_ops.data.selecting import stacked
 from pyro_ops.data.trajectories import transitions
 from pyro_ops.errors import InputError, few
+from pyro_ops.meshes.run_mesh import RunMesh
 
 Name = str | os.PathLike[str]
+_NO_DATA = "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
 
 
 class Found(NamedTuple):
@@ -75,10 +80,13 @@ class Files:
 
     def load(self, trajectories: bool, layout: dict[str, Any]) -> Data:
         arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
+        only_meshes = not (arrays["inputs"] or trajectories)
+        if only_meshes:
+            self._count_meshes(arrays)
         if arrays["outputs"] and not trajectories:
             self._check_runs(arrays, on_grid=layout.get("grid_endpoint", False))
         gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
-        if all(map(_is_shared, gathered.values())):
+        if not only_meshes and all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
                 # Shared (times, nodes, dim) keeps an axis of one, or could pass for (runs, nodes, dim).
                 kept = slice(1) if np.ndim(array.values[0]) > 2 and not array.axes else 0
@@ -88,6 +96,20 @@ class Files:
             return (transitions if trajectories else Data)(**arrays, **layout)
         except InputError as error:
             raise InputError(f"{self.names}: {error}") from None
+
+    def _count_meshes(self, arrays: dict[str, Any]) -> None:
+        """In place, make a lone file one run, and add the input that counts the runs."""
+        for role in ("coords", "outputs"):
+            for found, (name, array) in zip(self.found[role], (arrays[role] or {}).items(), strict=True):
+                if not array.per_run:
+                    array.meshes = [RunMesh(array.mesh, found.path)] if array.mesh else []
+                    arrays[role][name] = stacked([array], [str(found.path)])
+        ids = next(iter(arrays["coords"].values())).ids
+        arrays["inputs"] = {ONLY_MESHES: Labelled(np.zeros((len(ids), 1)), ids=ids, per_run=True)}
+
+    def _on_meshes(self) -> bool:
+        opened = [self.opened[array.path] for array in self.found["coords"]]
+        return bool(opened) and all(isinstance(getattr(own, "first", own), MeshContents) for own in opened)
 
     def read_coords(self, name: str) -> dict[str, Labelled] | None:
         self.found = {"inputs": [], "coords": self._find("coords", name), "outputs": []}
@@ -177,10 +199,8 @@ class Files:
     def _locate(self, given: Roles, need_outputs: bool, trajectories: bool) -> None:
         """Find each role's arrays, loading none."""
         main = self.main
-        if main is None and not (given.outputs if trajectories else given.inputs):
-            raise InputError(
-                "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
-            )
+        if main is None and not (given.outputs if trajectories else any(given)):
+            raise InputError(_NO_DATA)
         contents = Contents() if main is None else self.open(main)
         roles = completed(given, contents)
         found = self.found = {
@@ -195,6 +215,14 @@ class Files:
             raise InputError(f"{self.names}: the outputs are at different points; fit a model to each kind")
         for names, path in places.items() if not roles.coords else ():
             found["coords"] += [array for name in names for array in self._find_in("coords", path, name)]
+        if not (any(roles) or need_outputs) and isinstance(getattr(contents, "first", None), MeshContents):
+            found["coords"] = self._find("coords", "points")
+        if not roles.inputs and self._on_meshes():
+            if need_outputs and not roles.outputs:
+                raise InputError(f'{self.names}: there are no outputs; name them, as --outputs "FILES:NAME"')
+            return
+        if main is None and not roles.inputs:
+            raise InputError(_NO_DATA)
         if main is not None and not roles.inputs:
             shared = any(array.path == main for arrays in found.values() for array in arrays)
             with blaming(main):

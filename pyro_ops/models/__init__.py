@@ -8,6 +8,7 @@ from pyro_ops.models.kernel import KernelDeepONet
 from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
+from pyro_ops.models.shape import ShapeOperator
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.models.trained import TrainedModule
 
@@ -20,6 +21,7 @@ __all__ = [
     "NonlinearReadout",
     "SDEDeepONet",
     "SDENet",
+    "ShapeOperator",
     "Surrogate",
     "TrainedModule",
     "model_for",

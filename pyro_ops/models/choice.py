@@ -20,12 +20,14 @@ from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
+from pyro_ops.models.shape import ShapeOperator
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.pod import noise_share
 from pyro_ops.ridge import ridge_predictions
 
 MODELS: dict[str, type[Surrogate]] = {
-    model.kind: model for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, SDENet, SDEDeepONet)
+    model.kind: model
+    for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, ShapeOperator, SDENet, SDEDeepONet)
 }
 _SHARED_OPTIONS = {"noise", "prior_scale", "prior"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
@@ -50,7 +52,7 @@ def model_for(data: Data | Stream, *, quiet: bool = False, **options: Any) -> Su
     if not isinstance(data, Data):
         raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
     options = {name: value for name, value in options.items() if value is not None}
-    model, reason = _by_options(options) or _by_data(data, options, streamed)
+    model, reason = _by_meshes(data) or _by_options(options) or _by_data(data, options, streamed)
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
@@ -74,6 +76,10 @@ def build(model: type[Surrogate], data: Data | Stream, options: dict[str, Any]) 
     return model(data.sample if isinstance(data, Stream) else data, **options)
 
 
+def _by_meshes(data: Data) -> Choice | None:
+    return Choice(ShapeOperator, "the meshes are the only input") if data.only_meshes else None
+
+
 def _by_options(options: dict[str, Any]) -> Choice | None:
     if "modes" in options:
         return Choice(FNO, "--modes is one of its options")
@@ -88,7 +94,7 @@ def _readable(data: Data) -> Data:
 
 def is_design_study(data: Data | Stream) -> bool:
     """Whether these are a few runs over a few parameters, which are not the samples of a function."""
-    if isinstance(data, Stream):
+    if isinstance(data, Stream) or data.only_meshes:
         return False
     data = _readable(data)
     most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS

@@ -63,7 +63,9 @@ class Scaling(nn.Module):
         self.register_buffer("varies", torch.ones(signature.channels, dtype=torch.float32))
 
     def forward(self, batch: Batch) -> Batch:
-        return Batch(self.inputs(batch.fields), self.coords(batch.locations), batch.index)
+        # After the signature's inputs may come what only one model reads, such as meshes.
+        fields = batch.fields[: len(self.fields)]
+        return Batch(self.inputs(fields), self.coords(batch.locations), batch.index)
 
     def inputs(
         self, fields: tuple[Shaped[Tensor, "functions ..."], ...]

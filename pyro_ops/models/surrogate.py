@@ -73,6 +73,7 @@ class Surrogate(nn.Module, ABC):
     noise_model: ClassVar[type[Likelihood]] = Gaussian  # the likelihood of a regression
     pointwise: ClassVar[bool] = False  # whether it can predict at some points without the others
     differentiable: ClassVar[bool] = False  # whether a residual may ask for derivatives in the coordinates
+    always_ranged: ClassVar[bool] = False  # whether novelty judges parameters' ranges beside a long input
     likelihood: Likelihood
     hyperprior: Hyperprior | None = None  # latent scales, which multiply one site's Gaussian prior
     terms: tuple[Term, ...]  # its evidence, the data's own outputs first

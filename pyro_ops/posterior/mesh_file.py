@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from tqdm.auto import tqdm
 
 from pyro_ops.atomic import replacing
 from pyro_ops.data import Data
@@ -14,6 +15,7 @@ from pyro_ops.meshes.blocks import Block
 from pyro_ops.meshes.cells import cells_of
 from pyro_ops.meshes.placement import Placement, by_number, by_position, in_space
 from pyro_ops.meshes.process import VtkProcess
+from pyro_ops.meshes.run_mesh import distinct_names
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.tables import Arrays, functions_and_points, named_fields
 
@@ -23,6 +25,14 @@ _VECTOR_SIZES = (2, 3, 4, 6, 9)  # with those of tensors, symmetric or not, in t
 def placement_of(model: Surrogate, data: Data) -> Placement | None:
     """Where the first function's points lie on the data's mesh, or else on the training mesh."""
     mesh, coords = data.mesh or model.signature.mesh, _coords(model, data)
+    if (
+        data.meshes is not None
+        and coords is not None
+        and data.coords is not None
+        and data.coords.ndim == 3
+        and (found := by_position(data.meshes[0].mesh, coords))
+    ):
+        return found
     if not mesh or coords is None:
         return None
     if found := by_position(mesh, coords):
@@ -45,7 +55,37 @@ def _coords(model: Surrogate, data: Data) -> np.ndarray | None:
 
 
 def write_mesh(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> None:
-    """One file, with an array for each field and function, and for each time of mesh × time."""
+    """A `*` in the file's name stands for each function's own, and each then gets a file."""
+    parts = [(path, arrays, data)]
+    if "*" in path.name:
+        if data.rows is not None:
+            raise InputError("the rows of a table have no mesh each; write these predictions as .npz or .csv")
+        paths = _paths(path, data)
+        parts = [(own, _of_function(arrays, number), data[number]) for number, own in enumerate(paths)]
+    with VtkProcess() as vtk:
+        for own, *part in tqdm(parts, "writing", unit=" files", delay=2, leave=False):
+            text = vtk.call("vtu", _block(model, *part))
+            with replacing(own) as draft:
+                draft.write_text(text, encoding="ascii")
+
+
+def _paths(pattern: Path, data: Data) -> list[Path]:
+    """Named as the meshes' files were, or else numbered. None of those files is replaced."""
+    sources = [] if data.meshes is None else [own.path for own in data.meshes if own.path]
+    names = distinct_names(sources) if sources else list(map(str, range(len(data))))
+    paths = [pattern.with_name(pattern.name.replace("*", name)) for name in names]
+    read = {source.resolve() for source in sources}
+    if lost := [path for path in paths if path.resolve() in read]:
+        raise InputError(f"{lost[0]} is one of the meshes read, and would be lost; choose another --out")
+    return paths
+
+
+def _of_function(arrays: Arrays, number: int) -> Arrays:
+    return {name: array.take([number], int(name == "samples")) for name, array in arrays.items()}
+
+
+def _block(model: Surrogate, arrays: Arrays, data: Data) -> Block:
+    """An array for each field and function, and for each time of mesh × time."""
     channels = model.signature.output_columns
     fields = {} if "probs" in arrays else named_fields(arrays, channels)
     coords, (functions, points) = _coords(model, data), functions_and_points(data)
@@ -53,7 +93,8 @@ def write_mesh(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> None
         raise InputError("a .vtu file holds a value at each point; write these predictions as .npz or .csv")
     if data.coords is not None and data.coords.ndim == 3 and len(data) > 1:
         raise InputError(
-            "each function has its own points, so each needs a .vtu file; choose one with --select"
+            'each function has its own points, so each needs a .vtu file; give --out "DIR/*.vtu", or'
+            " choose one with --select"
         )
     mesh, on_cells, steps = placement_of(model, data) or _vertices(model, data, coords)
     real, named = functions >= 0, {}
@@ -63,11 +104,7 @@ def write_mesh(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> None
         for function, step in np.ndindex(len(data), len(steps)):
             label = name + f" run {function if data.ids is None else data.ids[function]}" * (len(data) > 1)
             named[printable(label + f" step {step}" * (len(steps) > 1))] = laid_out[function, steps[step]]
-    block = Block(mesh["points"], cells_of(mesh), {} if on_cells else named, named if on_cells else {})
-    with VtkProcess() as vtk:
-        text = vtk.call("vtu", block)
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="ascii")
+    return Block(mesh["points"], cells_of(mesh), {} if on_cells else named, named if on_cells else {})
 
 
 def _vertices(model: Surrogate, data: Data, coords: np.ndarray) -> Placement:

@@ -123,10 +123,11 @@ class Novelty:
         if functions and not model.classes:
             peaks = novelty._distances(rows)[:, 2]
             novelty.peaks = torch.stack([peaks.median(), rare_value(peaks) + _RESOLUTION])
-        if few_inputs:
+        if few_inputs or model.always_ranged:
             novelty.ranges, novelty.margins = _ranges(_standard_rows(model, data))
             # Some sample of a function is always a new extreme, and means nothing by itself.
-            sampled = [torch.full((field[0].numel(),), is_sampled_function(field)) for field in data.fields]
+            sizes = [(field[0].numel(), is_sampled_function(field)) for field in data.fields]
+            sampled = [torch.full((size,), smooth or size > MAX_PARAMETERS) for size, smooth in sizes]
             novelty.margins[:, torch.cat(sampled)] = torch.inf
         return novelty
 

@@ -12,6 +12,7 @@ from pyro_ops.problems import (
 )
 from pyro_ops.problems.grid_problem import GridProblem
 from pyro_ops.problems.problem import Problem
+from pyro_ops.problems.shapes import SHAPE_PROBLEMS, ShapeProblem
 
 PROBLEMS: dict[str, Problem] = {
     "antiderivative": antiderivative.PROBLEM,
@@ -27,4 +28,4 @@ GRID_PROBLEMS: dict[str, GridProblem] = {
     "kuramoto-sivashinsky": kuramoto_sivashinsky.PROBLEM,
 }
 
-__all__ = ["GRID_PROBLEMS", "PROBLEMS", "GridProblem", "Problem"]
+__all__ = ["GRID_PROBLEMS", "PROBLEMS", "SHAPE_PROBLEMS", "GridProblem", "Problem", "ShapeProblem"]

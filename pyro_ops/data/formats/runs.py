@@ -17,6 +17,7 @@ from pyro_ops.data.selecting import stacked
 from pyro_ops.errors import InputError
 from pyro_ops.meshes.cells import same_cells
 from pyro_ops.meshes.process import VtkProcess
+from pyro_ops.meshes.run_mesh import RunMesh
 
 
 class Runs(Contents):
@@ -75,12 +76,17 @@ class Runs(Contents):
             if isinstance(contents, Table) and not self.positions:
                 self.first_columns.append(contents.first_column())
                 self.row_ids.append(contents.ids)
+            meshes: dict[int, RunMesh] = {}  # the arrays of one block share theirs
             for name, runs in self.wanted.items():
                 with blaming(path):
                     if not (entry := contents.find(name)):
                         raise InputError(f"it has no {name or 'single array'}, unlike {self.paths[0]}")
                     run = entry.load()
                 run = run if isinstance(run, Labelled) else Labelled(run)
+                if run.mesh:
+                    if id(run.mesh) not in meshes:
+                        meshes[id(run.mesh)] = RunMesh.compact(run.mesh, path, *(runs and runs[0].meshes))
+                    run.meshes = [meshes[id(run.mesh)]]
                 # What the runs share, such as their mesh, is kept once.
                 if runs:
                     run.mesh = runs[0].mesh if same_cells(runs[0].mesh, run.mesh) else None
