@@ -20,6 +20,7 @@ import pyro_ops
 from pyro_ops.metrics import auroc, classification_scores
 
 RUNS = ROOT / "runs"
+REFINED = 5000  # test images
 SCORED = {"mnist": 2000, "cifar10": 1000}  # test images, for each cut
 # Each row's cut and guide, then the SDE paper's accuracy and ECE on MNIST and on CIFAR-10.
 TABLE = {
@@ -88,7 +89,7 @@ def default(name: str) -> None:
 
 
 def refined(name: str) -> None:
-    posterior, test, rows = pyro_ops.load(model_path(name)), images(name, "test"), []
+    posterior, test, rows = pyro_ops.load(model_path(name)), images(name, "test")[:REFINED], []
     own = None
     for solve, solved in ((posterior.model.solver, posterior), ("refined(4)", posterior.refined(4))):
         with warnings.catch_warnings(record=True) as caught:
@@ -103,7 +104,8 @@ def refined(name: str) -> None:
         row["classes changed"] = float((prediction.probs.argmax(1) != own.argmax(1)).mean())
         warned = any(getattr(warning.message, "kind", None) == "solver" for warning in caught)
         rows.append(row | {"solver warning": "yes" if warned else "no", "test CPU s": seconds})
-    method = "The default fit above on the whole test set, as it was fitted and under `posterior.refined(4)`."
+    method = f"""The default fit above on the first {REFINED:,} test images, as it was fitted and under
+        `posterior.refined(4)`. The probability moved is the mean total variation distance between the two."""
     record(
         "30-sde-refined", "The default classifier under a finer solve", method, rows, key=("data", "solve")
     )

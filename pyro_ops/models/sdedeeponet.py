@@ -37,7 +37,7 @@ class SDEDeepONet(DeepONet):
         cut, ratio: as `SDENet`'s for vectors.
         deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
         depth: the solver's steps in unit time.
-        solver: "rk4" (if left out), "midpoint" or "euler".
+        solver: "euler" (if left out), "midpoint" or "rk4", which takes about four times as long to fit.
         random_stem: whether the branch's first layer is among the ordinary weights, or a point parameter.
             Only a random one can be unsure of input directions that training hardly excited.
         prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
@@ -77,7 +77,7 @@ class SDEDeepONet(DeepONet):
             "cut": cut,
             "ratio": ratio,
             "deep": deep,
-            "solver": solver or "rk4",
+            "solver": solver or "euler",
             "prior_scale": prior_scale,
         }
         self.paths |= {"random_stem": random_stem}

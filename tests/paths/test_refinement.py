@@ -135,7 +135,7 @@ def test_an_image_classifier_is_refined_from_the_command_line(options, tmp_path)
 
 def test_an_operator_is_refined_and_other_models_are_refused(small_operator):
     data = small_operator(12, 5)
-    model = pyro_ops.SDEDeepONet(data, width=3, depth=1)
+    model = pyro_ops.SDEDeepONet(data, width=3, depth=1, solver="midpoint")
     posterior = pyro_ops.fit(model, data, guide="gauss-newton", steps=3, progress=False)
     assert np.isfinite(posterior.refined(2).predict(data).std).all()
     for steps in (0, 1000, 1.5, "finer"):
