@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 
 import pyro_ops
 from pyro_ops import Data
@@ -47,6 +48,12 @@ def plates(split: str) -> Data:
         return pyro_ops.read_data(outputs=f"{folder}/*.vtu:stress")
 
 
+def histories(split: str) -> Data:
+    """A lag, read through a saturation."""
+    load = np.random.default_rng(list(split.encode())).normal(size=(12, 100))
+    return pyro_ops.records(load, np.tanh(lfilter([0, 0.5], [1, -0.8], load)))
+
+
 def images(split: str) -> Data:
     """Stripes that run across or down, under noise."""
     generator = np.random.default_rng(list(split.encode()))
@@ -60,6 +67,7 @@ CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
     "kernel": (partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
     "read-out": (pyro_ops.NonlinearReadout, study, 400),
     "shape": (partial(pyro_ops.ShapeOperator, width=16), plates, 300),
+    "state-space": (pyro_ops.StateSpace, histories, 100),
     "sde-net": (pyro_ops.SDENet, images, 60),
     "sde-deeponet": (pyro_ops.SDEDeepONet, operator, 200),
 }

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pyro_ops.comparison import compare as compare
     from pyro_ops.data import Data as Data
     from pyro_ops.data import read_data as read_data
+    from pyro_ops.data import records as records
     from pyro_ops.data import stream_data as stream_data
     from pyro_ops.data import transitions as transitions
     from pyro_ops.errors import FitError as FitError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
     from pyro_ops.models import ShapeOperator as ShapeOperator
+    from pyro_ops.models import StateSpace as StateSpace
     from pyro_ops.models import model_for as model_for
     from pyro_ops.networks.part import Part as Part
     from pyro_ops.objective import RenyiPriorELBO as RenyiPriorELBO
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Data": "data",
     "read_data": "data",
+    "records": "data",
     "stream_data": "data",
     "transitions": "data",
     "Architecture": "models",
@@ -49,6 +52,7 @@ _HOMES = {
     "NonlinearReadout": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",
+    "StateSpace": "models",
     "ShapeOperator": "models",
     "FitError": "errors",
     "InputError": "errors",

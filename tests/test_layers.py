@@ -12,7 +12,7 @@ LAYERS = [
     {"meshes"},
     {"data"},
     {"problems", "networks", "imputation"},
-    {"paths", "likelihoods"},
+    {"paths", "likelihoods", "statespace"},
     {"models", "objective"},
     {"physics", "predictors", "training"},
     {"guides", "decisions"},

@@ -28,6 +28,7 @@ class Source:
     runs_last: bool = False
     row_per_point: bool = False
     trajectories: bool = False
+    records: bool = False
     log: tuple[str, ...] = ()
     keep_outliers: bool = False
     missing: tuple[str, ...] = ()
@@ -77,6 +78,8 @@ class Source:
 
     def suiting(self, posterior: "Posterior") -> "Source":
         """A model that steps through time is judged on whole runs. One that allows gaps is given them."""
+        if posterior.model.kind == "state-space":
+            return replace(self, records=True)
         if posterior.model.signature.missing_sensors:
             return replace(self, missing_sensors=True)
         if "climate" not in posterior.summary:
@@ -132,6 +135,9 @@ _PARAMETERS = (
         "--trajectories",
         is_flag=True,
         help="Outputs are (runs, times, points...): learn the step between frames.",
+    ),
+    click.option(
+        "--records", is_flag=True, help="Inputs and outputs are records in time, and --coords is the time."
     ),
     click.option("--row-per-point", is_flag=True, help="Each row is one point, with its input repeated."),
     click.option(

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from pyro_ops.cli.records import record_lines
+from pyro_ops.data import Records
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.columns import Column, Columns, curves
 from pyro_ops.data.dataset import Data
@@ -62,6 +64,8 @@ def _gaps(data: Data) -> list[tuple[str, str]]:
 
 
 def describe(data: Data, notes: Iterable[str] = ()) -> str:
+    if isinstance(data, Records):
+        return outline(data, notes)
     regrouped = (
         "" if data.rows is None else f", regrouped from {int((data.rows >= 0).sum())} rows of one point"
     )
@@ -114,6 +118,8 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
 
 def outline(data: Data, notes: Iterable[str] = ()) -> str:
     """A line for each role, which is enough to see a misreading."""
+    if isinstance(data, Records):  # a table's notes would describe it as a row for each run
+        return _block(record_lines(data))
 
     def named(column: Column) -> str:
         return column.label + f" ({len(column.categories)} categories)" * bool(column.categories)

@@ -9,6 +9,7 @@ import click
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming
 from pyro_ops.cli.prediction_options import prediction_options, refine_option
+from pyro_ops.cli.records import warm_up_keyword, warm_up_option
 from pyro_ops.cli.text import aligned, escaped
 from pyro_ops.console import digits_for
 
@@ -18,6 +19,7 @@ from pyro_ops.console import digits_for
 @data_options
 @prediction_options
 @refine_option
+@warm_up_option("as in the fit")
 @click.option(
     "--shifted", metavar="FILE", help="Out-of-distribution inputs: adds the AUROC of telling them apart."
 )
@@ -29,6 +31,7 @@ def evaluate(
     draws: int | None,
     device: str,
     refine: int | Literal["adaptive"] | None,
+    warm_up: int | None,
     shifted: str | None,
     as_json: bool,
 ) -> None:
@@ -44,7 +47,14 @@ def evaluate(
         with naming(shifted):
             others = posterior.model.conform(others)
     with naming(source):
-        scores = posterior.evaluate(data, level=level, draws=draws, shifted=others, progress=True)
+        scores = posterior.evaluate(
+            data,
+            level=level,
+            draws=draws,
+            shifted=others,
+            progress=True,
+            **warm_up_keyword(posterior, warm_up),
+        )
     click.echo(json.dumps(scores) if as_json else table(scores))
 
 

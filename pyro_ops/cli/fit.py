@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.evaluate import table
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
+from pyro_ops.cli.records import identified
 from pyro_ops.errors import InputError, flag
 
 
@@ -46,6 +48,7 @@ def fit(
     if resume and not checkpoint.exists():
         click.echo(f"There is no {checkpoint}, so this fit starts from the beginning.", err=True)
     earlier = None if start is None else _earlier_fit(start, settings)
+    source = replace(source, records=True) if settings.kind == "state-space" else source
     source = source if earlier is None else source.suiting(earlier)
     streamed = source.stream_aloud(buffer_mb) if stream or buffer_mb is not None else None
     data, keywords = streamed.sample if streamed else source.read_aloud(), settings.keywords(source)
@@ -82,7 +85,9 @@ def fit(
             if any(shares.values())
             else "The kernels alone were chosen, without the nonlinear read-out."
         )
-    if "validation" in summary:
+    if "state_space" in summary:
+        click.echo("\n".join(identified(summary, table)))
+    elif "validation" in summary:
         click.echo(_held_out(summary))
     if summary["interrupted"]:
         click.echo("To finish the fit, repeat the command with --resume.", err=True)

@@ -30,6 +30,7 @@ class Settings:
             return self._built(data)
 
     def _built(self, data: "Data | Stream") -> "Surrogate":
+        from pyro_ops.data import Records
         from pyro_ops.fitting.design import SVI_OPTIONS
         from pyro_ops.models import MODELS, model_for
         from pyro_ops.models.choice import build, is_design_study
@@ -40,7 +41,8 @@ class Settings:
         given = (
             ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
         )
-        if given and "modes" not in self.model_options and not getattr(data, "only_meshes", False):
+        has_own_model = isinstance(data, Records) or getattr(data, "only_meshes", False)
+        if given and "modes" not in self.model_options and not has_own_model:
             click.echo(f"Chose --model deeponet: {flag(given[0])} is one of its options.", err=True)
             return build(MODELS["deeponet"], data, self.model_options)
         return model_for(data, **self.model_options)
@@ -90,6 +92,7 @@ _MODEL: dict[str, dict[str, Any]] = {
         "type": click.Choice(["rk4", "midpoint", "euler"]),
         "help": "Takes an SDE network's steps.  [default: from the data]",
     },
+    "order": {"type": int, "help": "The states of a model of --records.  [default: chosen]"},
     "modes": {"type": int, "help": "Fourier modes: along each axis of an FNO, or in all of a shape model."},
     "latent": {"type": int, "help": "A DeepONet's basis functions."},
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
@@ -160,7 +163,7 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*arguments, settings=settings, **options)
 
     kinds = click.Choice(
-        ["auto", "deeponet", "fno", "kernel", "read-out", "shape", "sde-net", "sde-deeponet"]
+        ["auto", "deeponet", "fno", "kernel", "read-out", "shape", "sde-net", "sde-deeponet", "state-space"]
     )
     parameters = [
         click.option("--model", "kind", type=kinds, default="auto", show_default=True),

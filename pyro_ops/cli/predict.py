@@ -9,9 +9,9 @@ import click
 
 from pyro_ops.atomic import require_suffix
 from pyro_ops.cli.data_options import Source, data_options
-from pyro_ops.cli.decisions import REDUCTIONS
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options, refine_option
+from pyro_ops.cli.records import warm_up_keyword, warm_up_option
 from pyro_ops.cli.text import escaped
 from pyro_ops.errors import InputError, warn
 
@@ -32,6 +32,7 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
         if (
             data.values is None
             or data.runs is not None
+            or model.kind == "state-space"
             or (data.implied_grid and model.signature.implied_grid)
         ):
             raise
@@ -58,10 +59,15 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
 )
 @prediction_options
 @refine_option
+@warm_up_option("from rest")
 @click.option(
     "--samples", type=click.IntRange(min=0), default=0, help="Also write this many whole-function draws."
 )
-@click.option("--reduce", type=REDUCTIONS, help="Predict this of each function and channel, not the field.")
+@click.option(
+    "--reduce",
+    type=click.Choice(["max", "min", "mean", "absmax"]),
+    help="Predict this of each function and channel, not the field.",
+)
 @click.option(
     "--above",
     multiple=True,
@@ -79,6 +85,7 @@ def predict(
     draws: int | None,
     device: str,
     refine: int | Literal["adaptive"] | None,
+    warm_up: int | None,
     samples: int,
     reduce: str | None,
     above: float | dict[str, float] | None,
@@ -99,7 +106,7 @@ def predict(
         with naming(source):
             data = _askable(posterior.model, data, own_points=bool(source.coords))
     except InputError as error:
-        if source.suiting(posterior) == source:
+        if not steps or source.suiting(posterior) == source:
             raise
         raise InputError(
             f"{error}\n{model} steps through time. For whole runs use `pyro-ops rollout`, or add"
@@ -112,6 +119,7 @@ def predict(
         "calibrated": not no_calibrate,
     }
     options |= {"reduce": reduce, "above": above, "mean_only": mean_only}
+    options |= warm_up_keyword(posterior, warm_up)
     prediction = posterior.predict(data, progress=True, **options)
     prediction.save(out, posterior.model, data)
     click.echo(f"Wrote {out}: {len(data)} functions.", err=True)

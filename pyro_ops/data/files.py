@@ -12,9 +12,11 @@ from pyro_ops.data.dataset import Data
 from pyro_ops.data.file_rows import FileRows
 from pyro_ops.data.formats.cells import number
 from pyro_ops.data.formats.entry import Options, blaming
+from pyro_ops.data.histories import Records
 from pyro_ops.data.labelled import Labelled, doubt
 from pyro_ops.data.limits import BUFFER_MB, MAX_GB
 from pyro_ops.data.naming import Roles
+from pyro_ops.data.record_files import read_records
 from pyro_ops.data.screening import doubtful_axes
 from pyro_ops.data.selecting import fits, span
 from pyro_ops.data.sources import Files, Name
@@ -43,6 +45,7 @@ def read(
     max_gb: float = MAX_GB,
     need_outputs: bool = True,
     trajectories: bool = False,
+    records: bool = False,
     hints: bool = True,
     notes: list[str] | None = None,
     **layout: Any,
@@ -63,6 +66,8 @@ def read(
         max_gb: the most data to load.
         need_outputs: refuse a file without outputs.
         trajectories: the outputs are whole runs, which `transitions` cuts into time steps.
+        records: the inputs and outputs are records in time, and `coords` names their times. Of a single
+            record, `select` takes a range of samples.
         hints: warn if a grid's axis looks like channels or runs. A fitted model knows its own.
         notes: a list, to which lines are added that say how each table was read.
         layout: the keywords of `Data`, such as `channels_last` or `log`.
@@ -72,10 +77,14 @@ def read(
     given = Roles(_names(inputs), _names(coords), _names(outputs))
     options = reading_options(allow_pickle, header, max_gb, encoding, decimal, date_format, missing)
     files = Files(path, options)
-    data = files.read(given, need_outputs, trajectories, layout | _markers(options))
+    layout = layout | _markers(options)
+    if records:
+        data: Data = read_records(files, given, need_outputs, layout | {"trajectories": trajectories})
+    else:
+        data = files.read(given, need_outputs, trajectories, layout)
     if need_outputs and data.values is None and trajectories:
         raise InputError(f"{files.names}: each run has one frame; give several, as (runs, times, points…)")
-    for message in (*files.doubts(), *(doubtful_axes(data) if hints else ())):
+    for message in (*files.doubts(), *(doubtful_axes(data) if hints and not records else ())):
         doubt(message)
     if notes is not None:
         notes += files.notes()
@@ -103,7 +112,7 @@ def stream_data(
     The other arguments are `read_data`'s, and so are the `options` for text files and for `Data`.
     """
     require_positive(buffer_mb=buffer_mb)
-    for name in ("runs_last", "row_per_point", "trajectories"):
+    for name in ("runs_last", "row_per_point", "trajectories", "records"):
         if options.pop(name, False):
             raise InputError(
                 f"--stream needs a function in each row of axis 0, so it cannot take {flag(name)}"
@@ -178,6 +187,9 @@ def _require_fits(functions: slice, count: int) -> None:
 
 
 def _selected(data: Data, functions: slice) -> Data:
+    if isinstance(data, Records) and len(data) == 1:
+        _require_fits(functions, data.points)
+        return data.during(functions)
     count = len(data) if data.runs is None else int(data.runs.max()) + 1
     _require_fits(functions, count)
     if data.ids is None:  # so that a message gives a function's index in the file

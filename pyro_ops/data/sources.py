@@ -161,6 +161,9 @@ class Files:
             if isinstance(table, Table):
                 yield f"{name}: {'; '.join(table.notes())}"
 
+    def arrays(self, role: str) -> dict[str, Labelled] | None:
+        return self._loaded(self.found[role])
+
     def _loaded(self, chosen: list[Found]) -> dict[str, Labelled] | None:
         arrays = {}
         for position, found in enumerate(chosen):

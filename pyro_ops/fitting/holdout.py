@@ -189,6 +189,7 @@ def time_series(data: Data) -> Iterator[Caution]:
     if correlation > _AUTOCORRELATED:
         detail = (
             f"neighbouring rows have correlation {correlation:.2f}, yet each is fitted as a run of its own,"
-            " with no memory, and held-out rows flatter the scores. Cut the record into windows, one a run"
+            " with no memory, and held-out rows flatter the scores. Fit it as a record in time:"
+            " pyro-ops fit DATA --records --inputs NAME --outputs NAME"
         )
         yield Caution("time-series", "the rows look like one time series", detail)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from pyro_ops.guides.base import Guide
+from pyro_ops.guides.dense import DenseGaussNewton
 from pyro_ops.guides.draws import Draws
 from pyro_ops.guides.exact import Exact
 from pyro_ops.guides.gauss_newton import GaussNewton, gauss_newton
@@ -11,7 +12,7 @@ from pyro_ops.guides.point import Point
 from pyro_ops.guides.sde_path import SDEPath
 
 GUIDES: dict[str, Callable[..., Guide]] = {
-    guide.kind: guide for guide in (MeanField, GaussNewton, Point, SDEPath, Draws, Exact)
+    guide.kind: guide for guide in (MeanField, GaussNewton, Point, SDEPath, Draws, Exact, DenseGaussNewton)
 }
 
 __all__ = ["GaussNewton", "MeanField", "Point", "SDEPath", "gauss_newton", "mean_field"]

@@ -21,7 +21,7 @@ from pyro_ops.mcmc.leapfrog import compiled_leapfrog
 from pyro_ops.mcmc.noncentred import density_of
 from pyro_ops.mcmc.size import require_small
 from pyro_ops.metrics import MAX_DIVERGING, MAX_RHAT, MIN_ESS, converged
-from pyro_ops.models import Surrogate
+from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.physics import Residual
 from pyro_ops.physics.binding import described, residuals_for, with_given_noise
 from pyro_ops.posterior import Posterior
@@ -116,6 +116,8 @@ def require_settings(
         raise InputError(
             f"give one of this library's models, not {type(model).__name__}, or use pyro.infer.MCMC"
         )
+    if isinstance(model, StateSpace):
+        raise InputError("a state-space model cannot be sampled by nuts or compare; use fit")
     require_count(64, chains=chains, workers=workers)
     require_count(100_000, draws=draws, warmup=warmup)
     if draws is not None and draws < _MIN_DRAWS:

@@ -9,6 +9,7 @@ from pyro_ops.models.readout import NonlinearReadout
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.shape import ShapeOperator
+from pyro_ops.models.state_space import StateSpace
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.models.trained import TrainedModule
 
@@ -22,6 +23,7 @@ __all__ = [
     "SDEDeepONet",
     "SDENet",
     "ShapeOperator",
+    "StateSpace",
     "Surrogate",
     "TrainedModule",
     "model_for",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyro_ops.data import Data, Signature, Stream
+from pyro_ops.data import Data, Records, Signature, Stream
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, flag
@@ -21,13 +21,23 @@ from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
 from pyro_ops.models.shape import ShapeOperator
+from pyro_ops.models.state_space import StateSpace
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.networks.pod import noise_share
 from pyro_ops.ridge import ridge_predictions
 
 MODELS: dict[str, type[Surrogate]] = {
     model.kind: model
-    for model in (DeepONet, FNO, KernelDeepONet, NonlinearReadout, ShapeOperator, SDENet, SDEDeepONet)
+    for model in (
+        DeepONet,
+        FNO,
+        KernelDeepONet,
+        NonlinearReadout,
+        ShapeOperator,
+        SDENet,
+        SDEDeepONet,
+        StateSpace,
+    )
 }
 _SHARED_OPTIONS = {"noise", "prior_scale", "prior"}
 _MIN_SIDE, _MIN_POINTS = 8, 32  # a shorter axis is more likely a list of quantities
@@ -52,7 +62,7 @@ def model_for(data: Data | Stream, *, quiet: bool = False, **options: Any) -> Su
     if not isinstance(data, Data):
         raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
     options = {name: value for name, value in options.items() if value is not None}
-    model, reason = _by_meshes(data) or _by_options(options) or _by_data(data, options, streamed)
+    model, reason = _by_layout(data) or _by_options(options) or _by_data(data, options, streamed)
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
@@ -76,11 +86,15 @@ def build(model: type[Surrogate], data: Data | Stream, options: dict[str, Any]) 
     return model(data.sample if isinstance(data, Stream) else data, **options)
 
 
-def _by_meshes(data: Data) -> Choice | None:
+def _by_layout(data: Data) -> Choice | None:
+    if isinstance(data, Records):
+        return Choice(StateSpace, "these are records in time")
     return Choice(ShapeOperator, "the meshes are the only input") if data.only_meshes else None
 
 
 def _by_options(options: dict[str, Any]) -> Choice | None:
+    if "order" in options:
+        return Choice(StateSpace, "--order is one of its options")
     if "modes" in options:
         return Choice(FNO, "--modes is one of its options")
     if own := sorted(options.keys() - _SHARED_OPTIONS):
@@ -94,7 +108,7 @@ def _readable(data: Data) -> Data:
 
 def is_design_study(data: Data | Stream) -> bool:
     """Whether these are a few runs over a few parameters, which are not the samples of a function."""
-    if isinstance(data, Stream) or data.only_meshes:
+    if isinstance(data, Stream | Records) or data.only_meshes:
         return False
     data = _readable(data)
     most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS

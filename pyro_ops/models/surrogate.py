@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pyro_ops.data import Batch, Data, Signature, Stream
+from pyro_ops.data import Batch, Data, Records, Signature, Stream
 from pyro_ops.data.screening import findings
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError
@@ -40,6 +40,11 @@ class Block(NamedTuple):
 def centred_normal(scale: Tensor, *shape: int) -> dist.Distribution:
     zero = scale.new_zeros(()).expand(shape)
     return dist.Normal(zero, scale.expand(shape), validate_args=False).to_event(len(shape))
+
+
+def _refuse_records(data: Any) -> None:
+    if isinstance(data, Records):
+        raise InputError("records in time need --model state-space, since no other model has a memory")
 
 
 def _on_the_cpu(constructor: Callable[..., None]) -> Callable[..., None]:
@@ -171,6 +176,7 @@ class Surrogate(nn.Module, ABC):
     @classmethod
     def learnable(cls, data: Any) -> Any:
         """`data` itself or, if residuals could stand in for its absent outputs, with a gap for each."""
+        _refuse_records(data)
         return data.with_gaps() if cls.differentiable and isinstance(data, Data) else data
 
     def options_for_derivatives(self) -> dict[str, Any]:
@@ -234,6 +240,7 @@ class Surrogate(nn.Module, ABC):
         """Conformed, with the points where the user put them, even if the model reads them elsewhere."""
         if not isinstance(data, Data):
             raise InputError(f"a model is called with pyro_ops.Data, not with {type(data).__name__}")
+        _refuse_records(data)
         data = self.signature.conform(data, self.default_coords)
         if data.unfilled and self.sensors:
             return self.sensors.filled(data)

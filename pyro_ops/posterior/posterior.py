@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -67,6 +68,16 @@ class Posterior(Predicting, Scoring, Decisions):
         posterior.summary["guide"] = "mcmc"
         return posterior
 
+    @classmethod
+    def from_sections(
+        cls, model: Surrogate, guide: Guide, sections: storage.Sections, summary: dict[str, Any]
+    ) -> "Posterior":
+        """From what a model file holds."""
+        domain = Domain.from_sections(sections)
+        posterior = cls(model, guide, domain.novelty, summary)
+        posterior.error_model, posterior.domain = ErrorModel.from_sections(sections), domain
+        return posterior
+
     @plain_torch()
     def to_arviz(self, data: Data | None = None, *, draws: int | None = None, pointwise: bool = False) -> Any:
         """ArviZ's container, with predictions for `data`: by default the training functions.
@@ -120,6 +131,12 @@ class Posterior(Predicting, Scoring, Decisions):
         storage.write(path, self.model, self.predictors.guide, extras, self.summary)
 
 
+@singledispatch
+def posterior_class(model: Surrogate) -> type[Posterior]:
+    """A model that predicts in its own way registers the subclass that `load` gives."""
+    return Posterior
+
+
 def _draws_of(guide: Callable[..., Any], model: Surrogate, data: Data) -> Draws:
     # Not `isolated`: a hand-written guide keeps its parameters in the caller's store.
     with seeded(0, model.device), torch.no_grad(), poutine.block():
@@ -145,9 +162,7 @@ def load(
         if residuals := residuals_for(model, terms):
             blanks = at_shared_points(model, residuals[0].points)
             model = restored(model, blanks, residuals, summary.get("terms", {}))
-        domain = Domain.from_sections(extras)
-        posterior = Posterior(model, guide, domain.novelty, summary)
-        posterior.error_model, posterior.domain = ErrorModel.from_sections(extras), domain
+        posterior = posterior_class(model).from_sections(model, guide, extras, summary)
         posterior.losses = extras["history"]["losses"].numpy()
         posterior.sample_stats = extras.get("sample_stats", {})
     return posterior.to(device)

@@ -7,6 +7,7 @@ import torch
 
 from pyro_ops.data import Data
 from pyro_ops.data.columns import Column
+from pyro_ops.data.histories import NO_PARAMETERS
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.spreadsheet import write_csv
 
@@ -44,7 +45,7 @@ def functions_and_points(data: Data) -> tuple[np.ndarray, np.ndarray]:
 def write_table(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> None:
     """`data` is conformed."""
     signature = model.signature
-    functions, coords = np.arange(len(data)), {}
+    functions, coords, novelty = np.arange(len(data)), {}, arrays["novelty"]
     if "probs" in arrays:
         fields = {f"probs{label}": column for label, column in enumerate(arrays["probs"].T)}
         fields |= {name: arrays[name] for name in ("entropy", "mutual_information")}
@@ -57,6 +58,7 @@ def write_table(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> Non
         real, given = functions >= 0, signature.restore(data).coords
         assert given is not None
         functions, fields = functions[real], {name: values[real] for name, values in fields.items()}
+        novelty = novelty[functions, points[real]] if novelty.ndim > 1 else novelty[functions]
         places = given.expand(len(data), -1, -1).numpy()[functions, points[real]]
         coords = {
             column.label: values for column, values in zip(signature.coord_columns, places.T, strict=True)
@@ -64,8 +66,8 @@ def write_table(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> Non
     few_inputs = sum(field[0].numel() for field in signature.restore(data).fields) <= _MAX_INPUTS
     inputs = signature.input_table(data.fields) if few_inputs else {}
     table = {"function": functions} if data.ids is None else {"id": data.ids[functions]}
-    given_inputs = {name: values[functions] for name, values in inputs.items()}
-    for part in (given_inputs, coords, fields, {"novelty": arrays["novelty"][functions]}):
+    given_inputs = {name: values[functions] for name, values in inputs.items() if name != NO_PARAMETERS.name}
+    for part in (given_inputs, coords, fields, {"novelty": novelty}):
         for name, values in part.items():
             while name in table:
                 name += "_"

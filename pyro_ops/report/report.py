@@ -14,6 +14,7 @@ from pyro_ops.data.screening import findings as without_failures
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
 from pyro_ops.posterior import Posterior
+from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.report import bodies, verdict
 from pyro_ops.report.page import Finding, embedded, panel, write_page
 from pyro_ops.report.stepping import stepping
@@ -58,6 +59,8 @@ def write_report(
     `data` needs outputs, and should have played no part in the fit, unless that was cross-validated.
     """
     require_writable(path)
+    if isinstance(posterior, RecordsPosterior):
+        raise InputError("a state-space model has no report; use evaluate")
     model = posterior.model
     model.observed(data)
     placed, failures = without_failures(model.placed(data), model.scaling.outputs)

@@ -24,7 +24,7 @@ from pyro_ops.errors import (
 )
 from pyro_ops.fitting import fit
 from pyro_ops.fitting.holdout import hold_out
-from pyro_ops.models import Surrogate
+from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.sweeping.choice import choose
 from pyro_ops.sweeping.cluster import on_cluster
 from pyro_ops.sweeping.folder import Folder
@@ -139,6 +139,8 @@ def _trials(alphas: Iterable[float], first: int, seeds: int) -> list[Trial]:
 def _study(model: Surrogate, data: Data, seed: int, options: dict[str, Any]) -> Study:
     if not isinstance(model, Surrogate):
         raise InputError(f"sweep takes one of this library's models, not {type(model).__name__}")
+    if isinstance(model, StateSpace):
+        raise InputError("a state-space model needs no sweep, since α does not change its mean; use fit")
     for name in sorted(options.keys() - (inspect.signature(fit).parameters.keys() - _SET_BY_THE_SWEEP)):
         raise InputError(
             f"sweep takes no {name}; leave it out" + ", and list it in alphas" * (name == "alpha")

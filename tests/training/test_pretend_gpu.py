@@ -23,6 +23,8 @@ def problem(kind):
         return Data(inputs.cumsum(1), outputs=np.sin(inputs.cumsum(1)))
     if kind == "runs":
         return pyro_ops.transitions(np.sin(inputs[:6, None] + np.arange(5)[:, None]))
+    if kind == "records":
+        return pyro_ops.records(inputs.ravel(), np.sin(inputs.ravel().cumsum() / 9))
     if kind == "own":
         coords = generator.random((24, 6, 1))
         return Data(inputs, coords, np.where(coords[..., 0] > 0.1, first * coords[..., 0], np.nan))
@@ -40,6 +42,7 @@ CASES = {
     "fno-runs": (FNO, "runs", {"modes": 2}, {}),
     "kernel": (KernelDeepONet, "shared", {"readout": True}, {}),
     "read-out": (NonlinearReadout, "own", {}, {}),
+    "state-space": (pyro_ops.StateSpace, "records", {"width": 2}, {}),
     "sde-images": (SDENet, "images", {}, {}),
     "sde-horizontal": (SDENet, "labels", {"cut": "horizontal"}, {"alpha": 2.0}),
     "sde-fixed-w2": (SDENet, "shared", {"cut": "fixed-w2", "ratio": 0.5}, {}),
@@ -88,7 +91,11 @@ def _brief_tuning(monkeypatch):
 def fitted(case, device, steps):
     build, kind, model_options, options = CASES[case]
     data = problem(kind)
-    model = build(data, **({} if build is KernelDeepONet else {"width": 4, "depth": 2}), **model_options)
+    model = build(
+        data,
+        **({} if build in (KernelDeepONet, pyro_ops.StateSpace) else {"width": 4, "depth": 2}),
+        **model_options,
+    )
     options = options if build is KernelDeepONet else options | {"batch": 8}
     if options.get("guide") == "the user's own":
         options = options | {"guide": AutoNormal(model)}

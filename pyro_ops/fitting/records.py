@@ -1,0 +1,247 @@
+"""The stages of a state-space model: hold out, identify, size the error bars, and train on everything."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from scipy.optimize import minimize
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.data.dependence import copies
+from pyro_ops.data.histories import SHORTEST, Records
+from pyro_ops.errors import Caution, FitError, InputError, few
+from pyro_ops.fitting.stages import stages_for
+from pyro_ops.fitting.state import FitState, Request, Stage
+from pyro_ops.guides.dense import DenseGaussNewton, lower_root
+from pyro_ops.models import StateSpace
+from pyro_ops.posterior.calibration import LEVEL, Calibration
+from pyro_ops.posterior.records import FreeRunErrors, RecordsPosterior, peak_factors, reductions_of
+from pyro_ops.statespace.free_run import Moments, Visited
+from pyro_ops.statespace.marquardt import Estimate, Quadratic
+from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.search import HeldOut, Search, warm_up_for
+from pyro_ops.statespace.windows import Windows
+
+_HELD_OUT, _MANY_RECORDS, _MOST_HELD_OUT = 0.2, 10, 200
+_BLOCKS, _USUAL_BLOCK = (3, 8), 256
+_FEWEST_SAMPLES = 64
+_ALIKE = 0.02  # the spread of the records' first outputs, in standard units
+_LEAST_ALPHA, _USELESS_R2 = 1e-4, 0.1
+
+
+class _Split(NamedTuple):
+    training: Windows
+    tested: Records  # the records that hold anything that is held out
+    blocks: Int[np.ndarray, "times records"]  # of `tested`: which block each sample is in, or −1
+    kind: str  # "records", "blocks", or "nothing" if the training samples stand in for them
+
+
+@stages_for.register
+def _stages(model: StateSpace, request: Request) -> list[Stage]:
+    if not isinstance(request.guide, str) or request.start:
+        what = "start" if request.start else "a guide of your own"
+        raise InputError(f"a state-space model cannot be fitted with {what}; leave it out")
+    return [take_units, identify]
+
+
+def take_units(state: FitState) -> FitState:
+    data = state.split.train
+    assert data.values is not None
+    seen = (~data.values.isnan()).sum(1)
+    if seen.sum(0).min() < _FEWEST_SAMPLES or seen.max() < SHORTEST:
+        raise InputError(
+            f"an output has {seen.sum(0).min()} samples, and the longest record {seen.max()}; a state-space"
+            f" model needs {_FEWEST_SAMPLES} and {SHORTEST}. Check that time is axis 1 of (records, times)"
+        )
+    model = state.model.rebuilt(data)
+    if constant := [
+        c.name for c, varies in zip(data.output_columns, model.scaling.varies, strict=True) if not varies
+    ]:
+        raise InputError(f"{few(constant)} never changes, so there is nothing to identify; leave it out")
+    reason = "Levenberg–Marquardt chooses its own steps, on all the records"
+    return state.but(model=model).ignoring(reason, "batch", "learning_rate", "particles", "prior_weight")
+
+
+def _blocks_of_time(
+    seen: Bool[np.ndarray, "times records"], share: float
+) -> Int[np.ndarray, "times records"]:
+    """The last `share` of each of a few equal stretches of every record. The run goes on through them."""
+    blocks, total = np.full(seen.shape, -1), seen.sum()
+    wanted = np.clip(share * total // _USUAL_BLOCK, *_BLOCKS)
+    for record, own in enumerate(seen.T):
+        times = np.flatnonzero(own)
+        stretch, phase = np.divmod(
+            np.arange(len(times)) * np.ceil(wanted * len(times) / total) / len(times), 1
+        )
+        held = phase >= 1 - share
+        blocks[times[held], record] = blocks.max() + 1 + stretch[held]
+    return blocks
+
+
+def _split(state: FitState, model: StateSpace) -> _Split:
+    data, asked = model.placed(state.split.train), state.request.validation
+    every = model.standard(data)
+
+    def whole(tested: Any) -> Int[np.ndarray, "times records"]:
+        return np.where(model.standard(tested).seen.any(-1), np.arange(len(tested)), -1)
+
+    if isinstance(asked, Data):
+        return _Split(every, model.placed(asked), whole(asked), "records")
+    if asked is not None and not (isinstance(asked, Real) and 0 <= asked <= 0.5):
+        raise InputError(f"validation takes other records, or a fraction from 0 to 0.5, not {asked!r}")
+    share = _HELD_OUT if asked is None else asked
+    if not share:
+        return _Split(every, data, whole(data), "nothing")
+    groups = copies(data.signals, data.fields[0]).cpu().numpy()  # repeats of a test stay on one side
+    if (distinct := len(np.unique(groups))) >= _MANY_RECORDS:
+        order = np.random.default_rng(state.request.split_seed).permutation(np.unique(groups))
+        held = np.isin(groups, order[: np.clip(round(share * distinct), 1, _MOST_HELD_OUT)])
+        tested = model.placed(data[torch.from_numpy(np.flatnonzero(held))])
+        return _Split(every.chosen(~held), tested, whole(tested), "records")
+    if (blocks := _blocks_of_time(every.seen.any(-1), share)).max() < 0:
+        raise InputError(f"a validation fraction of {share:g} holds out no sample; raise it")
+    return _Split(
+        every._replace(outputs=np.where(blocks[..., None] < 0, every.outputs, np.nan)), data, blocks, "blocks"
+    )
+
+
+def _start_alike(records: Windows) -> bool:
+    """Whether many records begin with the same outputs, as simulations from rest do."""
+    first = records.outputs[0]
+    return len(first) >= _MANY_RECORDS and bool(((~np.isnan(first)).all()) and first.std(0).max() < _ALIKE)
+
+
+def _posterior(
+    model: StateSpace, estimate: Estimate, alpha: float, errors: FreeRunErrors
+) -> RecordsPosterior:
+    guide = DenseGaussNewton(model)
+    model.adopt(estimate)
+    root = torch.from_numpy(Quadratic(estimate).covariance_root(estimate.scales))
+    guide.loc.copy_(torch.from_numpy(estimate.network.weights))
+    guide.root.copy_(lower_root(root) / alpha**0.5)
+    guide.log_noise.copy_(torch.from_numpy(np.log(errors.noise.level)))
+    return RecordsPosterior.of(model, guide, errors, Visited.of(estimate.run, estimate.windows.seen.any(-1)))
+
+
+def _likeliest_spread(
+    errors: np.ndarray, moments: Moments, least_noise: np.ndarray, alpha: float | None
+) -> tuple[float, Float[np.ndarray, " outputs"]]:
+    """The α that divides the weights' variance, and the noise, under which held-out errors are likeliest."""
+    scored = ~np.isnan(errors).all(-1)
+    squares, from_weights, from_start = (own[scored] for own in (errors**2, *moments[1:3]))
+
+    def loss(logs: np.ndarray) -> float:
+        variance = from_weights / np.exp(logs[0]) + from_start + np.exp(2 * logs[1:])
+        return float(np.nanmean(squares / variance + np.log(variance)))
+
+    bounds = [np.log((alpha or _LEAST_ALPHA, alpha or 1)), *((own, None) for own in np.log(least_noise))]
+    guesses = [np.log([alpha or own, *least_noise]) for own in (1, 0.1, 0.01)]
+    found = np.exp(min((minimize(loss, guess, bounds=bounds) for guess in guesses), key=lambda r: r.fun).x)
+    return alpha or float(found[0]), found[1:]
+
+
+def _by_block(scores: np.ndarray, blocks: np.ndarray) -> Float[torch.Tensor, "blocks samples outputs"]:
+    parts = [torch.from_numpy(scores[blocks == block]) for block in np.unique(blocks[blocks >= 0])]
+    return torch.nn.utils.rnn.pad_sequence(parts, True, torch.nan).float()
+
+
+def _size_error_bars(
+    state: FitState, model: StateSpace, estimate: Estimate, split: _Split, held_out: HeldOut
+) -> tuple[FitState, FreeRunErrors]:
+    """From the free run of a model that has seen nothing of what is held out."""
+    posterior = _posterior(model, estimate, 1.0, FreeRunErrors(estimate.noise))
+    warm_up, truth = 0 if estimate.from_origin else warm_up_for(held_out.records.outputs), held_out.scored
+    moments = posterior.free_run(split.tested, warm_up).moments()
+    errors = moments.mean - truth
+    if np.isnan(errors).all((0, 1)).any():
+        raise FitError(
+            "every model that was tried blew up on the held-out runs; check that the system is stable"
+        )
+    alpha, level = _likeliest_spread(errors, moments, estimate.noise.level, state.request.alpha)
+    moments, result = (
+        moments._replace(from_weights=moments.from_weights / alpha),
+        FreeRunErrors(Noise.of(errors)._replace(level=level)),
+    )
+    if state.request.calibrate and split.kind != "nothing":
+        scores = np.abs(errors) / np.sqrt(moments.from_weights + moments.from_start + level**2)
+        calibration = Calibration.from_scores(_by_block(scores, split.blocks))
+        result = replace(result, calibration=calibration, whole_records=split.kind == "records")
+        names = model.signature.channel_names
+        state = state.noting(conformal_factor=dict(zip(names, calibration.factor().tolist(), strict=True)))
+    posterior.errors, posterior.predictors.guide.root = result, posterior.predictors.guide.root / alpha**0.5
+    if result.whole_records and len(split.tested) >= _MANY_RECORDS:
+        units, inside = model.scaling.outputs, ~np.isnan(truth).any(-1)
+        own = np.ma.masked_array(
+            units.restore(torch.from_numpy(truth)).numpy(), ~inside[..., None] | np.isnan(truth)
+        )
+        actual = reductions_of(
+            np.stack([part.filled(np.nan) for part in (own.max(0), own.min(0), own.mean(0))])
+        )
+        drawn = posterior.reductions(split.tested, moments.mean, warm_up, 64, inside=inside)[:, 1]
+        result = replace(result, peak_factors=peak_factors(actual, drawn))
+    scores = posterior.scores(truth, moments, LEVEL, warm_up)
+    state = state.noting(
+        alpha=alpha, ridge_nmse=None, **({} if split.kind == "nothing" else {"validation": scores})
+    )
+    return state.doubting(*_doubts(scores, split, bool((np.isnan(errors) & ~np.isnan(truth)).any()))), result
+
+
+def _doubts(scores: dict[str, Any], split: _Split, blew_up: bool) -> Iterator[Caution]:
+    if split.kind == "nothing":
+        yield Caution(
+            "uncalibrated", "nothing was held out", "the size and the error bars rest on training errors"
+        )
+    if blew_up:
+        yield Caution("blow-up", "the model blew up on a held-out run", "try a lower --order, or more data")
+    if poor := [name for name, own in scores["channels"].items() if (own["r2"] or 0) < _USELESS_R2]:
+        detail = "check that the inputs drive the outputs, and that both are in order of time"
+        yield Caution(
+            "no-better-than-mean", f"the free run is no better than the mean for {few(poor)}", detail
+        )
+
+
+def identify(state: FitState) -> FitState:
+    model, request, run, began = state.model, state.request, state.run, time.monotonic()
+    assert isinstance(model, StateSpace)
+    split, every = _split(state, model), model.standard(model.placed(state.split.train))
+    tested, alike = model.standard(split.tested), _start_alike(every)
+    scored = np.where(split.blocks[..., None] < 0, np.nan, tested.outputs)
+    scored[: 0 if alike else warm_up_for(tested.outputs)] = np.nan
+    held_out, losses = HeldOut(tested, scored), []
+    bar = tqdm(desc="identifying", unit=" steps", disable=not run.progress, mininterval=1)
+
+    def proceed(estimate: Estimate) -> bool:
+        network, error = estimate.network, float(np.exp(np.log(estimate.noise.level).mean()))
+        losses.append(np.log(error))
+        bar.set_postfix_str(f"order {network.order}, width {network.width}, error {error:.2%}", refresh=False)
+        bar.update()
+        run.threads.follow_load()
+        late = time.monotonic() - began > (request.max_seconds or np.inf)
+        return not (run.interrupt.received or late or len(losses) >= request.schedule.get("steps", np.inf))
+
+    sizes = model.options["order"], model.options["width"]
+    search = Search(split.training, held_out, alike, *sizes, np.random.default_rng(run.seed), proceed)
+    with bar:
+        linear = search.linear()
+        estimate = search.finished(search.nonlinear(linear), split.training)
+        linear_rmse = search.best_linear_rmse(linear) * model.scaling.outputs.scale.numpy()
+        if not estimate.is_bounded:
+            raise FitError("every model that was tried blew up on the training records; try a lower --order")
+        model = model.rebuilt(state.split.train, order=estimate.network.order, width=estimate.network.width)
+        state, errors = _size_error_bars(state, model, estimate, split, held_out)
+        if split.kind != "nothing" and not isinstance(request.validation, Data):
+            estimate = search.finished(estimate, every)
+    posterior = _posterior(model, estimate, state.alpha, errors)
+    posterior.losses, posterior.data = np.array(losses), state.split.train
+    chosen = {"order": model.order, "width": model.width, "trials": search.trials, "from_rest": alike}
+    chosen |= {"held_out": split.kind, "blocks": len(np.unique(split.blocks[split.blocks >= 0]))}
+    chosen["linear_rmse"] = dict(zip(model.signature.channel_names, linear_rmse.tolist(), strict=True))
+    functions = {"train": len(every.record), "validation": len(split.tested), "calibration": 0}
+    state = state.noting(state_space=chosen, functions=functions)
+    return state.but(model=model, posterior=posterior.to(run.device), losses=posterior.losses)

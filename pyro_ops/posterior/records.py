@@ -1,0 +1,371 @@
+"""The posterior of a state-space model, which predicts by running through whole records."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyro_ops.data import Data
+from pyro_ops.data.histories import Records, records
+from pyro_ops.data.screening import screened
+from pyro_ops.devices import plain_torch
+from pyro_ops.errors import Caution, InputError, require_choice, require_count
+from pyro_ops.guides import Guide
+from pyro_ops.guides.dense import DenseGaussNewton
+from pyro_ops.metrics import RegressionScores, auroc
+from pyro_ops.models import StateSpace, Surrogate
+from pyro_ops.posterior import cautions, storage
+from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
+from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
+from pyro_ops.posterior.parts import MAX_DRAWS
+from pyro_ops.posterior.posterior import Posterior, posterior_class
+from pyro_ops.posterior.prediction import MeanPrediction, Prediction
+from pyro_ops.posterior.reduced import Exceedance
+from pyro_ops.statespace.free_run import FreeRun, Moments, Visited
+from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.search import warm_up_for
+
+REDUCTIONS = ("max", "min", "mean", "absmax")
+_FIRST_SAMPLES, _NOT_AT_REST = 5, 5.0  # the second in standard deviations
+
+
+@dataclass(frozen=True)
+class FreeRunErrors:
+    """What held-out runs showed of the noise, and of errors in predicted standard deviations."""
+
+    noise: Noise
+    calibration: Calibration | None = None
+    whole_records: bool = False  # were held out, so that there is a band. Blocks of time cannot give one
+    peak_factors: Float[np.ndarray, "reductions outputs"] | None = None
+
+    def widths(self, level: float, calibrated: bool, samples: int) -> tuple[Any, Any, float]:
+        """The factor on the standard deviation; and in those, the interval's half-width and the band's."""
+        if not isinstance(level, float) or not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
+        if not (calibrated and self.calibration):
+            return 1.0, gaussian_width(level), math.inf
+        factor, width = self.calibration.factor().numpy(), self.calibration.pointwise_width(level).numpy()
+        band = self.calibration.band_width(level, samples) if self.whole_records else math.inf
+        return factor, width / factor, np.maximum(band, width) / factor
+
+
+def reductions_of(extremes: Float[np.ndarray, "3 ..."]) -> Float[np.ndarray, "reductions ..."]:
+    """From the maximum, minimum and mean in the user's units."""
+    return np.concatenate([extremes, np.maximum(extremes[:1], -extremes[1:2])])
+
+
+class RecordsPosterior(Posterior):
+    """`predict` and `evaluate` take `warm_up`. Whatever needs a design space or points is refused."""
+
+    model: StateSpace
+    errors: FreeRunErrors
+    visited: Visited
+
+    @classmethod
+    def of(
+        cls, model: Surrogate, guide: Guide, errors: FreeRunErrors, visited: Visited
+    ) -> "RecordsPosterior":
+        posterior = cls(model, guide, None, {"guide": "gauss-newton", "draws": 256})  # type: ignore[arg-type]
+        posterior.errors, posterior.visited = errors, visited
+        return posterior
+
+    @classmethod
+    def from_sections(
+        cls, model: Surrogate, guide: Guide, sections: storage.Sections, summary: dict[str, Any]
+    ) -> "RecordsPosterior":
+        noise, visited, own = (
+            {name: tensor.numpy() for name, tensor in sections[section].items()}
+            for section in ("noise", "visited", "free_run")
+        )
+        calibration = Calibration(**sections["calibration"]) if "calibration" in sections else None
+        errors = FreeRunErrors(
+            Noise(**noise), calibration, bool(own["whole_records"]), own.get("peak_factors")
+        )
+        posterior = cls.of(model, guide, errors, Visited(**visited))
+        posterior.summary = summary
+        return posterior
+
+    @plain_torch()
+    def save(self, path: str | Path) -> None:
+        errors, calibration = self.errors, self.errors.calibration
+        parts = {
+            "noise": errors.noise._asdict(),
+            "visited": self.visited._asdict(),
+            "free_run": {"whole_records": errors.whole_records, "peak_factors": errors.peak_factors},
+            "calibration": {f.name: getattr(calibration, f.name) for f in fields(Calibration) if calibration},
+            "history": {"losses": self.losses},
+        }
+        sections = {
+            section: {name: torch.as_tensor(value) for name, value in own.items() if value is not None}
+            for section, own in parts.items()
+        }
+        storage.write(path, self.model, self.predictors.guide, sections, self.summary)
+
+    def free_run(self, data: Records, warm_up: int, bar: Any = None) -> FreeRun:
+        """Of conformed records."""
+        if not isinstance(warm_up, Integral) or not 0 <= warm_up <= data.points:
+            raise InputError(
+                f"--warm-up takes 0 to {data.points} samples, the records' length, not {warm_up!r}"
+            )
+        if warm_up and data.values is None:
+            raise InputError("--warm-up sets the state from the first outputs; name them with --outputs")
+        model, guide = self.model, self.predictors.guide
+        assert isinstance(guide, DenseGaussNewton)
+        network, standard = model.network(guide.loc), model.standard(data)
+        if warm_up and not (seen := standard.seen[:warm_up].any((0, 2))).all():
+            raise InputError(
+                f"record {seen.argmin()} has no output in its first {warm_up} samples; raise --warm-up"
+            )
+        return FreeRun(
+            network,
+            guide.root.numpy(force=True),
+            self.visited,
+            standard,
+            lambda some: model.start(network, some, warm_up),
+            lambda samples: bar is None or bar.update(samples),
+        )
+
+    def _moments(self, data: Records, warm_up: int, progress: bool, spread: bool = True) -> Moments:
+        hidden = not progress
+        with tqdm(
+            desc="predicting", total=len(data) * data.points, disable=hidden, delay=2, leave=False
+        ) as bar:
+            moments = self.free_run(data, warm_up, bar).moments(spread)
+        for field in moments:
+            field[data.padding.T.cpu().numpy()] = np.nan
+        return moments
+
+    def _records(self, inputs: Any, times: Any = None) -> Records:
+        if not isinstance(inputs, Data):
+            return self.model.placed(records(inputs, times=times))
+        return self.model.placed(inputs if times is None else inputs.at(times))
+
+    def _units(self) -> tuple[Float[np.ndarray, " outputs"], Float[np.ndarray, " outputs"]]:
+        units = self.model.scaling.outputs
+        return units.shift.numpy(force=True), units.scale.numpy(force=True)
+
+    def _laid_out(self, values: Float[np.ndarray, "... outputs"]) -> np.ndarray:
+        return np.ascontiguousarray(values if self.model.signature.channel_axis else values[..., 0])
+
+    def doubts(self, data: Records, moments: Moments, warm_up: int) -> Iterator[Caution]:
+        inside, step = ~data.padding.T.cpu().numpy(), float(self.model.time_step)
+        if (data.step is None) != math.isnan(step):
+            has = "the model was fitted without times" if data.step else "these records have no times"
+            rate = "the same rate as in training" if data.step else f"the model's step of {step:.6g}"
+            yield Caution("assumed-rate", has, f"they are taken to be sampled at {rate}")
+        if (blown := np.isnan(moments.mean[..., 0]) & inside).any():
+            record, sample = np.argwhere(blown.T)[0]
+            claim = f"the run blew up in {blown.any(0).sum()} of {len(data)} records"
+            detail = (
+                f"first in record {record} at sample {sample}, and is NaN from there on. Train on such inputs"
+            )
+            yield Caution("blow-up", claim, detail)
+        novelty = np.where(inside & ~blown, moments.novelty, 0)
+        if (novelty > 1).sum() > 0.01 * inside.sum() or novelty.max() > 1.5:
+            record, sample = np.argwhere(novelty.T > 1)[0]
+            claim = f"{(novelty > 1).sum():,} of {inside.sum():,} samples are beyond what training reached"
+            detail = (
+                f"from sample {sample} of record {record}, with novelty up to {max(novelty.max(), 1.01):.3g}"
+            )
+            yield Caution("novel-inputs", claim, f"{detail}, and calibration does not cover them")
+        if not warm_up and data.values is not None:
+            first = slice(_FIRST_SAMPLES)
+            errors = self.model.standard(data.during(first)).outputs - moments.mean[first]
+            variance = moments.from_weights[first] + moments.from_start[first] + self.errors.noise.level**2
+            if (moving := (np.abs(errors) > _NOT_AT_REST * np.sqrt(variance)).any((0, 2))).any():
+                claim = f"the outputs of {moving.sum()} of {len(data)} records do not start at rest"
+                yield Caution("not-at-rest", claim, "the prediction does; pass --warm-up N to set the state")
+
+    def _warn(self, data: Records, moments: Moments, warm_up: int) -> None:
+        for caution in self.doubts(data, moments, warm_up):
+            caution.warn()
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
+
+    @plain_torch()
+    def predict(
+        self,
+        inputs: Any,
+        coords: Any = None,
+        *,
+        warm_up: int = 0,
+        level: float = 0.95,
+        draws: int | None = None,
+        samples: int = 0,
+        reduce: str | None = None,
+        above: Limits | None = None,
+        mean_only: bool = False,
+        residuals: bool = False,
+        calibrated: bool = True,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Any:
+        """The free run of `records`, or of an array of inputs with any times as `coords`.
+
+        The first `warm_up` outputs set the state. Without them each record starts from rest. Every field is
+        `(records, times[, channels])`, and `novelty` is `(records, times)`. `reduce` also takes "absmax", and
+        is all that uses `draws`. The other arguments are as for any `Posterior`.
+        """
+        require_count(MAX_DRAWS, draws=draws, samples=samples or None)
+        if reduce is not None:
+            require_choice(REDUCTIONS, reduce=reduce)
+        if residuals:
+            raise InputError("a state-space model has no residuals; leave that out")
+        if above is not None and reduce is None:
+            raise InputError("above needs a value to compare; add --reduce absmax, max, min or mean")
+        if mean_only and (samples or reduce):
+            raise InputError("--samples and --reduce need the weights' draws; leave out --mean-only")
+        data, (shift, scale) = self._records(inputs, coords), self._units()
+        factor, width, band = self.errors.widths(level, calibrated, data.points)
+        moments = self._moments(data, warm_up, progress, spread=not (mean_only or reduce))
+        self._warn(data, moments, warm_up)
+        mean, novelty = (shift + scale * moments.mean).swapaxes(0, 1), moments.novelty.T.copy()
+        if mean_only:
+            return MeanPrediction(self._laid_out(mean), novelty)
+        if reduce:
+            draws = max(draws or self.summary["draws"], samples, 16)
+            place, peaks = REDUCTIONS.index(reduce), self.errors.peak_factors
+            drawn = self.reductions(data, moments.mean, warm_up, draws, seed)[place]
+            factor = factor if peaks is None or not calibrated else peaks[place]
+            mean, total = drawn[1].mean(0), drawn[1].var(0, ddof=1)
+            epistemic = np.minimum(drawn[0].var(0, ddof=1), total)
+            width = band = gaussian_width(level)
+            spread = self._spread(mean, factor**2 * epistemic, factor**2 * (total - epistemic), width, band)
+            kept = self._laid_out(mean + factor * (drawn[1, :samples] - mean)) if samples else None
+            return self._exceedance(Prediction(**spread, novelty=np.nanmax(novelty, 1), samples=kept), above)
+        epistemic = (factor * scale) ** 2 * (moments.from_weights + moments.from_start).swapaxes(0, 1)
+        spread = self._spread(mean, epistemic, (factor * scale * self.errors.noise.level) ** 2, width, band)
+        if not samples:
+            return Prediction(**spread, novelty=novelty)
+        drawn = np.empty((samples, *mean.shape))
+        with np.errstate(all="ignore"):
+            for times, some, moved in self.free_run(data, warm_up).draws(
+                samples, np.random.default_rng(seed)
+            ):
+                drawn[:, some, times] = mean[some, times] + factor * scale * moved.transpose(3, 1, 0, 2)
+        return Prediction(**spread, novelty=novelty, samples=self._laid_out(drawn))
+
+    def _spread(
+        self, mean: np.ndarray, epistemic: Any, aleatoric: Any, width: Any, band: Any
+    ) -> dict[str, Any]:
+        epistemic, aleatoric = (variance + 0 * mean for variance in (epistemic, aleatoric))  # NaN where it is
+        std = np.sqrt(epistemic + aleatoric)
+        own = {"mean": mean, "std": std, "epistemic_std": epistemic**0.5, "aleatoric_std": aleatoric**0.5}
+        own |= {"lower": mean - width * std, "upper": mean + width * std}
+        own |= {"band_lower": mean - band * std, "band_upper": mean + band * std}
+        return {name: self._laid_out(values) for name, values in own.items()}
+
+    def _exceedance(self, prediction: Prediction, above: Limits | None) -> Prediction:
+        if above is None:
+            return prediction
+        channels = self.model.signature.output_columns
+        for caution in limit_cautions(above, channels):
+            caution.warn()
+        excess = (prediction.mean - np.array(channel_limits(above, channels))) / prediction.std
+        return Exceedance(
+            **vars(prediction), probability=torch.special.ndtr(torch.from_numpy(excess)).numpy()
+        )
+
+    def reductions(
+        self,
+        data: Records,
+        mean: np.ndarray,
+        warm_up: int,
+        draws: int,
+        seed: int = 0,
+        inside: Bool[np.ndarray, "times records"] | None = None,
+    ) -> Float[np.ndarray, "reductions 2 draws records outputs"]:
+        """Uncalibrated draws in the user's units, without the noise and with it, over the times `inside`."""
+        inside = ~data.padding.T.cpu().numpy() if inside is None else inside
+        extremes = self.free_run(data, warm_up).extremes(mean, self.errors.noise, inside, draws, seed)
+        shift, scale = self._units()
+        return reductions_of(shift + scale * np.moveaxis(extremes, -1, 2))
+
+    @plain_torch()
+    def mean(self, inputs: Any, coords: Any = None) -> Any:
+        """The run from rest, with no error bars and no warnings. It is not differentiable in `inputs`."""
+        if isinstance(inputs, Tensor) and inputs.requires_grad:
+            raise InputError("a state-space model has no gradient in its inputs; give inputs.detach()")
+        shift, scale = self._units()
+        run = self._moments(self._records(inputs, coords), 0, False, spread=False).mean
+        mean = self._laid_out((shift + scale * run).swapaxes(0, 1))
+        return torch.from_numpy(mean).to(inputs.device) if isinstance(inputs, Tensor) else mean
+
+    def usual_warm_up(self, data: Records) -> int:
+        """As in the fit: none if the training records all began alike."""
+        return 0 if self.model.from_origin else warm_up_for(self.model.standard(data).outputs)
+
+    @plain_torch()
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        warm_up: int | None = None,
+        level: float = 0.95,
+        draws: int | None = None,
+        shifted: Data | None = None,
+        progress: bool = False,
+    ) -> dict[str, Any]:
+        """Score the free run after `warm_up` samples. Left out, that is as many as the fit used."""
+        given = self.model.observed(data)
+        usable = self.model.placed(screened(given, self.model.scaling.outputs))
+        warm_up = self.usual_warm_up(usable) if warm_up is None else warm_up
+        if isinstance(warm_up, Integral) and warm_up >= usable.points:
+            raise InputError(
+                f"--warm-up {warm_up} leaves none of the {usable.points} samples to score; lower it"
+            )
+        moments = self._moments(usable, warm_up, progress)
+        self._warn(usable, moments, warm_up)
+        result = self.scores(self.model.standard(usable).outputs, moments, level, warm_up)
+        result |= {"left_out": len(given) - len(usable)} if len(usable) < len(given) else {}
+        if shifted is not None:
+            other = self._moments(self.model.placed(shifted), 0, progress, spread=False).novelty
+            result["novelty_auroc"] = auroc(np.nanmax(moments.novelty, 0), np.nanmax(other, 0))
+        return result
+
+    def scores(self, truth: np.ndarray, moments: Moments, level: float, warm_up: int) -> dict[str, Any]:
+        """Against standard outputs. Where a run blew up, it is scored as if it gave the training mean."""
+        (shift, scale), scores = self._units(), RegressionScores()
+        factor, width, band = self.errors.widths(level, True, len(truth))
+        blown = np.isnan(moments.mean)
+        variance = np.where(blown, 0, moments.from_weights + moments.from_start) + self.errors.noise.level**2
+        parts = (
+            shift + scale * truth,
+            shift + scale * np.where(blown, 0, moments.mean),
+            factor * scale * variance**0.5,
+        )
+        widths = (torch.as_tensor(own) for own in (width, gaussian_width(level) / factor, band))
+        scores.add(*(torch.from_numpy(part[warm_up:]).transpose(0, 1) for part in parts), *widths)
+        result = scores.summary(self.model.signature.channel_names, shared_points=False)
+        for scored in (result, *result["channels"].values()) if np.isinf(band).any() else ():
+            scored["band_coverage"] = None
+        novel = (moments.novelty > 1).sum() / (~np.isnan(moments.novelty)).sum()
+        return result | {"level": level, "warm_up": int(warm_up), "novel_fraction": float(novel)}
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "this is not available for a state-space model, which has predict, evaluate and save;"
+            " for a peak and its chance of exceeding a limit, predict with --reduce absmax --above X"
+        )
+
+    predictor = calibrate = embed = sensitivity = suggest = refined = _design_space = _refuse
+    export = to_arviz = _refuse
+
+
+@posterior_class.register
+def _of_records(model: StateSpace) -> type[Posterior]:
+    return RecordsPosterior
+
+
+def peak_factors(truth: np.ndarray, drawn: np.ndarray) -> Float[np.ndarray, "reductions outputs"]:
+    """From each held-out record's reductions, and their draws with noise."""
+    scores = torch.from_numpy(np.abs(truth - drawn.mean(1)) / drawn.std(1, ddof=1)).float()
+    widths = [Calibration.from_scores(own[:, None]).pointwise_width(LEVEL) for own in scores]
+    return torch.stack(widths).double().numpy() / gaussian_width(LEVEL)

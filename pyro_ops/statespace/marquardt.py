@@ -1,0 +1,180 @@
+"""Levenberg–Marquardt on the free run's error, over the weights and every window's starting state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.linalg import cho_factor, cho_solve
+
+from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.recurrence import Outputs, Recurrence, States, Trajectory, Weights, unit_sensitivity
+from pyro_ops.statespace.starts import StatePrior
+from pyro_ops.statespace.windows import Windows
+
+_WINDOWS_AT_ONCE = 2**15  # times the rows and columns of one step's derivatives
+_TRIALS, _RETUNE_EVERY = 12, 5
+_SCALES = (0.1, 100.0)  # the range of a prior's standard deviation
+_CONVERGED = 0.02  # nats gained in a step
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A network and its priors, with the state in which it starts each window."""
+
+    network: Recurrence
+    centre: Weights  # the prior's mean
+    group_scales: Float[np.ndarray, " 3"]  # its standard deviation for each of `groups`
+    windows: Windows
+    states: States
+    from_origin: bool  # whether every record starts in the state zero
+
+    @cached_property
+    def run(self) -> Trajectory:
+        return self.network.run(self.windows.inputs, self.states)
+
+    @cached_property
+    def errors(self) -> Outputs:
+        """Zero where nothing was observed."""
+        return np.where(self.windows.seen, self.run.outputs - self.windows.outputs, 0)
+
+    @cached_property
+    def noise(self) -> Noise:
+        return Noise.of(np.where(self.windows.seen, self.errors, np.nan))
+
+    @cached_property
+    def state_prior(self) -> StatePrior:
+        return StatePrior.of(self.run.states[self.windows.seen.any(-1)])
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.abs(self.run.states).max() < 1e6)
+
+    @property
+    def groups(self) -> Int[np.ndarray, " weights"]:
+        """0 for the weights into the hidden units, 1 for the linear ones, 2 for those out of the units."""
+        network = self.network
+        outer = np.broadcast_to(1 + (np.arange(network.outer.shape[1]) >= network.read), network.outer.shape)
+        return np.concatenate([np.zeros(network.inner.size, int), outer.ravel()])
+
+    @property
+    def scales(self) -> Weights:
+        return self.group_scales[self.groups]
+
+    @property
+    def free(self) -> Bool[np.ndarray, " windows"]:
+        return (self.windows.begin > 0) | (not self.from_origin)
+
+    def moved(self, weights: Weights, states: States) -> "Estimate":
+        network = self.network.with_weights(self.network.weights + weights)
+        return replace(self, network=network, states=self.states + states)
+
+
+class Quadratic:
+    """The Gauss–Newton expansion of the negative log posterior about an estimate."""
+
+    def __init__(self, at: Estimate) -> None:
+        network, size, order = at.network, len(at.network.weights), at.network.order
+        self.at, self.precision, self.prior = at, at.noise.precision, at.state_prior
+        weighting = at.windows.seen * np.sqrt(self.precision)
+        self.of_weights = np.zeros((size, size))
+        of_states = np.zeros((len(at.states), order, size + order))
+        at_once = max(1, _WINDOWS_AT_ONCE // ((order + network.outputs) * (size + order)))
+        for first in range(0, len(at.states), at_once):
+            some = slice(first, first + at_once)
+            run = Trajectory(network, at.run.features[:, some], at.run.outputs[:, some], at.run.end[some])
+            stretches = run.jacobians(unit_sensitivity(network, len(run.end)))
+            rows = np.empty((len(run.end), len(weighting), network.outputs, size + order))
+            for stretch, jacobian in stretches:
+                np.multiply(jacobian, weighting[stretch, some, :, None], rows[:, stretch].swapaxes(0, 1))
+            flat, by_window = rows.reshape(-1, size + order), rows.reshape(len(rows), -1, size + order)
+            self.of_weights += (flat.T @ flat)[:size, :size]
+            of_states[some] = by_window[..., size:].mT @ by_window
+        self.mixed = of_states[..., :size] * at.free[:, None, None]
+        self.of_states = of_states[..., size:] + self.prior.precision
+
+    def cost(self, estimate: Estimate) -> float:
+        deviations = (estimate.network.weights - estimate.centre) / estimate.scales
+        of_data = (estimate.errors**2).sum((0, 1)) @ self.precision
+        total = (of_data + deviations @ deviations + self.prior.cost(estimate.states) @ estimate.free) / 2
+        return float(total) if estimate.is_bounded else np.inf
+
+    def gradient(self, estimate: Estimate) -> tuple[Weights, States]:
+        """Of the cost at `estimate`, but through the Jacobian of the expansion."""
+        weights, states = self.at.run.pull_back(estimate.errors * self.precision)
+        weights = weights + (estimate.network.weights - estimate.centre) / estimate.scales**2
+        states = states + (estimate.states - self.prior.mean) @ self.prior.precision
+        return weights, states * estimate.free[:, None]
+
+    def eliminated(self, damping: float = 0.0) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The data's curvature in the weights once the states follow them, which is a Schur complement.
+
+        Also the inverse of each state's damped curvature, and the damping of the weights and of the states.
+        """
+        order = self.at.network.order
+        of_states = (damping + 1e-13) * self.of_states.trace(0, 1, 2) / order
+        inverses = np.linalg.inv(self.of_states + of_states[:, None, None] * np.eye(order))
+        flat = self.mixed.reshape(-1, self.mixed.shape[-1])
+        curvature = self.of_weights - flat.T @ (inverses @ self.mixed).reshape(flat.shape)
+        return curvature, inverses, damping * float(self.of_weights.diagonal().mean()), of_states
+
+    def covariance_root(self, scales: Weights) -> Float[np.ndarray, "weights weights"]:
+        """Of the weights' Laplace approximation, under a prior with those standard deviations."""
+        values, vectors = np.linalg.eigh(scales[:, None] * self.eliminated()[0] * scales)
+        return scales[:, None] * vectors / np.sqrt(1 + np.maximum(values, 0))
+
+    def likelier_scales(self) -> Float[np.ndarray, " 3"]:
+        """One of MacKay's steps towards the prior under which the data is likeliest."""
+        at = self.at
+        determined = 1 - (self.covariance_root(at.scales) ** 2).sum(1) / at.scales**2
+        squares, counts = (
+            np.bincount(at.groups, own, 3) for own in ((at.network.weights - at.centre) ** 2, determined)
+        )
+        return np.sqrt((squares + at.group_scales**2) / (counts + 1)).clip(*_SCALES)
+
+    def trials(self, gradient: tuple[Weights, States], damping: float) -> list[Estimate]:
+        """A damped step, and the same corrected for the bend in its errors (geodesic acceleration)."""
+        at = self.at
+        curvature, inverses, of_weights, of_states = self.eliminated(damping)
+        factor = cho_factor(curvature + np.diag(at.scales**-2 + of_weights), check_finite=False)
+
+        def descent(weights: Weights, states: States) -> tuple[Weights, States]:
+            followed = np.einsum("bij,bj->bi", inverses, states)
+            step = cho_solve(factor, np.tensordot(followed, self.mixed, 2) - weights, check_finite=False)
+            return step, -np.einsum("bij,bj->bi", inverses, states + self.mixed @ step)
+
+        step, state_step = descent(*gradient)
+        plain = at.moved(step, state_step)
+        if not plain.is_bounded:
+            return [plain]
+        weights, states = self.gradient(plain)
+        return [
+            plain,
+            plain.moved(*descent(weights + of_weights * step, states + of_states[:, None] * state_step)),
+        ]
+
+
+def descend(estimate: Estimate, tune_prior: bool = True) -> Iterator[Estimate]:
+    """Each step's estimate, until no step helps. The noise is measured again before each."""
+    damping, steps, slow = 1e-4, 0, 0
+    while estimate.is_bounded and slow < 3:
+        with np.errstate(all="ignore"):
+            quadratic, steps = Quadratic(estimate), steps + 1
+            if not np.isfinite(quadratic.of_weights).all():
+                return
+            cost, gradient = quadratic.cost(estimate), quadratic.gradient(estimate)
+            for _ in range(_TRIALS):
+                try:
+                    best = min(quadratic.trials(gradient, damping), key=quadratic.cost)
+                except np.linalg.LinAlgError:  # rounding has outweighed the damping
+                    best = estimate
+                if (gain := cost - quadratic.cost(best)) > 0:
+                    break
+                damping *= 4
+            else:
+                return
+            estimate, damping, slow = best, max(damping / 4, 1e-16), (slow + 1) * (gain < _CONVERGED)
+            if tune_prior and steps % _RETUNE_EVERY == 0:
+                estimate = replace(estimate, group_scales=quadratic.likelier_scales())
+        yield estimate

@@ -1,0 +1,192 @@
+"""Two small state-space fits: of one long record, and of many that start at rest."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+from click.testing import CliRunner
+from scipy.signal import lfilter
+
+import pyro_ops
+from pyro_ops import InputError, ReliabilityWarning, StateSpace, records
+from pyro_ops.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+NOISE = 0.03
+
+
+def rig(seed, length=1500, size=1.0):
+    """A resonance behind a saturation, in motion from the start, under coloured noise."""
+    random = np.random.default_rng(seed)
+    load = size * random.uniform(-2, 2, length + 50)
+    clean = lfilter([0, 0.4], [1, -1.4, 0.7], np.tanh(load))
+    noise = lfilter([0.6 * NOISE], [1, -0.8], random.normal(size=len(load)))
+    return pd.DataFrame(
+        {"t": np.arange(length) / 10, "u": load[50:], "y": (clean + noise)[50:], "clean": clean[50:]}
+    )
+
+
+def measured(table):
+    return records(table[["t", "u"]], table[["y"]])
+
+
+def shaken(seed, count=30):
+    """Two lags whose gain is a parameter."""
+    random = np.random.default_rng(seed)
+    load, gain = random.normal(size=(count, 60, 2)), random.uniform(1, 1.5, count)
+    outputs = lfilter([0, 1], [1, -0.7], load * gain[:, None, None], 1) + 0.02 * random.normal(
+        size=load.shape
+    )
+    ended = np.arange(60) >= random.integers(35, 61, (count, 1))
+    load[ended] = outputs[ended] = outputs[:, 10:13, 0] = np.nan
+    return load, outputs * [1, 100] - [0, 2000], gain
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("records")
+    rig(0).to_csv(folder / "rig.csv", index=False)
+    rig(1, 300).to_csv(folder / "new.csv", index=False)
+    options = ["--records", "--inputs", "u", "--outputs", "y", "--steps", 130]
+    result = run("fit", folder / "rig.csv", *options, "--out", folder / "model")
+    assert result.exit_code == 0 and "has order 2" in result.output and "blocks of time" in result.output
+    return folder
+
+
+@pytest.fixture(scope="module")
+def one(folder):
+    return pyro_ops.load(folder / "model")
+
+
+@pytest.fixture(scope="module")
+def many():
+    data = records(*shaken(0))
+    return pyro_ops.fit(StateSpace(data, order=2), data, steps=90, progress=False)
+
+
+def test_a_new_record_is_predicted_to_its_noise_and_covered(one):
+    table = rig(2, 3000)
+    scores, predicted = one.evaluate(measured(table)), one.predict(measured(table), warm_up=20)
+    assert predicted.mean.shape == predicted.novelty.shape == (1, 3000)
+    assert np.sqrt(np.mean((predicted.mean[0] - table.clean) ** 2)) < NOISE / 2
+    assert 0.9 < scores["coverage"] < 0.99 and scores["novel_fraction"] < 0.01
+    assert one.summary["state_space"]["linear_rmse"]["y"] > 4 * scores["rmse"]
+
+
+def test_the_past_does_not_depend_on_the_future(one, monkeypatch):
+    table = rig(2, 200)
+    whole = one.predict(measured(table), warm_up=20)
+    table.loc[20:, "y"], table.loc[120:, "u"] = 9.0, 0.0
+    monkeypatch.setattr("pyro_ops.statespace.free_run._SAMPLES_AT_ONCE", 17)
+    changed = one.predict(measured(table[:150]), warm_up=20)
+    for name in ("mean", "std", "novelty"):
+        np.testing.assert_allclose(getattr(changed, name)[:, :120], getattr(whole, name)[:, :120], atol=1e-9)
+
+
+def test_without_a_warm_up_it_starts_from_rest_and_says_if_the_outputs_do_not(one):
+    table = rig(2, 60)
+    expected = lfilter([0, 0.4], [1, -1.4, 0.7], np.tanh(table.u))
+    with pytest.warns(ReliabilityWarning, match="do not start at rest"):
+        np.testing.assert_allclose(one.predict(measured(table)).mean[0], expected, atol=0.06)
+
+
+def test_novelty_rises_where_the_load_does(one):
+    table = rig(2, 200)
+    table.loc[100:, "u"] *= 3
+    with pytest.warns(ReliabilityWarning, match="beyond what training reached"):
+        predicted = one.predict(measured(table), warm_up=20)
+    assert predicted.novelty[0, :100].max() < 1 < np.median(predicted.novelty[0, 100:])
+    assert predicted.std[0, 100:].mean() > 2 * predicted.std[0, :100].mean()
+
+
+def test_a_run_that_blows_up_is_nan_from_there_and_is_not_left_out_of_the_scores(folder):
+    unstable = pyro_ops.load(folder / "model")
+    unstable.model.network(unstable.guide.loc).outer[[0, 1], [0, 1]] += 1.5
+    with pytest.warns(ReliabilityWarning, match="blew up"):
+        mean = unstable.predict(rig(2, 400).u.to_numpy()).mean[0]
+    assert np.isfinite(mean[0]) and np.isnan(mean[-1])
+    assert unstable.evaluate(measured(rig(2, 400)), warm_up=0)["coverage"] < 0.3
+
+
+def test_samples_have_the_epistemic_spread(one):
+    predicted = one.predict(measured(rig(2, 50)), warm_up=5, samples=2000)
+    np.testing.assert_allclose(predicted.samples.std(0), predicted.epistemic_std, rtol=0.1)
+
+
+def test_many_records_with_parameters_channels_and_gaps(many, tmp_path):
+    load, outputs, gain = shaken(1, 60)
+    scores = many.evaluate(records(load, outputs, gain))
+    assert (
+        many.summary["state_space"]["from_rest"] and scores["r2"] > 0.995 and 0.9 < scores["coverage"] < 0.995
+    )
+    many.save(tmp_path / "model")
+    here, there = (
+        each.predict(records(load, None, gain)) for each in (many, pyro_ops.load(tmp_path / "model"))
+    )
+    np.testing.assert_array_equal(np.isnan(here.upper), np.isnan(load))
+    for name, values in vars(here).items():
+        np.testing.assert_array_equal(values, getattr(there, name))
+
+
+def test_the_peak_is_of_the_size_in_the_users_units(many):
+    load, outputs, gain = shaken(1, 60)
+    truth = np.nanmax(np.abs(outputs), 1)
+    peak = many.predict(records(load, None, gain), reduce="absmax", above={"outputs0": 4.0, "outputs1": 2400})
+    assert np.mean((peak.lower < truth) & (truth < peak.upper)) > 0.8 and np.median(peak.std / truth) < 0.05
+    assert np.mean((peak.probability > 0.5) == (truth > [4, 2400])) > 0.9
+
+
+@pytest.mark.parametrize("particles", [1, 3])
+def test_the_model_and_guide_are_pyro_callables(one, particles):
+    data = measured(rig(2, 40))
+    elbo = pyro.infer.Trace_ELBO(particles, 1, vectorize_particles=True)
+    assert np.isfinite(elbo.loss(one.model, one.guide, data))
+    centre = {name: value[0] for name, value in one.guide.centre().items()}
+
+    def run_from(weights, start):
+        return pyro.condition(one.model, centre | {"weights": weights, "initial_state": start})(data)
+
+    point = centre["weights"].clone().requires_grad_(), torch.ones(1, 2).double().requires_grad_()
+    assert torch.autograd.gradcheck(run_from, point, fast_mode=True)
+    drawn = pyro.infer.Predictive(one.model, guide=one.guide, num_samples=2)(data.without_outputs())
+    assert drawn["obs"].shape == (2, 1, 40, 1)
+
+
+def test_the_commands(folder, one):
+    data = [folder / "model", folder / "new.csv", "--inputs", "u", "--outputs", "y", "--warm-up", 20]
+    expected = one.predict(measured(rig(1, 300)), warm_up=20)
+    for name in ("p.npz", "p.csv"):
+        assert run("predict", *data, "--out", folder / name).exit_code == 0
+    np.testing.assert_allclose(np.load(folder / "p.npz")["lower"], expected.lower, atol=1e-6)
+    table = pd.read_csv(folder / "p.csv")
+    assert list(table)[:4] == ["function", "t", "u", "y_mean"]
+    np.testing.assert_allclose(table.novelty, expected.novelty[0], atol=1e-5)
+    assert json.loads(run("evaluate", *data, "--json").stdout)["warm_up"] == 20
+    peak = run("predict", *data, "--reduce", "absmax", "--above", 9, "--out", folder / "p.csv")
+    assert "the absmax exceeds 9 with probability 0" in peak.output
+
+
+def test_what_it_cannot_do_is_refused(one, tmp_path):
+    table = rig(2, 100)
+    data = measured(table)
+    for message, attempt in {
+        "time step is 0.2": lambda: one.predict(measured(table[::2])),
+        "name them with --outputs": lambda: one.predict(data.without_outputs(), warm_up=5),
+        "the parameters are": lambda: one.predict(records(table.u, parameters=[1.0])),
+        "needs records": lambda: one.predict(pyro_ops.Data(np.ones((1, 100)))),
+        "need --model state-space": lambda: pyro_ops.DeepONet(data),
+        "cannot be sampled": lambda: pyro_ops.nuts(one.model, data),
+        "needs no sweep": lambda: pyro_ops.sweep(one.model, data, tmp_path),
+        "guide": lambda: pyro_ops.fit(one.model, data, guide="mean-field"),
+        "not available": one.sensitivity,
+        "needs 64": lambda: pyro_ops.fit(one.model, measured(table[:30])),
+    }.items():
+        with pytest.raises(InputError, match=message):
+            attempt()

@@ -1,0 +1,101 @@
+"""The state-space numerics, against torch's derivatives and dense linear algebra."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import toeplitz
+from scipy.signal import lfilter
+
+from pyro_ops.statespace.marquardt import Estimate, Quadratic
+from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.recurrence import Recurrence, unit_sensitivity, weight_count
+from pyro_ops.statespace.search import grown
+from pyro_ops.statespace.starts import StatePrior, warmed_up
+from pyro_ops.statespace.subspace import Subspace
+from pyro_ops.statespace.windows import Windows
+
+RANDOM = np.random.default_rng(0)
+NETWORK = Recurrence(0.4 * RANDOM.normal(size=weight_count(2, 3, 2, 2)), np.array([0.3, 0.1]), 3, 2, 2)
+INPUTS, START = RANDOM.normal(size=(9, 3, 2)), RANDOM.normal(size=(3, 2))
+SIZE = len(NETWORK.weights)
+
+
+def plain_run(weights, state):
+    inner, outer, outputs = weights[:15].view(3, 5), weights[15:].view(4, 8), []
+    for load in torch.tensor(INPUTS):
+        read = torch.cat([state, load, torch.ones(3, 1)], 1)
+        both = torch.cat([read, torch.tanh(read @ inner.T)], 1) @ outer.T
+        state = state + torch.tensor(NETWORK.rates) * both[:, :2]
+        outputs.append(both[:, 2:])
+    return torch.stack(outputs)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    point = torch.tensor(NETWORK.weights), torch.tensor(START)
+    return plain_run(*point).numpy(), *(
+        own.numpy() for own in torch.autograd.functional.jacobian(plain_run, point)
+    )
+
+
+def estimate():
+    outputs = NETWORK.run(INPUTS, START).outputs + 0.1 * np.random.default_rng(1).normal(size=(9, 3, 2))
+    outputs[2:5, 1, 0] = np.nan
+    return Estimate(
+        NETWORK, 0 * NETWORK.weights, np.array([1, 2, 0.5]), Windows.whole(INPUTS, outputs), START, False
+    )
+
+
+def test_the_run_and_its_derivatives_are_torchs(exact, monkeypatch):
+    monkeypatch.setattr("pyro_ops.statespace.recurrence._CACHED_NUMBERS", 1)
+    outputs, by_weights, by_start = exact
+    run, own_start = NETWORK.run(INPUTS, START), np.einsum("tbobi->tboi", by_start)
+    jacobian = np.concatenate([own for _, own in run.jacobians(unit_sensitivity(NETWORK, 3))])
+    np.testing.assert_allclose(run.outputs, outputs, atol=1e-12)
+    np.testing.assert_allclose(jacobian, np.concatenate([by_weights, own_start], -1), atol=1e-12)
+    np.testing.assert_allclose(run.start_jacobian(), own_start, atol=1e-12)
+    for pulled, whole in zip(run.pull_back(INPUTS), (by_weights, by_start), strict=True):
+        np.testing.assert_allclose(pulled, np.tensordot(INPUTS, whole, 3), atol=1e-12)
+
+
+def test_the_covariance_is_the_weights_block_of_the_joint_one(exact):
+    at = estimate()
+    rows = np.concatenate([exact[1], exact[2].reshape(9, 3, 2, 6)], -1) * at.noise.precision[:, None] ** 0.5
+    rows = rows[at.windows.seen]
+    precision = rows.T @ rows + np.diag(np.pad(at.scales**-2, (0, 6)))
+    precision[SIZE:, SIZE:] += np.kron(np.eye(3), at.state_prior.precision)
+    root = Quadratic(at).covariance_root(at.scales)
+    np.testing.assert_allclose(root @ root.T, np.linalg.inv(precision)[:SIZE, :SIZE], atol=1e-7)
+
+
+def test_growing_leaves_the_function_as_it_was():
+    larger = grown(estimate(), 2, 3, 1.0, np.random.default_rng(0))
+    assert (larger.network.order, larger.network.width) == (4, 6)
+    np.testing.assert_allclose(larger.run.outputs, estimate().run.outputs, atol=1e-12)
+
+
+def test_a_warm_up_of_a_linear_model_is_generalised_least_squares():
+    network = Recurrence(
+        np.array([-1.0, 1, 0, 2, 0, 0]), np.array([0.1]), 0, 1, 1
+    )  # x′ = 0.9 x + 0.1 u, y = 2 x
+    outputs = np.array([1.0, 0.7, np.nan, np.nan, 0.8, 0.4])
+    seen, response = ~np.isnan(outputs), 2 * 0.9 ** np.arange(6)
+    noise, prior = Noise(*np.array([[0.3], [1], [0.6]])), StatePrior(np.zeros(1), np.eye(1), np.ones((2, 1)))
+    weighted = np.linalg.solve(0.09 * toeplitz(0.6 ** np.arange(6))[seen][:, seen], response[seen])
+    variance = 1 / (1 + weighted @ response[seen])
+    start = warmed_up(network, prior, noise, np.zeros((6, 1, 1)), outputs[:, None, None])
+    assert start.state.item() == pytest.approx(variance * weighted @ outputs[seen], rel=1e-4)
+    assert start.sensitivity[0, 0, -1] ** 2 == pytest.approx(variance)
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.9])
+def test_the_span_of_an_autoregression(kept):
+    noise = Noise.of(lfilter([1], [1, -kept], np.random.default_rng(0).normal(size=(500, 100, 1)), 0))
+    assert noise.span.item() == pytest.approx((1 + kept**2) / (1 - kept**2), rel=0.1)
+    assert noise.correlation.item() == pytest.approx(kept, abs=0.02)
+
+
+def test_the_subspace_method_finds_a_resonance():
+    load = np.random.default_rng(0).normal(size=(600, 2, 1))
+    network = Subspace(Windows.whole(load, lfilter([0, 0.3], [1, -1.6, 0.9], load, 0))).network(2)
+    np.testing.assert_allclose(np.poly(network.step[:2, :2]), [1, -1.6, 0.9], atol=0.01)
