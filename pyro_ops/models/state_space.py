@@ -46,13 +46,15 @@ class _FreeRun(torch.autograd.Function):
     def forward(
         context: Any, weights: Tensor, start: Tensor, network: Recurrence, inputs: np.ndarray
     ) -> Tensor:
-        context.run = network.with_weights(weights.numpy(force=True)).run(inputs, start.numpy(force=True))
+        context.run = network.with_weights(weights.detach().cpu().numpy()).run(
+            inputs, start.detach().cpu().numpy()
+        )
         return torch.from_numpy(context.run.outputs).to(weights.device, copy=True)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = context.run.pull_back(cotangent.numpy(force=True))
+        gradients = context.run.pull_back(cotangent.detach().cpu().numpy())
         return *(torch.from_numpy(own).to(cotangent.device) for own in gradients), None, None
 
 
@@ -188,7 +190,13 @@ class StateSpace(Surrogate):
         """Conformed records in standard units and double precision."""
 
         def timewise(values: Tensor, units: Affine) -> np.ndarray:
-            return ((values.cpu() - units.shift.cpu()) / units.scale.cpu()).transpose(0, 1).numpy(force=True)
+            return (
+                ((values.cpu() - units.shift.cpu()) / units.scale.cpu())
+                .transpose(0, 1)
+                .detach()
+                .cpu()
+                .numpy()
+            )
 
         inputs = timewise(self._inputs(data), self.input_units) * ~data.padding.T[..., None].cpu().numpy()
         if data.values is None:
@@ -197,12 +205,12 @@ class StateSpace(Surrogate):
 
     def network(self, weights: Float[Tensor, " weights"]) -> Recurrence:
         sizes = self.width, len(self.input_units.shift), self.signature.channels
-        return Recurrence(weights.numpy(force=True), self.rates.numpy(force=True), *sizes)
+        return Recurrence(weights.detach().cpu().numpy(), self.rates.cpu().numpy(), *sizes)
 
     @property
     def state_prior(self) -> StatePrior:
         return StatePrior(
-            *(own.numpy(force=True) for own in (self.state_mean, self.state_precision, self.typical_states))
+            *(own.cpu().numpy() for own in (self.state_mean, self.state_precision, self.typical_states))
         )
 
     def adopt(self, estimate: Estimate) -> None:
@@ -221,7 +229,7 @@ class StateSpace(Surrogate):
     def start(self, network: Recurrence, records: Windows, warm_up: int) -> Start:
         """From the first `warm_up` outputs, or with none, from rest."""
         if warm_up:
-            noise = Noise(*self.training_noise.numpy(force=True))
+            noise = Noise(*self.training_noise.cpu().numpy())
             return warmed_up(
                 network, self.state_prior, noise, records.inputs[:warm_up], records.outputs[:warm_up]
             )
@@ -231,7 +239,7 @@ class StateSpace(Surrogate):
         def zero(ends: Tensor, units: Affine) -> np.ndarray:
             """In standard units; or NaN if training was nowhere near it, as with a temperature in kelvin."""
             near = (ends[0] - 0.1 * units.scale <= 0) & (ends[1] + 0.1 * units.scale >= 0)
-            return (-units.shift / units.scale).where(near, math.nan).numpy(force=True)
+            return (-units.shift / units.scale).where(near, math.nan).detach().cpu().numpy()
 
         steady = zero(self.input_ends, self.input_units)
         steady[len(self.signal_columns) :] = np.nan

@@ -126,7 +126,7 @@ class RecordsPosterior(Posterior):
             )
         return FreeRun(
             network,
-            guide.root.numpy(force=True),
+            guide.root.cpu().numpy(),
             self.visited,
             standard,
             lambda some: model.start(network, some, warm_up),
@@ -150,7 +150,7 @@ class RecordsPosterior(Posterior):
 
     def _units(self) -> tuple[Float[np.ndarray, " outputs"], Float[np.ndarray, " outputs"]]:
         units = self.model.scaling.outputs
-        return units.shift.numpy(force=True), units.scale.numpy(force=True)
+        return units.shift.cpu().numpy(), units.scale.cpu().numpy()
 
     def _laid_out(self, values: Float[np.ndarray, "... outputs"]) -> np.ndarray:
         return np.ascontiguousarray(values if self.model.signature.channel_axis else values[..., 0])
