@@ -25,7 +25,7 @@ from pyro_ops.networks.part import Weights
 _WIDTH, _DEPTH, _MODES = 48, 5, {2: 64, 3: 96}  # the modes by the dimension
 _MAX_PARAMETERS = 64
 _POINTS_A_STEP, _MAX_BATCH, _SAMPLED_POINTS = 2048, 8, 1024
-_WORK, _EPOCHS, _MIN_STEPS = 8e11, 120, 1000  # the work is in multiply-adds of the forward pass
+_WORK, _EPOCHS, _MIN_STEPS = 7e11, 120, 1000  # the work is in multiply-adds of the forward pass
 _HELD_OUT, _PROBED = 16, 240
 _BLOCK_CELLS, _BLOCK_POINTS = 2**19, 2**13
 
@@ -139,6 +139,7 @@ class ShapeOperator(Architecture):
         steps = min(_WORK / (batch * points * self.network.cost), _EPOCHS * len(data) / batch)
         return replace(
             default_schedule(int(round(max(steps, _MIN_STEPS), -2)), batch, sampled),
+            rate=3e-2,
             scale_rate=1e-5,  # the curvature sets the scales afterwards, and until then they only add noise
             checks=10,
             most_held_out=max(_HELD_OUT, min(len(data) // 25, 50)),
