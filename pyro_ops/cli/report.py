@@ -23,7 +23,7 @@ def report(model: Path, source: Source, out: Path, level: float, draws: int | No
 
     posterior = pyro_ops.load(model, device=device)
     data = source.suiting(posterior).read(hints=False)
-    title = f"{model.name} on {Path(source.path or source.inputs[0]).name}"
+    title = f"{model.name} on {Path(source.path or (*source.inputs, *source.outputs)[0]).name}"
     with naming(source):
         verdict = pyro_ops.write_report(
             posterior, data, out, level=level, draws=draws, title=title, progress=True

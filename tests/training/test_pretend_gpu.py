@@ -156,8 +156,20 @@ def test_no_tensor_is_on_the_wrong_device_and_no_ordinary_step_waits(gpu, counti
     )
 
 
+def test_a_shape_model_has_no_tensor_on_the_wrong_device(gpu):
+    """Its steps do wait, since the host gathers their meshes."""
+    mesh = {"points": np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), "0 triangle": np.array([[0, 1, 2]])}
+    loads = np.random.default_rng(0).random((12, 1))
+    data = Data(loads, mesh["points"][:, :2], loads * [1, 2, 3]).replace(mesh=mesh)
+    with gpu:
+        model = pyro_ops.ShapeOperator(data, width=2, depth=1, modes=2)
+        posterior = pyro_ops.fit(model, data, steps=2, device=gpu.device, progress=False)
+        assert np.isfinite(posterior.predict(data[:2], draws=2).upper).all()
+    assert not sorted(gpu.faults)
+
+
 def test_every_model_is_among_the_cases():
-    assert {build for build, *_ in CASES.values()} == set(MODELS.values())
+    assert {build for build, *_ in CASES.values()} | {pyro_ops.ShapeOperator} == set(MODELS.values())
 
 
 def test_the_host_waits_only_every_50_steps(gpu, counting):
