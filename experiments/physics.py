@@ -75,10 +75,9 @@ def draw(posterior, source, truth):
         figure.colorbar(axis.imshow(field.reshape(100, 100).T, aspect="auto", **style))
         axis.set(title=title, xlabel="x", ylabel="t")
     x, last = np.linspace(0, 1, 100), slice(99, None, 100)
-    axes[3].fill_between(x, -half_width[last], half_width[last], alpha=0.3, label="95% interval")
-    axes[3].plot(x, error[last], "k", label="error")
-    axes[3].set(title="At t = 1", xlabel="x")
-    axes[3].legend(frameon=False)
+    axes[3].fill_between(x, -half_width[last], half_width[last], alpha=0.3)
+    axes[3].plot(x, error[last], "k")
+    axes[3].set(title="Error and 95% interval at t = 1", xlabel="x")
     figure.savefig(RESULTS / "110-physics.png", dpi=90)
 
 

@@ -22,6 +22,9 @@ CONSTANTS = {
     "pyro_ops.mcmc.chain._CURVATURES": 2,
     "pyro_ops.mcmc.kernel._MAX_DOUBLINGS": 2,
     "pyro_ops.mcmc.kernel._MAX_IN_LEAF": 1,
+    "pyro_ops.fitting.physics._MAX_PILOTS": 1,
+    "pyro_ops.physics.correction._DIRECTIONS": 4,
+    "pyro_ops.physics.correction._POINTS": 32,
     "pyro_ops.report.page._DOTS_PER_INCH": 30,
 }
 

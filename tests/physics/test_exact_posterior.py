@@ -34,6 +34,11 @@ class QuadraticNet(pyro_ops.Architecture):
         self.set_network(Quadratics())
 
 
+@pytest.fixture(autouse=True)
+def _short_pilots(monkeypatch):
+    monkeypatch.setattr("pyro_ops.fitting.physics._PILOT_STEPS", 20)
+
+
 def problem(bend=0.0):
     outputs = np.full((3, 6), np.nan)
     outputs[2, ::2] = [0.1, 1.4, 2.5]
