@@ -25,14 +25,6 @@ def cups(count, seed):
     return inputs, 293 + (inputs[:, 1:] - 293) * np.exp(-inputs[:, :1] * TIMES.T)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _quickly():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pyro_ops.fitting.physics._PILOT_STEPS", 30)
-        patch.setattr("pyro_ops.physics.correction._DIRECTIONS", 32)
-        yield
-
-
 def fitted(data, terms=TERMS, steps=150, **options):
     model = DeepONet(data, width=8, depth=2)
     return pyro_ops.fit(model, data, terms=terms, steps=steps, learning_rate=0.05, progress=False, **options)
@@ -101,7 +93,7 @@ def test_a_missing_condition_is_warned_of_and_widens_the_intervals():
 def test_a_few_solutions_are_all_trained_on_and_supply_a_missing_condition():
     inputs, truth = cups(30, 0)
     outputs = np.where(np.arange(30)[:, None] < 5, truth, np.nan)
-    posterior = fitted(Data(inputs, TIMES, outputs), TERMS[:1], steps=80)
+    posterior = fitted(Data(inputs, TIMES, outputs), TERMS[:1])
     assert posterior.summary["functions"]["solved"] == 5
     assert np.sqrt(np.mean((posterior.mean(inputs) - truth) ** 2)) < 0.1 * truth.std()
 
