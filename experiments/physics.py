@@ -1,6 +1,6 @@
 """Operators learned from their equations, against solutions that no fit saw.
 
-python experiments/physics.py [CASE…]    about four minutes a case
+python experiments/physics.py [CASE…]    up to four minutes a case
 """
 
 import sys
@@ -16,6 +16,7 @@ from record import RESULTS, record
 import pyro_ops
 
 SEED, FUNCTIONS, TESTED = 1, 2000, 200
+STEPS = {"plate": 1500, "string": 1500}  # the others take the default
 CASES = {
     "diffusion-reaction": (problems.diffusion_reaction, 0),
     "burgers": (problems.viscous_burgers, 0),
@@ -27,10 +28,11 @@ METHOD = f"""A default DeepONet and a default fit on {FUNCTIONS:,} input functio
 with their solution. It is scored on {TESTED} new functions against an independent solver.
 experiments/physics_problems.py states the equations. Diffusion–reaction has sources of length scale 0.2, and
 Burgers a viscosity of 0.01; the plate (Poisson's equation) and the string (the wave equation) are in SI
-units. The relative L2 error is the functions' mean, with the plate's taken from 300 K. `estimated / real`
-compares the root mean square error that the fit estimated from residuals alone with the real one. Coverage is
-that of the 95% interval, and `std / error` is the ratio of their medians. The method was developed on another
-seed, and never on the plate. The time is the whole fit's, error bars included."""
+units, and are trained for only 1,500 steps. The relative L2 error is the functions' mean, with the plate's
+taken from 300 K. `estimated / real` compares the root mean square error that the fit estimated from residuals
+alone with the real one. Coverage is that of the 95% interval, and `std / error` is the ratio of their
+medians. The method was developed on another seed, and never on the plate. The time is the whole fit's, error
+bars included."""
 ROUGH_METHOD = """The diffusion–reaction model above, which was trained on sources of length scale 0.2, on
 rougher ones. `residual / noise` is the median function's root mean square residual over the equation's noise
 level."""
@@ -91,7 +93,9 @@ def run(case):
     began = time.process_time()
     data = pyro_ops.Data(inputs, equation.coords, outputs)
     model = pyro_ops.DeepONet(data, **equation.options)
-    posterior = pyro_ops.fit(model, data, terms=equation.terms, seed=SEED, progress=False)
+    posterior = pyro_ops.fit(
+        model, data, terms=equation.terms, steps=STEPS.get(case), seed=SEED, progress=False
+    )
     seconds = time.process_time() - began
 
     found, truth = posterior.predict(tested), equation.solve(tested)
