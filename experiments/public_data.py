@@ -16,10 +16,14 @@ ridge regression on all the training functions, and its NMSE is averaged over th
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds antiderivative/, darcy/ and elasticity/")
-folder, read = parser.parse_args().folder, pyro_ops.read_data
+parser.add_argument("--only", choices=["antiderivative", "Darcy", "elasticity"])
+given = parser.parse_args()
+folder, read = given.folder, pyro_ops.read_data
 
 
 def score(name, options, train, test):
+    if given.only not in (None, name):
+        return
     posterior, cost = timed_fit(*options)
     channels = posterior.evaluate(test)["channels"]
     ridge = ridge_nmse(posterior.model, train, test)

@@ -45,7 +45,9 @@ median absolute error, 1.48 for a calibrated Gaussian, and error is the root-mea
 outputs' variation; both are medians over the studies. A silent failure is a study covered under {FAILS_BELOW}
 with no warning that says why. "Flagged" is the share of the functions with novelty above 1. GP is
 scikit-learn's Gaussian process between {_GP_COMPONENTS} principal components of each side, on up to
-{_GP_FUNCTIONS} whole functions; in a roll-out it is fed its own mean, and its variances add up."""
+{_GP_FUNCTIONS} whole functions; in a roll-out it is fed its own mean, and its variances add up.
+Its components share one kernel, and the weak ones make that mostly noise. So on most kinds it predicts
+little more than the mean (an error near 1), and is a weak peer."""
 SHIFTED = f"""The same fits, on inputs that are rougher (0.4 of the length scale, twice the terms or the
 bandwidth, or a slower spectral decay) and on inputs that are twice as large (1.5 times for a roll-out).
 "Missed silently" is the share of those functions that are covered under {MISSED_BELOW} and not flagged."""
