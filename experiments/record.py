@@ -25,6 +25,7 @@ TOPICS = {
     "alpha-vi": ("The α-VI paper's study", [*range(60, 70)]),
     "physics": ("Equations as evidence", [*range(110, 120)]),
     "shapes": ("Shapes that change", [*range(120, 130)]),
+    "any-network": ("Your own network", [*range(100, 105)]),
     "speed": ("Speed and memory", [*range(70, 100)]),
     "priors-and-data": ("Priors, and data larger than memory", [*range(105, 110)]),
 }
