@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -49,7 +48,7 @@ def plain_leapfrog(density: Density) -> Leapfrog:
 def compiled_leapfrog(density: Density) -> Leapfrog:
     """The step and its backward pass as one graph, in which all that depends only on the data is constant.
 
-    A network that cannot be traced, or whose trace does not hold elsewhere, runs as it is.
+    A network that cannot be traced, or whose trace does not hold elsewhere, runs as it is, with a warning.
     """
     plain, size = plain_leapfrog(density), len(density.loc)
     generator = torch.Generator().manual_seed(0)
@@ -59,33 +58,25 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
         return *(vector.clone() for vector in vectors), torch.tensor(0.1).float(), torch.eye(size).float()
 
     plain(*arguments())  # a model's own error is raised here, and whatever it caches is cached
-    for prepare in (_in_torchscript, _in_python):
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    try:
+        # TorchScript warns that it is deprecated. `torch.compile` would need a C++ compiler.
+        with warnings.catch_warnings(action="ignore"):
             graph = make_fx(plain, _error_on_data_dependent_ops=False)(*arguments())
             if _branches_on_arguments(graph):
-                break
-            compiled = prepare(_with_fewer_views(graph), arguments())
-            trials = [(given, compiled(*given)) for given in (arguments() for _ in range(3))]
-            pairs = (pair for given, found in trials for pair in zip(found, plain(*given), strict=True))
-            if all((found - expected).norm() <= 1e-4 * expected.norm() for found, expected in pairs):
-                return compiled
-    return plain
-
-
-def _in_torchscript(module: GraphModule, example: tuple[Tensor, ...]) -> Leapfrog:
-    """Twice as quick as `_in_python`, but deprecated. `torch.compile` would need a C++ compiler."""
-    return torch.jit.freeze(torch.jit.trace(module.eval(), example, check_trace=False)).forward
-
-
-def _in_python(module: GraphModule, _: tuple[Tensor, ...]) -> Leapfrog:
-    """Through the tensors' own methods, which take half as long to call as the graph's operators."""
-    for node in module.graph.nodes:
-        name = node.target.overloadpacket.__name__ if hasattr(node.target, "overloadpacket") else ""
-        # `Tensor.where` alone takes its arguments in another order.
-        if hasattr(Tensor, name) and name != "where" and isinstance(node.args[0], Node):
-            node.op, node.target = "call_method", name
-    module.recompile()
-    return module.forward
+                raise RuntimeError("the network branches in Python on its weights")
+            traced = torch.jit.trace(_with_fewer_views(graph).eval(), arguments(), check_trace=False)
+            compiled = torch.jit.freeze(traced).forward
+            for given in (arguments() for _ in range(3)):
+                pairs = zip(compiled(*given), plain(*given), strict=True)
+                if not all((found - expected).norm() <= 1e-4 * expected.norm() for found, expected in pairs):
+                    raise RuntimeError("its trace gives other numbers than the network does")
+    except Exception as error:  # tracing runs the user's code, which may raise anything
+        cause = (str(error) or repr(error)).splitlines()[0]
+        warnings.warn(
+            f"NUTS runs several times slower, as its step cannot be compiled: {cause}", stacklevel=1
+        )
+        return plain
+    return compiled
 
 
 def _branches_on_arguments(module: GraphModule) -> bool:

@@ -55,15 +55,11 @@ def is_plain(leapfrog):
 
 
 @pytest.mark.parametrize("case", ["learned noise", "pod", "sde classifier"])
-@pytest.mark.parametrize("torchscript", [True, False])
-def test_the_compiled_step_is_the_plain_one_and_is_reversible(case, torchscript, data, monkeypatch):
-    if not torchscript:
-        monkeypatch.delattr(torch.jit, "trace", raising=False)
+def test_the_compiled_step_is_the_plain_one_and_is_reversible(case, data):
     model, data = CASES[case](data)
     density = Density(model.requires_grad_(False), model.conform(data))
     compiled, size = compiled_leapfrog(density), len(density.loc)
     assert not is_plain(compiled)
-    assert (type(compiled).__name__ == "ScriptMethod") == hasattr(torch.jit, "trace")
     position, momentum, root = 0.3 * torch.randn(size), torch.randn(size), 0.02 * torch.randn(size, size)
     start = compiled(position, momentum, torch.zeros(size), torch.tensor(0.0), root)[:3]
     there = compiled(*start, torch.tensor(0.2), root)
@@ -81,11 +77,13 @@ def test_a_network_that_branches_on_its_weights_is_not_compiled(data):
             return super().forward(x) * (2 if self.weight.sum() > 5 else 1)
 
     model = pyro_ops.DeepONet(data, branch=Branching(3, 2), width=2, depth=2, noise=1.0)
-    assert is_plain(compiled_leapfrog(Density(model, data)))
+    with pytest.warns(UserWarning, match="branches in Python"):
+        assert is_plain(compiled_leapfrog(Density(model, data)))
 
 
 def test_a_chain_runs_where_tracing_fails(model, data, monkeypatch):
-    monkeypatch.setattr("pyro_ops.mcmc.leapfrog.make_fx", None)
+    monkeypatch.delattr(torch.jit, "trace")
     density = Density(model, data)
-    stretch = advance(density, Chain.started(density, 0), 2, 0, None, False)
+    with pytest.warns(UserWarning, match="cannot be compiled"):
+        stretch = advance(density, Chain.started(density, 0), 2, 0, None, False)
     assert stretch.statistics["acceptance_rate"].min() > 0.5
