@@ -25,7 +25,7 @@ CACHE = Path.home() / ".cache" / "pyro_ops" / "any-network"
 FUNCTIONS = {"train": 800, "validation": 200, "test": 200, "rough": 100}
 STEPS = 600
 NETWORKS = {"swinging-pendulum": list(peers.NETWORKS), "darcy": ["FNO", "U-Net"]}
-PEER_POINTS, PEER_FUNCTIONS = 25, 200
+PEER_POINTS, PEER_FUNCTIONS = 16, 50
 
 METHOD = f"""Each network is trained with AdamW for {STEPS} steps on {FUNCTIONS["train"]} functions, and
 `error_bars` gets those and {FUNCTIONS["validation"]} more as `validation`. Coverage is of the 95% interval,
@@ -38,8 +38,8 @@ PEER_METHOD = f"""The same networks and functions. laplace-torch has a diagonal 
 the weights, the prior precision of highest evidence, the validation error as its noise, and its linearised
 predictive. It takes a backward pass for each output. So it is given {PEER_POINTS} of the points and
 {PEER_FUNCTIONS} of the training functions, with a temperature that makes them count for all, and it is scored
-at those points, on 100 functions of each kind. Each pair is "new / rougher". "Rescaled" multiplies its
-intervals so that they cover 95% of 50 validation functions' points, as ours are made to."""
+at those points, on 40 functions of each kind. Each pair is "new / rougher". "Rescaled" multiplies its
+intervals so that they cover 95% of 30 validation functions' points, as ours are made to."""
 ABLATION_METHOD = """The same posteriors, with the discrepancy set to zero and the intervals calibrated again.
 Each cell is "with → without". The interval score (Gneiting and Raftery 2007) is proper, and is given without
 the discrepancy over with it: above 1, the discrepancy helps."""
@@ -135,7 +135,7 @@ def by_laplace_torch(module: torch.nn.Module, data: dict[str, Pair]) -> dict:
 
     size = data["train"][1][0].numel()
     points = torch.randperm(size, generator=torch.Generator().manual_seed(0))[:PEER_POINTS]
-    module, counts = AtPoints(copy.deepcopy(module), points), (PEER_FUNCTIONS, 50, 100, 100)
+    module, counts = AtPoints(copy.deepcopy(module), points), (PEER_FUNCTIONS, 30, 40, 40)
     pairs = zip(data.values(), counts, strict=True)
     train, validation, *tests = ((x[:count], y[:count].flatten(1)[:, points]) for (x, y), count in pairs)
     noise = float((module(validation[0]) - validation[1]).detach().square().mean().sqrt())
