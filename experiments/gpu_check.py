@@ -20,6 +20,7 @@ from scipy.signal import lfilter
 import pyro_ops
 from pyro_ops import Data
 from pyro_ops.devices import usable_device
+from pyro_ops.models import TrainedModule
 from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS, SHAPE_PROBLEMS
 
 # Short fits under different seeds differ this much. A fault of the device is far larger.
@@ -61,6 +62,22 @@ def images(split: str) -> Data:
     return Data(np.stack([stripes, stripes.T])[labels] + generator.normal(size=(300, 16, 16)), outputs=labels)
 
 
+def own_network(data: Data) -> TrainedModule:
+    """Untrained, which serves to compare the devices. It has recurrent and attention layers."""
+
+    class Sequence(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.recurrent = torch.nn.LSTM(5, 5, batch_first=True)
+            self.attention = torch.nn.TransformerEncoderLayer(5, 1, 8, batch_first=True)
+            self.first = torch.nn.Linear(2, 50)
+
+        def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+            return self.attention(self.recurrent(self.first(inputs).unflatten(1, (10, 5)))[0]).flatten(1)
+
+    return TrainedModule(data, Sequence())
+
+
 CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
     "deeponet": (pyro_ops.DeepONet, operator, 400),
     "fno": (pyro_ops.FNO, grid, 150),
@@ -70,6 +87,7 @@ CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
     "state-space": (pyro_ops.StateSpace, histories, 100),
     "sde-net": (pyro_ops.SDENet, images, 60),
     "sde-deeponet": (pyro_ops.SDEDeepONet, operator, 200),
+    "module": (own_network, study, 100),
 }
 
 
@@ -80,7 +98,8 @@ def error(scores: dict) -> float:
 def reloaded_gap(posterior: pyro_ops.Posterior, data: Data) -> float:
     with tempfile.TemporaryDirectory() as folder:
         posterior.save(path := Path(folder) / "model.safetensors")
-        here, there = pyro_ops.load(path).predict(data), posterior.predict(data)
+        modules = {name: own for name, own in posterior.model.arguments.items() if name == "module"}
+        here, there = pyro_ops.load(path, **modules).predict(data), posterior.predict(data)
     if posterior.model.classes:
         return float(np.mean(abs(here.probs - there.probs) / np.sqrt(here.probs * (1 - here.probs) + 1e-4)))
     return float(np.mean(abs(here.mean - there.mean) / here.std))

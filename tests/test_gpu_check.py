@@ -13,7 +13,7 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "gpu_che
 
 def test_it_has_every_model():
     built = {name: build(sample("train")).kind for name, (build, sample, _) in SCRIPT["CASES"].items()}
-    assert built == {kind: kind for kind in MODELS}
+    assert built == {kind: kind for kind in (*MODELS, "module")}
 
 
 def test_it_prints_a_row_and_says_that_no_card_ran(capsys):

@@ -155,15 +155,15 @@ class TrainedModule(Architecture):
 
     def _standard(self, output: Float[Tensor, "draws ..."], functions: int) -> Float[Tensor, "draws ..."]:
         """From the layout and units of the user's outputs to `(draws, functions, points, channels)`."""
+        if functions == 1 and output.shape[1:2] != (1,):  # the module has squeezed that axis away
+            output = output[:, None]
         signature, given = self.signature, tuple(output.shape[2:])
         if self.classes:
             return output.reshape(len(output), functions, self.classes).float()
         channels = signature.channels // (1 + output.is_complex())
         points = signature.point_shape
         expected = (channels, *points) if signature.channels_first else (*points, channels)
-        if squeezed(given) != squeezed(expected) and output.numel() > len(output) * functions * (
-            len(self.default_coords) == channels == 1
-        ):
+        if squeezed(given) != squeezed(expected):
             raise InputError(
                 f"the module gives shape {given} for each function, but the outputs have"
                 f" {squeezed(expected) or (1,)}; give the outputs as it was trained on them. If axis 1 is"

@@ -169,8 +169,8 @@ LAYOUTS = {
     ),
     "tokens": (lambda: nn.Sequential(nn.Embedding(9, 2), nn.Flatten()), [(2 * rows(6)).abs().long()], {}),
     "complex": (lambda: nn.Linear(3, 4, dtype=torch.complex64), [rows(3, dtype=torch.complex64)], {}),
-    "two inputs, one squeezed output": (
-        lambda: Around(nn.Linear(3, 1), lambda layer, x, gain: (layer(x) * gain).squeeze()),
+    "two inputs, squeezed outputs": (
+        lambda: Around(nn.Linear(3, 2), lambda layer, x, gain: (layer(x) * gain).squeeze()),
         [rows(3), rows(1).cos()],
         {},
     ),

@@ -156,6 +156,17 @@ def test_no_tensor_is_on_the_wrong_device_and_no_ordinary_step_waits(gpu, counti
     )
 
 
+def test_error_bars_on_a_module_keep_to_its_device(gpu, tmp_path):
+    data = problem("shared")
+    module = torch.nn.Sequential(torch.nn.Linear(5, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 6))
+    with gpu:
+        posterior = pyro_ops.error_bars(module, data, noise=0.5, device=gpu.device, progress=False)
+        posterior.save(tmp_path / "model")
+        loaded = pyro_ops.load(tmp_path / "model", module=module, device=gpu.device)
+        loaded.predict(data.inputs, np.array([[0.5], [0.0]]), samples=2)
+    assert loaded.model.device == gpu.device and not sorted(gpu.faults)
+
+
 def test_a_shape_model_has_no_tensor_on_the_wrong_device(gpu):
     """Its steps do wait, since the host gathers their meshes."""
     mesh = {"points": np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), "0 triangle": np.array([[0, 1, 2]])}
