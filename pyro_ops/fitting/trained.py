@@ -16,7 +16,7 @@ from pyro_ops.fitting import stages
 from pyro_ops.fitting.fit import fit
 from pyro_ops.fitting.noise import errors_of, judged
 from pyro_ops.fitting.state import FitState, Request, Stage
-from pyro_ops.fitting.svi import train, values_in_a_step
+from pyro_ops.fitting.svi import values_in_a_step
 from pyro_ops.guides import MeanField
 from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods import NoiseOption
@@ -100,9 +100,10 @@ def _read(name: str, given: Any, most: int, progress: bool, layout: dict[str, An
 
 @stages.stages_for.register
 def _stages(model: TrainedModule, request: Request) -> list[Stage]:
-    own = {stages.check_network: [check_module, check_held_out], train: [keep_weights, measure_discrepancy]}
-    usual = stages.stages_for.dispatch(object)(model, request)
-    return [stage for replaced in usual for stage in own.get(replaced, [replaced])]
+    """Spelled out, so that no stage which trains can come in from the usual list."""
+    own = [check_module, check_held_out, keep_weights, measure_discrepancy]
+    sizing = [stages.size_error_bars, stages.allow_for_few, stages.assemble, stages.calibrate]
+    return [stages.split, *own, *sizing, stages.score]
 
 
 @torch.no_grad()

@@ -164,7 +164,8 @@ def test_error_bars_on_a_module_keep_to_its_device(gpu, tmp_path):
         posterior.save(tmp_path / "model")
         loaded = pyro_ops.load(tmp_path / "model", module=module, device=gpu.device)
         loaded.predict(data.inputs, np.array([[0.5], [0.0]]), samples=2)
-    assert loaded.model.device == gpu.device and not sorted(gpu.faults)
+        assert loaded.model.device == gpu.device
+    assert not sorted(gpu.faults)
 
 
 def test_a_shape_model_has_no_tensor_on_the_wrong_device(gpu):
