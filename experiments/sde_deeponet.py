@@ -15,7 +15,7 @@ from pyro_ops.problems import PROBLEMS
 METHOD = """`fit(SDEDeepONet(data), data)`, with the problem's periodic axes and for the steps shown; one
 run each. Tests are 100 fresh functions at 100 points, like the training ones or rough (length scale 0.2
 against 0.5). Coverage is of the calibrated 95% interval. Width is the median `std` over the median absolute
-error, and is 1.48 for a calibrated Gaussian. The last two columns are for 20 familiar functions under
+error, and is 1.48 for a calibrated Gaussian. The last two columns, where measured, are for 20 familiar functions under
 `posterior.refined(4)`: the root mean square move of the mean in units of `std`, and the median factor on
 `epistemic_std`."""
 
@@ -33,16 +33,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="+", choices=[*PROBLEMS, *OPERATORS])
     parser.add_argument("--steps", type=int, help="in place of the default")
-    parser.add_argument("--solver", help="in place of the default")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
     for name in arguments.problems:
         problem = (PROBLEMS | OPERATORS)[name]
         train, began = problem.sample("train"), time.process_time()
-        model = pyro_ops.SDEDeepONet(train, periodic=problem.periodic, solver=arguments.solver)
+        model = pyro_ops.SDEDeepONet(train, periodic=problem.periodic)
         posterior = pyro_ops.fit(model, train, steps=arguments.steps)
-        row = {"problem": name, "solver": model.options["solver"]}
-        row |= {"steps": arguments.steps or f"{posterior.summary['steps']} (default)"}
+        row = {"problem": name, "steps": arguments.steps or f"{posterior.summary['steps']} (default)"}
         row |= {"CPU seconds": round(time.process_time() - began), "α": posterior.summary["alpha"]}
         for label, split in (("familiar", "test"), ("rough", "ood-rough")):
             row |= shifted(posterior, problem.sample(split, 100, 100), label)
@@ -52,5 +50,5 @@ if __name__ == "__main__":
             "The infinitely deep DeepONet",
             METHOD,
             [row],
-            key=("problem", "solver", "steps"),
+            key=("problem", "steps"),
         )

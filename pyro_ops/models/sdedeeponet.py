@@ -12,7 +12,6 @@ from torch import Tensor
 from pyro_ops.data import Data, Signature
 from pyro_ops.errors import InputError, require_choice
 from pyro_ops.likelihoods import Latents, NoiseOption
-from pyro_ops.models.architecture import WEIGHTS
 from pyro_ops.models.deeponet import DeepONet
 from pyro_ops.models.hyperprior import PriorOption
 from pyro_ops.models.linearisable import SiteLayout
@@ -22,7 +21,7 @@ from pyro_ops.networks.dynamics import DenseDynamics
 from pyro_ops.networks.mlp import MLP
 from pyro_ops.networks.part import Matrices, Part
 from pyro_ops.paths.cuts import BASELINES, chosen_cut
-from pyro_ops.paths.deep import DeepPart, NoStem
+from pyro_ops.paths.deep import DeepPart
 from pyro_ops.paths.flow import Flow
 
 _DIFFUSION = 1e-3
@@ -37,9 +36,7 @@ class SDEDeepONet(DeepONet):
         cut, ratio: as `SDENet`'s for vectors.
         deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
         depth: the solver's steps in unit time.
-        solver: "euler" (if left out), "midpoint" or "rk4", which takes about four times as long to fit.
-        random_stem: whether the branch's first layer is among the ordinary weights, or a point parameter.
-            Only a random one can be unsure of input directions that training hardly excited.
+        solver: "euler" (if left out), "midpoint" or "rk4", which takes several times as long to fit.
         prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
             Left out, the Gauss–Newton guide fits both, and other guides get σ = 0.001.
         prior: of the ordinary weights. With a function, σ is not fitted.
@@ -60,7 +57,6 @@ class SDEDeepONet(DeepONet):
         width: int | None = None,
         depth: int | None = None,
         solver: str | None = None,
-        random_stem: bool = True,
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         prior: PriorOption | None = None,
@@ -80,7 +76,6 @@ class SDEDeepONet(DeepONet):
             "solver": solver or "euler",
             "prior_scale": prior_scale,
         }
-        self.paths |= {"random_stem": random_stem}
         shared: dict[str, Any] = {"noise": noise, "periodic": periodic, "branch": branch, "trunk": trunk}
         shared |= {"latent": latent, "components": components, "linear_path": linear_path, "prior": prior}
         super().__init__(data, width=width or 48, depth=depth or 4, **shared)
@@ -96,31 +91,26 @@ class SDEDeepONet(DeepONet):
         if paths["deep"] not in (role, "both"):
             return super()._dense(role, inputs, outputs, first_gain, last_gain)
         scale = paths["prior_scale"] or (None if paths["cut"] in BASELINES else _DIFFUSION)
-        stem, random = (
-            MLP([inputs, self.width], first_gain=first_gain),
-            role == "branch" and paths["random_stem"],
-        )
-        parts = NoStem() if random else stem, DenseDynamics(self.width)
-        flow = Flow(
-            f"{role}_path", *parts, paths["cut"], paths["ratio"], self.depth, scale, solver=paths["solver"]
-        )
-        return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain), stem if random else None)
+        stem, dynamics = MLP([inputs, self.width], first_gain=first_gain), DenseDynamics(self.width)
+        settings = paths["cut"], paths["ratio"], self.depth, scale
+        flow = Flow(f"{role}_path", stem, dynamics, *settings, solver=paths["solver"])
+        return DeepPart(flow, MLP([self.width, outputs], last_gain=last_gain))
 
     def layout(self) -> dict[str, SiteLayout]:
         return super().layout() | self.path_layout()
 
     def projected(self, centre: Latents, axes: Float[Tensor, "axes sensors"]) -> tuple[Self, Latents]:
-        """A point stem has no variance, so it may drop a direction only if the linear path reads that too."""
+        """The stem has no variance, so it may drop a direction only if the linear path reads that too."""
         model, centre = super().projected(centre, axes)
         model = model.copied()
         branch = model.network.branch
-        if not (isinstance(branch, Branch) and isinstance(branch.head, DeepPart)) or branch.encoders:
-            return model, centre
-        flow, stem = branch.head.flow, branch.head.stem
-        if stem:
-            centre = centre | {WEIGHTS: centre[WEIGHTS].clone()}
-            branch.project_layer(centre[WEIGHTS][0, : stem.size].view(stem.matrices[0]), axes)
-        elif branch.linear_shape:
+        if (
+            isinstance(branch, Branch)
+            and isinstance(branch.head, DeepPart)
+            and branch.linear_shape
+            and not branch.encoders
+        ):
+            flow = branch.head.flow
             branch.project_layer(flow.stem_weights.data.view(flow.stem.matrices[0]), axes)
         return model, centre
 

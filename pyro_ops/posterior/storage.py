@@ -189,10 +189,8 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
             f" load it in Python with pyro_ops.load(path{arguments})"
         )
     build, state = _class_of(parts["model"]), sections.pop("model")
-    if issubclass(build, SDENet | SDEDeepONet):  # options that versions 1 and 2 lack
-        config = (
-            {"solver": "euler"} | ({"random_stem": False} if issubclass(build, SDEDeepONet) else {}) | config
-        )
+    if issubclass(build, SDENet | SDEDeepONet):
+        config.setdefault("solver", "euler")  # the only one in versions 1 and 2
     with _BUILDING, isolated(0, torch.device("cpu")):
         _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
         if header["checksum"] != _checksum(header["description"], tensors):
