@@ -15,9 +15,9 @@ from pyro_ops.problems import PROBLEMS
 METHOD = """`fit(SDEDeepONet(data), data)`, with the problem's periodic axes and for the steps shown; one
 run each. Tests are 100 fresh functions at 100 points, like the training ones or rough (length scale 0.2
 against 0.5). Coverage is of the calibrated 95% interval. Width is the median `std` over the median absolute
-error, and is 1.48 for a calibrated Gaussian. The last two columns, where measured, are for 20 familiar functions under
-`posterior.refined(4)`: the root mean square move of the mean in units of `std`, and the median factor on
-`epistemic_std`."""
+error, and is 1.48 for a calibrated Gaussian. The last two columns, where measured, are for 20 familiar
+functions under `posterior.refined(4)`: the root mean square move of the mean in units of `std`, and the
+median factor on `epistemic_std`."""
 
 
 def under_a_finer_solve(posterior: pyro_ops.Posterior, data: pyro_ops.Data) -> dict:
