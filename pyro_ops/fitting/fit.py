@@ -16,7 +16,7 @@ from pyro_ops.devices import usable_device
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
 from pyro_ops.fitting.holdout import Split
 from pyro_ops.fitting.physics import stages_with_residuals
-from pyro_ops.fitting.stages import stages_for
+from pyro_ops.fitting.stages import stages_for, train_network
 from pyro_ops.fitting.state import FitState, Request
 from pyro_ops.fitting.streaming import doubts_of_stream
 from pyro_ops.fitting.svi import ESTIMATING_PARTICLES, train
@@ -139,7 +139,7 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     attempted = [observed(data)]
     data, failures = findings(attempted[0], needs_outputs=needs_outputs)
     if request.stream:
-        if request.residuals or train not in stages_for(model, request):
+        if request.residuals or {train, train_network}.isdisjoint(stages_for(model, request)):
             what = "residuals" if request.residuals else f"the {model.kind} model"
             raise InputError(f"a stream cannot be fitted with {what}; read the data whole, or a part of it")
         failures = [*request.stream.cautions, *doubts_of_stream(request)]
