@@ -30,7 +30,7 @@ from pyro_ops.statespace.windows import Windows
 
 _HELD_OUT, _MANY_RECORDS, _MOST_HELD_OUT = 0.2, 10, 200
 _BLOCKS, _USUAL_BLOCK = (3, 8), 256
-_FEWEST_SAMPLES = 64
+_FEWEST_SAMPLES, _FEW_INDEPENDENT = 64, 50
 _ALIKE = 0.02  # the spread of the records' first outputs, in standard units
 _LEAST_ALPHA, _USELESS_R2 = 1e-4, 0.1
 
@@ -152,13 +152,14 @@ def _by_block(scores: np.ndarray, blocks: np.ndarray) -> Float[torch.Tensor, "bl
 
 
 def _size_error_bars(
-    state: FitState, model: StateSpace, estimate: Estimate, split: _Split, held_out: HeldOut
+    state: FitState, model: StateSpace, estimate: Estimate, split: _Split, search: Search
 ) -> tuple[FitState, FreeRunErrors]:
     """From the free run of a model that has seen nothing of what is held out."""
+    held_out, optimism = search.held_out, search.optimism(estimate)
     posterior = _posterior(model, estimate, 1.0, FreeRunErrors(estimate.noise))
     warm_up, truth = 0 if estimate.from_origin else warm_up_for(held_out.records.outputs), held_out.scored
     moments = posterior.free_run(split.tested, warm_up).moments()
-    errors = moments.mean - truth
+    errors = optimism * (moments.mean - truth)
     if np.isnan(errors).all((0, 1)).any():
         raise FitError(
             "every model that was tried blew up on the held-out runs; check that the system is stable"
@@ -185,6 +186,12 @@ def _size_error_bars(
         )
         drawn = posterior.reductions(split.tested, moments.mean, warm_up, 64, inside=inside)[:, 1]
         result = replace(result, peak_factors=peak_factors(actual, drawn))
+    independent = ((~np.isnan(errors)).sum((0, 1)) / result.noise.span).min()
+    if split.kind != "nothing" and independent < _FEW_INDEPENDENT:
+        claim = f"what was held out is worth only about {max(independent, 1):.0f} independent samples"
+        state = state.doubting(
+            Caution("few-samples", claim, "errors on new records may be well outside the intervals")
+        )
     scores = posterior.scores(truth, moments, LEVEL, warm_up)
     state = state.noting(
         alpha=alpha, ridge_nmse=None, **({} if split.kind == "nothing" else {"validation": scores})
@@ -213,7 +220,7 @@ def identify(state: FitState) -> FitState:
     tested, alike = model.standard(split.tested), _start_alike(every)
     scored = np.where(split.blocks[..., None] < 0, np.nan, tested.outputs)
     scored[: 0 if alike else warm_up_for(tested.outputs)] = np.nan
-    held_out, losses = HeldOut(tested, scored), []
+    held_out, losses = HeldOut(tested, scored, split.blocks), []
     bar = tqdm(desc="identifying", unit=" steps", disable=not run.progress, mininterval=1)
 
     def proceed(estimate: Estimate) -> bool:
@@ -234,7 +241,7 @@ def identify(state: FitState) -> FitState:
         if not estimate.is_bounded:
             raise FitError("every model that was tried blew up on the training records; try a lower --order")
         model = model.rebuilt(state.split.train, order=estimate.network.order, width=estimate.network.width)
-        state, errors = _size_error_bars(state, model, estimate, split, held_out)
+        state, errors = _size_error_bars(state, model, estimate, split, search)
         if split.kind != "nothing" and not isinstance(request.validation, Data):
             estimate = search.finished(estimate, every)
     posterior = _posterior(model, estimate, state.alpha, errors)

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
 from pyro_ops.data.histories import Records, records
 from pyro_ops.data.screening import screened
@@ -22,12 +23,14 @@ from pyro_ops.guides import Guide
 from pyro_ops.guides.dense import DenseGaussNewton
 from pyro_ops.metrics import RegressionScores, auroc
 from pyro_ops.models import StateSpace, Surrogate
+from pyro_ops.models.architecture import WEIGHTS
 from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
 from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
 from pyro_ops.posterior.parts import MAX_DRAWS
 from pyro_ops.posterior.posterior import Posterior, posterior_class
 from pyro_ops.posterior.prediction import MeanPrediction, Prediction
+from pyro_ops.posterior.records_export import arviz_groups, export_step
 from pyro_ops.posterior.reduced import Exceedance
 from pyro_ops.statespace.free_run import FreeRun, Moments, Visited
 from pyro_ops.statespace.noise import Noise
@@ -133,7 +136,7 @@ class RecordsPosterior(Posterior):
             lambda samples: bar is None or bar.update(samples),
         )
 
-    def _moments(self, data: Records, warm_up: int, progress: bool, spread: bool = True) -> Moments:
+    def moments(self, data: Records, warm_up: int, progress: bool, spread: bool = True) -> Moments:
         hidden = not progress
         with tqdm(
             desc="predicting", total=len(data) * data.points, disable=hidden, delay=2, leave=False
@@ -224,7 +227,7 @@ class RecordsPosterior(Posterior):
             raise InputError("--samples and --reduce need the weights' draws; leave out --mean-only")
         data, (shift, scale) = self._records(inputs, coords), self._units()
         factor, width, band = self.errors.widths(level, calibrated, data.points)
-        moments = self._moments(data, warm_up, progress, spread=not (mean_only or reduce))
+        moments = self.moments(data, warm_up, progress, spread=not (mean_only or reduce))
         self._warn(data, moments, warm_up)
         mean, novelty = (shift + scale * moments.mean).swapaxes(0, 1), moments.novelty.T.copy()
         if mean_only:
@@ -240,17 +243,22 @@ class RecordsPosterior(Posterior):
             spread = self._spread(mean, factor**2 * epistemic, factor**2 * (total - epistemic), width, band)
             kept = self._laid_out(mean + factor * (drawn[1, :samples] - mean)) if samples else None
             return self._exceedance(Prediction(**spread, novelty=np.nanmax(novelty, 1), samples=kept), above)
-        epistemic = (factor * scale) ** 2 * (moments.from_weights + moments.from_start).swapaxes(0, 1)
-        spread = self._spread(mean, epistemic, (factor * scale * self.errors.noise.level) ** 2, width, band)
+        spread = self.fields(moments, level, calibrated)
         if not samples:
             return Prediction(**spread, novelty=novelty)
-        drawn = np.empty((samples, *mean.shape))
+        drawn, run = np.empty((samples, *mean.shape)), self.free_run(data, warm_up)
         with np.errstate(all="ignore"):
-            for times, some, moved in self.free_run(data, warm_up).draws(
-                samples, np.random.default_rng(seed)
-            ):
+            for times, some, moved in run.deviations(run.directions(samples, np.random.default_rng(seed))):
                 drawn[:, some, times] = mean[some, times] + factor * scale * moved.transpose(3, 1, 0, 2)
         return Prediction(**spread, novelty=novelty, samples=self._laid_out(drawn))
+
+    def fields(self, moments: Moments, level: float, calibrated: bool = True) -> dict[str, Any]:
+        """Those of a `Prediction` that have the outputs' shape."""
+        (shift, scale), noise = self._units(), self.errors.noise.level
+        factor, width, band = self.errors.widths(level, calibrated, len(moments.mean))
+        epistemic = (factor * scale) ** 2 * (moments.from_weights + moments.from_start).swapaxes(0, 1)
+        mean = (shift + scale * moments.mean).swapaxes(0, 1)
+        return self._spread(mean, epistemic, (factor * scale * noise) ** 2, width, band)
 
     def _spread(
         self, mean: np.ndarray, epistemic: Any, aleatoric: Any, width: Any, band: Any
@@ -294,7 +302,7 @@ class RecordsPosterior(Posterior):
         if isinstance(inputs, Tensor) and inputs.requires_grad:
             raise InputError("a state-space model has no gradient in its inputs; give inputs.detach()")
         shift, scale = self._units()
-        run = self._moments(self._records(inputs, coords), 0, False, spread=False).mean
+        run = self.moments(self._records(inputs, coords), 0, False, spread=False).mean
         mean = self._laid_out((shift + scale * run).swapaxes(0, 1))
         return torch.from_numpy(mean).to(inputs.device) if isinstance(inputs, Tensor) else mean
 
@@ -321,12 +329,12 @@ class RecordsPosterior(Posterior):
             raise InputError(
                 f"--warm-up {warm_up} leaves none of the {usable.points} samples to score; lower it"
             )
-        moments = self._moments(usable, warm_up, progress)
+        moments = self.moments(usable, warm_up, progress)
         self._warn(usable, moments, warm_up)
         result = self.scores(self.model.standard(usable).outputs, moments, level, warm_up)
         result |= {"left_out": len(given) - len(usable)} if len(usable) < len(given) else {}
         if shifted is not None:
-            other = self._moments(self.model.placed(shifted), 0, progress, spread=False).novelty
+            other = self.moments(self.model.placed(shifted), 0, progress, spread=False).novelty
             result["novelty_auroc"] = auroc(np.nanmax(moments.novelty, 0), np.nanmax(other, 0))
         return result
 
@@ -349,14 +357,39 @@ class RecordsPosterior(Posterior):
         novel = (moments.novelty > 1).sum() / (~np.isnan(moments.novelty)).sum()
         return result | {"level": level, "warm_up": int(warm_up), "novel_fraction": float(novel)}
 
+    @plain_torch()
+    def export(self, path: str | Path, coords: Any = None, *, draws: int | None = None) -> None:
+        """Write one step of the mean as an ONNX file. docs/records.md lists its inputs and outputs."""
+        if coords is not None or draws is not None:
+            raise InputError(
+                "a state-space model is exported as one step of its mean; leave out coords and draws"
+            )
+        require_writable(path)
+        self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
+        export_step(self.model, self.predictors.guide.centre()[WEIGHTS][0], path)
+        Caution("mean-only", "the export is one step of the mean", "it has no std; predict gives that").warn()
+
+    @plain_torch()
+    def to_arviz(self, data: Data | None = None, *, draws: int | None = None, pointwise: bool = False) -> Any:
+        """Draws of the weights and of their runs. Samples in time are dependent, so there is no log likelihood."""
+        from pyro_ops.arviz_versions import container  # importing ArviZ takes seconds
+
+        require_count(MAX_DRAWS, draws=draws)
+        if pointwise or (data := self.data if data is None else data) is None:
+            raise InputError("give to_arviz the records to predict, and leave out pointwise")
+        data = self.model.placed(data)
+        run = self.free_run(data, 0 if data.values is None else self.usual_warm_up(data))
+        return container(
+            arviz_groups(self.model, data, run, self.errors.noise, draws or self.summary["draws"])
+        )
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(
-            "this is not available for a state-space model, which has predict, evaluate and save;"
+            "this is not available for a state-space model, which runs through whole records;"
             " for a peak and its chance of exceeding a limit, predict with --reduce absmax --above X"
         )
 
     predictor = calibrate = embed = sensitivity = suggest = refined = _design_space = _refuse
-    export = to_arviz = _refuse
 
 
 @posterior_class.register

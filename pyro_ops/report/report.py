@@ -17,6 +17,7 @@ from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.report import bodies, verdict
 from pyro_ops.report.page import Finding, embedded, panel, write_page
+from pyro_ops.report.records import write_records_report
 from pyro_ops.report.stepping import stepping
 from pyro_ops.report.study import study
 
@@ -60,7 +61,7 @@ def write_report(
     """
     require_writable(path)
     if isinstance(posterior, RecordsPosterior):
-        raise InputError("a state-space model has no report; use evaluate")
+        return write_records_report(posterior, data, path, level, title, progress)
     model = posterior.model
     model.observed(data)
     placed, failures = without_failures(model.placed(data), model.scaling.outputs)

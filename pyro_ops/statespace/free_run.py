@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.signal import lfilter
 
 from pyro_ops.statespace.noise import Noise
 from pyro_ops.statespace.recurrence import Outputs, Recurrence, Trajectory
 from pyro_ops.statespace.starts import Start
 from pyro_ops.statespace.windows import Windows
 
-_RECORDS_AT_ONCE, _SAMPLES_AT_ONCE = 32, 2**14
+_RECORDS_AT_ONCE, _SAMPLES_AT_ONCE, _DRAWN_AT_ONCE = 32, 2**14, 2**16
 _BLOWN_UP = 1000.0  # in novelty
 _MARGIN = 1.1
 
@@ -89,18 +88,24 @@ class FreeRun:
         result.mean[np.maximum.accumulate(result.novelty, 0) > _BLOWN_UP] = np.nan
         return result
 
-    def draws(
-        self, count: int, random: np.random.Generator
-    ) -> Iterator[tuple[slice, slice, Float[np.ndarray, "times records outputs draws"]]]:
-        """Deviations from the mean, a few times of a few records at once."""
+    def directions(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "weights+order draws"]:
+        """Draws of the weights' deviation, and of the standard normals of a `Start`."""
         size = len(self.root)
         directions = random.normal(size=(size + self.network.order, count))
         directions[:size] = self.root @ directions[:size]
+        return directions
+
+    def deviations(
+        self, directions: Float[np.ndarray, "weights+order draws"]
+    ) -> Iterator[tuple[slice, slice, Float[np.ndarray, "times records outputs draws"]]]:
+        """From the mean, for so few times and records at once that more draws need no more memory."""
         for times, some, run, sensitivity in self._pieces():
             for stretch, jacobian in run.jacobians(sensitivity):
-                moved = jacobian.reshape(-1, len(directions)) @ directions
-                own = slice(times.start + stretch.start, times.start + stretch.stop)
-                yield own, some, moved.reshape(*jacobian.shape[:3], count)
+                length = max(1, _DRAWN_AT_ONCE // (jacobian[0, ..., 0].size * directions.shape[1]))
+                for begin in range(0, len(jacobian), length):
+                    part, first = jacobian[begin : begin + length], times.start + stretch.start + begin
+                    moved = part.reshape(-1, len(directions)) @ directions
+                    yield slice(first, first + len(part)), some, moved.reshape(*part.shape[:3], -1)
 
     @np.errstate(all="ignore")
     def extremes(
@@ -109,14 +114,11 @@ class FreeRun:
         """The maximum, minimum and mean of each draw: without the noise, and with it as an autoregression."""
         random, shape = np.random.default_rng(seed), (*mean.shape[1:], count)
         result = np.stack([np.full((2, *shape), value) for value in (-np.inf, np.inf, 0.0)])
-        latest = random.normal(size=shape)
-        for times, some, deviations in self.draws(count, random):
-            coloured = random.normal(size=deviations.shape)
-            for channel, kept in enumerate(noise.correlation):
-                news, before = coloured[:, :, channel], kept * latest[None, some, channel]
-                news[...] = lfilter([np.sqrt(1 - kept**2)], [1, -kept], news, 0, before)[0]
+        latest = noise.drawn((1, *shape), random)[0]
+        for times, some, deviations in self.deviations(self.directions(count, random)):
+            coloured = noise.drawn(deviations.shape, random, latest[some])
             latest[some], runs = coloured[-1], mean[times, some, :, None] + deviations
-            runs = np.stack([runs, runs + noise.level[:, None] * coloured])
+            runs = np.stack([runs, runs + coloured])
             where, (high, low, total) = inside[times, some, None, None], result[:, :, some]
             np.maximum(high, runs.max(1, where=where, initial=-np.inf), out=high)
             np.minimum(low, runs.min(1, where=where, initial=np.inf), out=low)

@@ -29,6 +29,7 @@ class Estimate:
     windows: Windows
     states: States
     from_origin: bool  # whether every record starts in the state zero
+    tempering: float = 1.0  # multiplies the log likelihood, for a model that would overfit
 
     @cached_property
     def run(self) -> Trajectory:
@@ -76,7 +77,7 @@ class Quadratic:
 
     def __init__(self, at: Estimate) -> None:
         network, size, order = at.network, len(at.network.weights), at.network.order
-        self.at, self.precision, self.prior = at, at.noise.precision, at.state_prior
+        self.at, self.precision, self.prior = at, at.tempering * at.noise.precision, at.state_prior
         weighting = at.windows.seen * np.sqrt(self.precision)
         self.of_weights = np.zeros((size, size))
         of_states = np.zeros((len(at.states), order, size + order))

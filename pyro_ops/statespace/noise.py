@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import fft
+from scipy.signal import lfilter
 
 from pyro_ops.statespace.recurrence import Outputs
 
@@ -41,6 +42,17 @@ class Noise(NamedTuple):
     def precision(self) -> Float[np.ndarray, " outputs"]:
         """Of one sample, as evidence about the weights."""
         return 1 / (self.level**2 * self.span)
+
+    def drawn(
+        self, shape: tuple[int, ...], random: np.random.Generator, before: np.ndarray | None = None
+    ) -> Float[np.ndarray, "times records outputs draws"]:
+        """As a first-order autoregression, which goes on from the values `before` it, if there are any."""
+        level, result = self.level[:, None], random.normal(size=shape)
+        before = level * random.normal(size=shape[1:]) if before is None else before
+        for channel, kept in enumerate(self.correlation):
+            news, gain = result[:, :, channel], level[channel] * np.sqrt(1 - kept**2)
+            news[...] = lfilter(gain, [1, -kept], news, 0, kept * before[None, :, channel])[0]
+        return result
 
     def whitened(
         self, values: Float[np.ndarray, "times records outputs columns"], seen: Bool[np.ndarray, "..."]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from pyro_ops.statespace.marquardt import Estimate, descend
 from pyro_ops.statespace.recurrence import Outputs, Recurrence
@@ -21,7 +21,11 @@ _LINEAR_SAMPLES, _SEARCH_SAMPLES, _FINAL_SAMPLES = 2**13, 2**15, 2**18
 _FIRST_WIDTH, _FIRST_GAINS = 6, (0.5, 1.0, 2.0)
 _LINEAR_STEPS, _FIRST_STEPS, _ROUND_STEPS, _FINAL_STEPS = 12, 12, 30, 20
 _WORTHWHILE = 0.97  # of the held-out error, for a larger model to be kept
-_MAX_WORK = 4e10  # see `_work`; about a minute on one core
+# What is tried in turn: the states to add, whether to add half as many units again, and a tempering.
+_CHANGES = ((0, False, 0.1), (0, True, 1.0), (1, False, 1.0), (2, True, 1.0))
+_MAX_OPTIMISM = 3.0  # so that one trial that blew up does not set every interval
+_OVERFITTING = 1.5  # the held-out error over the training error
+_MAX_WORK = 3e10  # see `_work`; about two minutes on one core
 
 
 def _work(estimate: Estimate) -> float:
@@ -45,6 +49,7 @@ class HeldOut:
 
     records: Windows  # with the outputs that may set the state
     scored: Outputs
+    blocks: Int[np.ndarray, "times records"]  # which block or record each sample is in, or −1
 
     def errors(self, estimate: Estimate) -> Outputs:
         network, (inputs, outputs, *_) = estimate.network, self.records
@@ -56,6 +61,12 @@ class HeldOut:
             )
         run = network.run(inputs, states).outputs
         return np.nan_to_num(run, nan=1e6).clip(-1e6, 1e6) - self.scored
+
+    def by_block(self, estimate: Estimate) -> Float[np.ndarray, "blocks outputs"]:
+        """The sum of squared errors."""
+        held = self.blocks >= 0
+        squares = np.nan_to_num(self.errors(estimate)[held] ** 2)
+        return np.stack([np.bincount(self.blocks[held], own) for own in squares.T], -1)
 
     def rmse(self, estimate: Estimate) -> Float[np.ndarray, " outputs"]:
         if not estimate.is_bounded:
@@ -145,6 +156,7 @@ class Search:
     random: np.random.Generator
     proceed: Callable[[Estimate], bool]
     trials: list[dict[str, Any]] = field(default_factory=list)
+    squares: list[Float[np.ndarray, "blocks outputs"]] = field(default_factory=list)  # of each trial
     work: float = 0.0
     stopped: bool = False
 
@@ -159,7 +171,21 @@ class Search:
     def scored(self, estimate: Estimate) -> float:
         network, score = estimate.network, self.held_out.score(estimate)
         self.trials.append({"order": network.order, "width": network.width, "error": min(score, 1e6)})
+        if estimate.is_bounded:
+            self.squares.append(self.held_out.by_block(estimate))
         return score
+
+    def optimism(self, chosen: Estimate) -> Float[np.ndarray, " outputs"]:
+        """The factor by which choosing on held-out runs flatters their error.
+
+        To find it, each block is predicted by the trial that the other blocks would have chosen.
+        """
+        squares = np.stack([*self.squares, own := self.held_out.by_block(chosen)])
+        if len(own) < 2:
+            return np.ones(own.shape[1])
+        elsewhere = np.log(np.abs(squares.sum(1, keepdims=True) - squares) + 1e-12).sum(-1)
+        unflattered = squares[elsewhere.argmin(0), np.arange(len(own))].sum(0)
+        return np.sqrt(unflattered / (own.sum(0) + 1e-12)).clip(1, _MAX_OPTIMISM)
 
     def linear(self) -> Estimate:
         """The lowest order that no higher one clearly beats."""
@@ -173,6 +199,9 @@ class Search:
             states = np.zeros((len(windows.record), network.order))
             estimate = Estimate(network, network.weights, np.ones(3), windows, states, self.from_origin)
             estimate = self.improved(self._started(estimate), _LINEAR_STEPS, tune_prior=False)
+            if best and not _explains_more(estimate, best):  # the subspace method can start it badly
+                estimate = grown(best, order - best.network.order, 0, 1.0, self.random)
+                estimate = self.improved(estimate, _LINEAR_STEPS, tune_prior=False)
             if best is None or _explains_more(estimate, best):
                 best, misses = estimate, 0
             else:
@@ -202,19 +231,29 @@ class Search:
         first = self.improved(on_windows(first, long.cut(_SHORT)), _FIRST_STEPS)
         latest = self.improved(on_windows(first, long), _ROUND_STEPS)
         latest = latest if latest.is_bounded else first
-        least, moves, misses = self.scored(latest), [(0, 1), (1, 0)], 0
-        while misses < len(moves) and self.work < _MAX_WORK and not self.stopped:
-            (states, widen), network = moves[0], latest.network
-            moves.reverse()
-            states *= self.order is None and network.order < MAX_ORDER
-            units = widen * (self.width is None) * min(-(-network.width // 2), MAX_WIDTH - network.width)
-            trial = self.improved(grown(latest, states, units, 1.0, self.random), _ROUND_STEPS)
-            if (score := self.scored(trial)) < _WORTHWHILE * least:
-                latest, least, misses = trial, score, 0
-            else:
-                misses += 1
+        least, misses = self.scored(latest), 0
+        for change in cycle(_CHANGES):
+            if misses == len(_CHANGES) or self.work > _MAX_WORK or self.stopped:
+                break
+            misses += 1
+            if trial := self._changed(latest, least, *change):
+                trial = self.improved(trial, _ROUND_STEPS)
+                if (score := self.scored(trial)) < _WORTHWHILE * least:
+                    latest, least, misses = trial, score, 0
         given = self.width is not None or latest.network.order == self.order != linear.network.order
         return latest if given or least < _WORTHWHILE * self.held_out.score(linear) else linear
+
+    def _changed(
+        self, estimate: Estimate, score: float, states: int, widen: bool, tempering: float
+    ) -> Estimate | None:
+        """None if the change is not allowed, or would not help."""
+        if tempering < 1:
+            overfits = score > _OVERFITTING * np.exp(np.log(estimate.noise.level).mean())
+            return replace(estimate, tempering=tempering * estimate.tempering) if overfits else None
+        network = estimate.network
+        states = 0 if self.order else min(states, MAX_ORDER - network.order)
+        units = min(-(-network.width // 2), MAX_WIDTH - network.width) if widen and self.width is None else 0
+        return grown(estimate, states, units, 1.0, self.random) if states or units else None
 
     def best_linear_rmse(self, linear: Estimate) -> Float[np.ndarray, " outputs"]:
         """On what is held out, once `linear` has had the long windows that the nonlinear model had."""

@@ -173,6 +173,34 @@ def test_the_commands(folder, one):
     assert "the absmax exceeds 9 with probability 0" in peak.output
 
 
+def test_the_report_says_what_the_nonlinearity_bought(folder, monkeypatch):
+    monkeypatch.setattr("pyro_ops.report.page._DOTS_PER_INCH", 30)
+    names = ["--inputs", "u", "--outputs", "y"]
+    assert (
+        run("report", folder / "model", folder / "new.csv", *names, "--out", folder / "r.html").exit_code == 0
+    )
+    page = (folder / "r.html").read_text(encoding="utf-8")
+    assert page.count("<img") == 4 and "The nonlinearity helps for y" in page
+
+
+def test_the_exported_step_repeats_the_free_run(many, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    many.export(tmp_path / "step.onnx")
+    session, (load, _, gain) = runtime.InferenceSession(tmp_path / "step.onnx"), shaken(1, 3)
+    state = np.tile(json.loads(session.get_modelmeta().custom_metadata_map["rest_state"]), (3, 1))
+    for time in range(30):
+        state, mean = session.run(None, {"state": state, "inputs": np.column_stack([load[:, time], gain])})
+    np.testing.assert_allclose(mean, many.mean(records(load, None, gain))[:, 29], rtol=1e-6)
+
+
+def test_arviz_gets_draws_with_the_uncalibrated_spread(one):
+    data = measured(rig(2, 40))
+    drawn = one.to_arviz(data, draws=2000)["posterior_predictive"]["obs"].values[0, ..., 0]
+    expected = one.predict(data, warm_up=10, calibrated=False)
+    np.testing.assert_allclose(drawn.std(0), expected.std, rtol=0.1)
+    np.testing.assert_allclose(drawn.mean(0), expected.mean, atol=NOISE / 4)
+
+
 def test_what_it_cannot_do_is_refused(one, tmp_path):
     table = rig(2, 100)
     data = measured(table)

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from pyro_ops.statespace.marquardt import Estimate, Quadratic
 from pyro_ops.statespace.noise import Noise
 from pyro_ops.statespace.recurrence import Recurrence, unit_sensitivity, weight_count
-from pyro_ops.statespace.search import grown
+from pyro_ops.statespace.search import HeldOut, Search, grown
 from pyro_ops.statespace.starts import StatePrior, warmed_up
 from pyro_ops.statespace.subspace import Subspace
 from pyro_ops.statespace.windows import Windows
@@ -72,6 +72,15 @@ def test_growing_leaves_the_function_as_it_was():
     larger = grown(estimate(), 2, 3, 1.0, np.random.default_rng(0))
     assert (larger.network.order, larger.network.width) == (4, 6)
     np.testing.assert_allclose(larger.run.outputs, estimate().run.outputs, atol=1e-12)
+
+
+def test_optimism_is_the_error_of_what_the_other_blocks_would_choose(monkeypatch):
+    monkeypatch.setattr(HeldOut, "by_block", lambda *_: np.array([[1.0], [2.0]]))
+    search = Search(None, HeldOut(None, None, None), False, None, None, None, None)
+    search.squares = [
+        np.array([[10.0], [1.0]])
+    ]  # the second block prefers this rival, and the first does not
+    assert search.optimism(None).item() == pytest.approx(((10 + 2) / (1 + 2)) ** 0.5)
 
 
 def test_a_warm_up_of_a_linear_model_is_generalised_least_squares():
