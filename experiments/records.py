@@ -1,7 +1,7 @@
-"""Records in time: default fits on the public benchmarks and on ground motions, beside an LSTM and a NARX model.
+"""Records in time: default fits on public benchmarks and ground motions, beside an LSTM and NARX.
 
 Every run is kept as it ends, so other seeds can be added later; the summary is made from all that are kept.
-sysidentpy asks for an older NumPy than constraints.txt has, so install it with `pip install --no-deps sysidentpy`.
+sysidentpy asks for an older NumPy than constraints.txt has, so install it with pip's `--no-deps`.
 """
 
 import argparse
@@ -19,16 +19,17 @@ from records_peers import LSTM_STEPS, lstm, narx
 import pyro_ops
 
 RUNS, SUMMARY, LONG = "131-records-runs", "130-records", "132-records-long"
-PROTOCOL = """The splits are those of the nonlinear system identification benchmarks: Silverbox (Wigren and Schoukens
-2013), Bouc–Wen (Noël and Schoukens 2016; training data by Forgione and Piga), cascaded tanks (Schoukens, Mattsson, Wigren
-and Noël) and EMPS (Janot, Gautier and Brunot 2019). The error is the RMSE of a free run, after the first 50 outputs (20 for
-EMPS) have set the state, and those are not scored. The ground motions are 300 simulated records of a hysteretic oscillator
-(`records_data.shaken`), tested from rest on 200 new ones, with the error relative to the outputs' root mean square.
-Coverage is of the 95% interval. `seeds` is how many were run."""
-METHODS = f"""The state-space model has its defaults. The LSTM has 48 units and {LSTM_STEPS} steps of Adam, which is a short
-training, and reads no outputs, so the warm-up does not set its state. NARX is sysidentpy's FROLS with 4 lags, degree 3
-and 30 terms, for single records only. Neither peer was tuned, and a peer with no error blew up. The peak is each record's
-largest absolute response."""
+PROTOCOL = """The splits are those of the nonlinear system identification benchmarks: Silverbox (Wigren and
+Schoukens 2013), Bouc–Wen (Noël and Schoukens 2016; training data by Forgione and Piga), cascaded tanks
+(Schoukens, Mattsson, Wigren and Noël) and EMPS (Janot, Gautier and Brunot 2019). The error is the RMSE of a
+free run, after the first 50 outputs (20 for EMPS) have set the state, and those are not scored. The ground
+motions are 300 simulated records of a hysteretic oscillator (`records_data.shaken`), tested from rest on
+200 new ones, with the error relative to the outputs' root mean square. Coverage is of the 95% interval.
+`seeds` is how many were run."""
+METHODS = f"""The state-space model has its defaults. The LSTM has 48 units and {LSTM_STEPS} steps of Adam,
+which is a short training, and reads no outputs, so the warm-up does not set its state. NARX is sysidentpy's
+FROLS with 4 lags, degree 3 and 30 terms, for single records only. Neither peer was tuned, and a peer with
+no error blew up. The peak is each record's largest absolute response."""
 
 
 def state_space(benchmark: Benchmark, seed: int):

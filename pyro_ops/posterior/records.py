@@ -371,7 +371,7 @@ class RecordsPosterior(Posterior):
 
     @plain_torch()
     def to_arviz(self, data: Data | None = None, *, draws: int | None = None, pointwise: bool = False) -> Any:
-        """Draws of the weights and of their runs. Samples in time are dependent, so there is no log likelihood."""
+        """Draws of the weights and of their runs. Samples are dependent, so it has no log likelihood."""
         from pyro_ops.arviz_versions import container  # importing ArviZ takes seconds
 
         require_count(MAX_DRAWS, draws=draws)

@@ -46,7 +46,7 @@ def _accuracy(name: str, scores: dict[str, Any], summary: dict[str, Any]) -> Ite
             summary["state_space"]["linear_rmse"][name],
         )
         claim = "The nonlinearity helps" if own < 0.9 * linear else "A linear model does as well"
-        evidence = f"On what the fit held out, the RMSE is {number(own)}, and the best linear model's {number(linear)}."
+        evidence = f"The held-out RMSE is {number(own)}, and the best linear model's {number(linear)}."
         yield Finding("pass", f"{claim} for {name}.", evidence)
 
 
@@ -118,7 +118,7 @@ def write_records_report(
         "records.html",
         path,
         title=title,
-        subtitle=f"A state-space model of order {model.order} with {model.width} hidden units, run freely {start}.",
+        subtitle=f"Order {model.order}, with {model.width} hidden units. The free run starts {start}.",
         headline=headline,
         findings=findings,
         channels=shown,

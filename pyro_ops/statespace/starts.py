@@ -80,14 +80,21 @@ def warmed_up(
     network: Recurrence, prior: StatePrior, noise: Noise, inputs: Inputs, outputs: Outputs
 ) -> Start:
     """Other weights would need another state to explain the same outputs, which the sensitivity holds."""
-    inputs, outputs, order = inputs[:LONGEST_WARM_UP], outputs[:LONGEST_WARM_UP], network.order
+    inputs, outputs = inputs[:LONGEST_WARM_UP], outputs[:LONGEST_WARM_UP]
     states = likeliest_states(network, prior, noise, inputs, outputs)
     stretches = network.run(inputs, states).jacobians(unit_sensitivity(network, len(states)))
     jacobian = noise.whitened(np.concatenate([own for _, own in stretches]), ~np.isnan(outputs))
     rows = np.nan_to_num(jacobian.transpose(1, 0, 2, 3).reshape(len(states), -1, jacobian.shape[-1]))
-    products = rows[..., -order:].mT @ rows
-    root = _inverse_root(products[..., -order:] + prior.precision)
-    return Start(states, np.concatenate([-root @ root.mT @ products[..., :-order], root], -1))
+    return Start(states, _sensitivity(rows, len(network.weights), prior))
+
+
+def _sensitivity(
+    rows: Float[np.ndarray, "records rows weights+order"], size: int, prior: StatePrior
+) -> np.ndarray:
+    """Of the state that minimises a sum of squares, whose Jacobian is `rows`."""
+    products = rows[..., size:].mT @ rows
+    root = _inverse_root(products[..., size:] + prior.precision)
+    return np.concatenate([-root @ root.mT @ products[..., :size], root], -1)
 
 
 def _inverse_root(precision: Float[np.ndarray, "*records order order"]) -> np.ndarray:
@@ -111,5 +118,10 @@ def at_rest(
 
     distinct, which = np.unique(inputs, axis=0, return_inverse=True)
     found = [least_squares(misfit, prior.mean, args=(steady,), method="lm") for steady in distinct]
-    roots = _inverse_root(np.stack([own.jac.T @ own.jac for own in found]))[which]
-    return Start(np.stack([own.x for own in found])[which], roots @ unit_sensitivity(network, len(inputs)))
+    states, size = np.stack([own.x for own in found]), len(network.weights)
+    # Other weights would have their equilibrium elsewhere, so the misfit's derivative in them is needed too.
+    unit = unit_sensitivity(network, len(states))
+    ((_, of_outputs),) = network.run(distinct[None], states).jacobians(after := unit.copy())
+    of_motion = (after - unit) / network.rates[:, None]
+    rows = np.concatenate([of_motion / _STILL, of_outputs[0][:, wanted] / _NEAR_ZERO], 1)
+    return Start(states[which], _sensitivity(rows, size, prior)[which])

@@ -94,7 +94,9 @@ def test_without_a_warm_up_it_starts_from_rest_and_says_if_the_outputs_do_not(on
     table = rig(2, 60)
     expected = lfilter([0, 0.4], [1, -1.4, 0.7], np.tanh(table.u))
     with pytest.warns(ReliabilityWarning, match="do not start at rest"):
-        np.testing.assert_allclose(one.predict(measured(table)).mean[0], expected, atol=0.06)
+        predicted = one.predict(measured(table))
+    np.testing.assert_allclose(predicted.mean[0], expected, atol=0.06)
+    assert predicted.epistemic_std.max() < NOISE
 
 
 def test_novelty_rises_where_the_load_does(one):
