@@ -33,7 +33,7 @@ on {FUNCTIONS["test"]} new functions and {FUNCTIONS["rough"]} rougher ones: a le
 the pendulum's 100 times, and a spectrum of power 1.5 for 2 on Darcy's 32 × 32 grid. Each pair is "new /
 rougher". The error is the relative L2 error, and the width is the median standard deviation over the median
 error, which is 1.5 for Gaussian errors. The FNO is neuraloperator's, and the U-Net has batch norm. The method
-was developed on Burgers' equation and the antiderivative, with seed 0. The picture is of the Transformer."""
+was developed on Burgers' equation and the antiderivative, with seed 0."""
 PEER_METHOD = f"""The same networks and functions. laplace-torch has a diagonal Gauss–Newton matrix over all
 the weights, the prior precision of highest evidence, the validation error as its noise, and its linearised
 predictive. It takes a backward pass for each output. So it is given {PEER_POINTS} of the points and
@@ -162,38 +162,42 @@ def by_laplace_torch(module: torch.nn.Module, data: dict[str, Pair]) -> dict:
     }
 
 
-def draw(predictions: list[pyro_ops.Prediction], data: dict[str, Pair]) -> None:
-    """The network's error, and its interval about zero, for the first few functions of each kind."""
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    panels = figure.subplots(2, 4, sharex=True, sharey=True)
-    for row, prediction, split in zip(panels, predictions, ("test", "rough"), strict=True):
-        errors, half_widths = data[split][1].numpy() - prediction.mean, prediction.upper - prediction.mean
-        times = np.linspace(0, 1, errors.shape[1])
-        for ax, error, half_width in zip(row, errors, half_widths, strict=False):
-            ax.fill_between(times, -half_width, half_width, alpha=0.3, linewidth=0, label="95% interval")
-            ax.plot(times, error, color="black", linewidth=1, label="the network's error")
-    panels[0, 0].set_ylabel("new inputs (rad)")
-    panels[1, 0].set_ylabel("rougher inputs (rad)")
-    figure.supxlabel("time", fontsize="medium")
-    labelled = panels[0, 0].get_legend_handles_labels()
-    figure.legend(*labelled, loc="outside upper center", ncols=2, frameon=False)
+def draw(predictions: dict[str, list], data: dict[str, Pair]) -> None:
+    """Each network's error, and its interval about zero, for the first function of each kind."""
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    panels = figure.subplots(2, len(predictions), sharex=True, sharey="row", squeeze=False)
+    for column, (network, both) in zip(panels.T, predictions.items(), strict=True):
+        for ax, prediction, split in zip(column, both, ("test", "rough"), strict=True):
+            truth, times = data[split][1][0].numpy(), np.linspace(0, 1, prediction.mean.shape[1])
+            limits = (own[0] - prediction.mean[0] for own in (prediction.lower, prediction.upper))
+            ax.fill_between(times, *limits, alpha=0.3, linewidth=0, label="95% interval")
+            ax.plot(
+                times, truth - prediction.mean[0], color="black", linewidth=1, label="the network's error"
+            )
+        column[0].set_title(network)
+        column[1].set_xlabel("time")
+    panels[0, 0].set_ylabel("a new input")
+    panels[1, 0].set_ylabel("a rougher input")
+    figure.legend(
+        *panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
     figure.savefig(RESULTS / "100-any-network.png", dpi=100)
 
 
 def regressions(problem: str, networks: list[str], seed: int) -> None:
-    key = ("problem", "network")
+    predictions, key = {}, ("problem", "network")
     for network in networks:
         module, data = case(problem, network, seed)
         began = time.process_time()
         posterior = pyro_ops.error_bars(module, data["train"], validation=data["validation"], seed=seed)
         seconds, row = time.process_time() - began, {"problem": problem, "network": network}
-        predictions, scores = assessed(posterior, data)
+        predictions[network], scores = assessed(posterior, data)
         ours = {"weights": posterior.model.network.size, "CPU seconds": round(seconds)}
         ours |= {"error": paired(scores, "error"), "coverage": paired(scores, "coverage")}
         ours |= {"width": paired(scores, "width", 1)}
-        ours["novel"] = " / ".join(f"{np.mean(own.novelty > 1):.2f}" for own in predictions)
+        ours["novel"] = " / ".join(f"{np.mean(own.novelty > 1):.2f}" for own in predictions[network])
         print(row | ours, flush=True)
-        if (problem, network) == ("swinging-pendulum", "Transformer"):
+        if problem == "swinging-pendulum" and len(predictions) == len(NETWORKS[problem]):
             draw(predictions, data)
         record("100-any-network", "Error bars on trained networks", METHOD, [row | ours], key)
         without = ablated(posterior, data, scores)

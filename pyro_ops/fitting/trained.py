@@ -149,7 +149,7 @@ def keep_weights(state: FitState) -> FitState:
     if state.run.threads.ceiling > 1 and model.device.type == "cpu":
         state.run.threads.suit(values_in_a_step(model, train, state.schedule))
     state = state.but(model=model, guide=MeanField(model))
-    for doubt in doubtful_axes(train)[: not model.classes]:
+    for doubt in doubtful_axes(train.to("cpu"))[: not model.classes]:
         Caution("reading", doubt, "in Python, channels_first=True or channels_last=True").warn()
     return state
 
