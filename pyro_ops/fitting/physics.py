@@ -48,7 +48,8 @@ def hold_out_inputs(state: FitState) -> FitState:
     parted = stages.hold_functions_out(
         state.but(split=Split(pool, None, None)), None if plenty else _HELD_OUT
     )
-    kept, *held = (part and torch.as_tensor(part.ids) for part in parted.split)
+    kept = torch.as_tensor(parted.split.train.ids)
+    held = [torch.as_tensor(part.ids) if part else None for part in parted.split[1:]]
     trained = (solved != plenty).index_fill(0, kept, True).nonzero()[:, 0]
     return parted.but(split=Split(data[trained], *(None if rows is None else data[rows] for rows in held)))
 
@@ -117,8 +118,9 @@ def train_on_terms(state: FitState) -> FitState:
         total = 0.0
         for name in held.keys() & counts.keys():
             term, source = held[name]
-            noise = term.respond(model, latents, source[:1].batch())[1] * term.unit(model)
-            scores = root_mean_square(misfits(model, latents, term, source) / noise)
+            noise = term.respond(model, latents, source[:1].batch())[1]
+            assert noise is not None
+            scores = root_mean_square(misfits(model, latents, term, source) / (noise * term.unit(model)))
             total += float((counts[name] * scores.square())[counts[name] > 0].nansum())
         return total or math.inf
 

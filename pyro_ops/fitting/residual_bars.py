@@ -119,6 +119,6 @@ def _errors(found: Corrected, names: tuple[str, ...]) -> tuple[Field, list[Cauti
         cautions.append(Caution("undetermined", claim, f"so the intervals are wide; {advice}"))
     if (poor := ~free & (error > _LARGE)).any():
         claim = f"the error in {few(compress(names, poor))} is about {error[poor].max():.0%} of its spread"
-        detail = f"at that size the error bars are rough. Train for more steps, and {advice}"
+        detail = f"the error bars may then be far too narrow. Train for more steps, and {advice}"
         cautions.append(Caution("unsolved", claim, detail))
     return found.correction + torch.where(free, found.slack, found.deviation), cautions

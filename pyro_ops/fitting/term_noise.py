@@ -16,7 +16,7 @@ from pyro_ops.models import Surrogate
 from pyro_ops.models.terms import sources
 from pyro_ops.physics.binding import RESOLUTION
 from pyro_ops.physics.misfit import misfits, root_mean_square, samples
-from pyro_ops.physics.residual import Equation
+from pyro_ops.physics.residual import Equation, equations_of
 
 Levels = dict[str, Float[Tensor, " channels"]]  # by the term's name, in the user's units
 
@@ -27,7 +27,7 @@ _PAIRED_FUNCTIONS = 64
 
 def with_levels(model: Surrogate, levels: Levels) -> Surrogate:
     """A copy with those noise levels, where the user gave none. Outputs without one are taken as exact."""
-    solutions, *equations = model.terms
+    solutions, equations = model.terms[0], equations_of(model)
     least = RESOLUTION * model.scaling.outputs.scale
     if solutions.measured:
         model = model.with_noise(torch.fmax(levels.get(solutions.name, least), least).tolist())

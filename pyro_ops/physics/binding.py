@@ -87,7 +87,7 @@ def restored(
 ) -> Surrogate:
     """A loaded model with the user's residuals again, at the noise levels that `described` gave."""
     model = with_residuals(model, data, residuals)
-    solutions, equations = model.terms[0], equations_of(model)
+    equations = equations_of(model)
     given, wanted = (
         [f"{name} ({own['points']} points, {len(own['noise'])} equations)" for name, own in each.items()]
         for each in (described(model), fitted)
@@ -99,7 +99,7 @@ def restored(
         )
     levels = (torch.tensor(own["noise"], dtype=torch.float64) for own in fitted.values())
     model.terms = (
-        replace(solutions, measured=model.noise_left_open),
+        Solutions(model.noise_left_open),
         *(replace(own, noise=level) for own, level in zip(equations, levels, strict=True)),
     )
     return model

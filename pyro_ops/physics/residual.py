@@ -90,7 +90,7 @@ class Equation(Term):
         found = self.residual.function(
             Solution(signature, source, points), inputs[0] if len(inputs) == 1 else inputs, points
         )
-        parts = list(found) if isinstance(found, tuple | list) else [found]
+        parts: list[Any] = list(found) if isinstance(found, tuple | list) else [found]
         wanted = (len(fields[0]), len(points))
         for part in parts or [None]:
             if not (isinstance(part, Tensor) and part.ndim in (3, 4) and part.shape[1:3] == wanted):

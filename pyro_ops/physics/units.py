@@ -50,7 +50,7 @@ def _residuals(
 ) -> tuple[Residuals, bool]:
     """Of level + amplitude · wave for each draw, and whether the equation asked for a derivative."""
     batch, signature = sample_of(equation.source(model, data), _FUNCTIONS, _POINTS).batch(), model.signature
-    units, asked = model.scaling.coords, []
+    units, asked = model.scaling.coords, list[int]()
 
     def candidate(points: Points) -> Tensor:
         standard = (encode(points, signature.coord_columns) - units.shift) / units.scale

@@ -135,9 +135,8 @@ def regression_prediction(
     if samples is not None:
         samples = decode(samples.to(dtype).mul_(scale).add_(shift), columns)
     drawn = None if samples is None else laid_out(model, data, samples)
-    return Prediction(
-        *(laid_out(model, data, field) for field in fields), novelty=novelty.numpy(), samples=drawn
-    )  # type: ignore[misc]
+    arrays = (laid_out(model, data, field) for field in fields)
+    return Prediction(*arrays, novelty=novelty.numpy(), samples=drawn)  # type: ignore[misc, arg-type]
 
 
 def class_prediction(
