@@ -31,7 +31,7 @@ Burgers a viscosity of 0.01; the plate (Poisson's equation) and the string (the 
 units, and are trained for only 1,500 steps. The relative L2 error is the functions' mean, with the plate's
 taken from 300 K. `estimated / real` compares the root mean square error that the fit estimated from residuals
 alone with the real one. Coverage is that of the 95% interval, and `std / error` is the ratio of their
-medians. The method was developed on another seed, and never on the plate. The time is the whole fit's, error
+medians. The method was developed on another seed. The time is the whole fit's, error
 bars included."""
 ROUGH_METHOD = """The diffusion–reaction model above, which was trained on sources of length scale 0.2, on
 rougher ones. `residual / noise` is the median function's root mean square residual over the equation's noise

@@ -58,6 +58,8 @@ class DeepONet(Architecture):
         components: the most principal components of each input that a dense layer reads.
         linear_path: whether the branch has a linear map beside its network. Left out, the data decide.
         preset: "paper" for the α-VI paper's plain network and its training recipe.
+        edge_features: whether the trunk also reads an exponential from each end of a coordinate. Left out,
+            it does unless it is fitted to residuals.
         linearised: expand the network around the buffer `anchor`, as the Gauss–Newton guide does.
     """
 
@@ -83,6 +85,7 @@ class DeepONet(Architecture):
         linear_path: bool | None = None,
         preset: str | None = None,
         linearised: bool = False,
+        edge_features: bool | None = None,
     ) -> None:
         options: dict[str, Any] = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
         options |= {
@@ -93,6 +96,7 @@ class DeepONet(Architecture):
             "preset": preset,
         }
         options |= {"components": components, "linear_path": linear_path}
+        options |= {} if edge_features is None else {"edge_features": edge_features}
         require_count(4096, width=width, latent=latent, components=components)
         require_count(64, depth=depth)
         if preset is not None:
@@ -145,7 +149,8 @@ class DeepONet(Architecture):
                 )
         periods = {axis: period / scale[axis] for axis, period in self.periodic.items()}
         plain = self.preset or self.trunk_kind == "custom" or self.width < _NARROW
-        return CoordinateFeatures(dim, periods, 1 if plain else _HARMONICS, edges=not plain)
+        edges = self.options.get("edge_features", not plain)
+        return CoordinateFeatures(dim, periods, 1 if plain else _HARMONICS, edges)
 
     def _trunk(self, trunk: str | nn.Module | None, latent: int | None) -> tuple[Part, int]:
         channels, features = self.signature.channels, self.features.features
@@ -213,7 +218,9 @@ class DeepONet(Architecture):
     def options_for_derivatives(self) -> dict[str, Any]:
         if self.options["trunk"] == "pod":
             raise InputError("a POD trunk has no derivatives, which a residual needs; use trunk='mlp'")
-        return {"trunk": "mlp"} if self.options["trunk"] is None else {}
+        # The edge features' steep slopes swamp an equation's residual at the boundary, and stall training.
+        suited = {"trunk": "mlp"} | ({"edge_features": False} if self.kind == DeepONet.kind else {})
+        return {name: value for name, value in suited.items() if self.options.get(name) is None}
 
     def span(self, points: Float[Tensor, "points dim"]) -> None:
         super().span(points)
