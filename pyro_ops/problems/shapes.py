@@ -52,7 +52,7 @@ def _void(random: np.random.Generator, shifted: bool) -> Holes:
 
 def _ellipses(random: np.random.Generator, shifted: bool) -> Holes:
     """One to three, with half-axes of 0.08 to 0.16. A shifted shape has four."""
-    count = 4 if shifted else random.integers(1, 4)
+    count = 4 if shifted else int(random.integers(1, 4))
     while True:
         axes = random.uniform(0.08, 0.16, (count, 2))
         reach = axes.max(1, keepdims=True)

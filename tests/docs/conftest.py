@@ -13,6 +13,7 @@ from matplotlib import pyplot
 import pyro_ops
 from pyro_ops.problems.grid_problem import GridProblem
 from pyro_ops.problems.problem import Problem
+from pyro_ops.problems.shapes import ShapeProblem
 
 STEPS, FUNCTIONS = 3, 30
 CHAINS = {"chains": 1, "warmup": 5, "draws": 8, "workers": 1}
@@ -53,6 +54,9 @@ def small_and_offline(monkeypatch, tmp_path):
         arrays = on_grid(problem, split, count, 32 if problem.dim == 1 else 8, seed)
         return {"outputs": arrays["outputs"][:, :6]} if problem.trajectories else arrays
 
+    def few_meshes(problem, folder, split, *_, write=ShapeProblem.write):
+        return write(problem, folder, split, 10 if split == "train" else 1, problem.nodes // 4)
+
     def connect(_, address):
         raise AssertionError(f"a snippet tried to reach {address}")
 
@@ -61,6 +65,7 @@ def small_and_offline(monkeypatch, tmp_path):
     monkeypatch.setattr(fitting, "Request", few_steps)
     monkeypatch.setattr(Problem, "sample", few_functions)
     monkeypatch.setattr(GridProblem, "sample", few_fields)
+    monkeypatch.setattr(ShapeProblem, "write", few_meshes)
     monkeypatch.setattr(tqdm, "trange", lambda _: range(STEPS))
     monkeypatch.setattr(socket.socket, "connect", connect)
     overrule(pyro_ops, "nuts", **CHAINS)

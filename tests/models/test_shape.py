@@ -147,6 +147,16 @@ def test_large_meshes_in_space_are_summed_in_boxes(kind, monkeypatch):
         model.conform(on_meshes([plate(0)]))
 
 
+def test_a_fit_to_sampled_points_of_large_meshes_learns(monkeypatch, few_probes):
+    monkeypatch.setattr("pyro_ops.models.shape_frame.MAX_WHOLE", 10)
+    monkeypatch.setattr("pyro_ops.models.shape_frame._BOXES", 30)
+    monkeypatch.setattr("pyro_ops.models.shape._SAMPLED_POINTS", 40)
+    monkeypatch.setattr("pyro_ops.models.shape._BLOCK_POINTS", 100)
+    data, test = on_meshes(map(plate, range(16))), on_meshes([plate(100, 0.06)])
+    fitted = pyro_ops.fit(ShapeOperator(data, **TINY), data, steps=100, batch=3, progress=False)
+    assert fitted.model.frame.box and fitted.evaluate(test)["nmse"] < 0.01
+
+
 def test_what_needs_meshes_or_inputs_says_so(posterior):
     data = on_meshes(map(plate, range(3)))
     with pytest.raises(InputError, match="only --model shape"):
