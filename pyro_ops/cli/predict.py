@@ -66,7 +66,7 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
 @click.option(
     "--reduce",
     type=click.Choice(["max", "min", "mean", "absmax"]),
-    help="Predict this of each function and channel, not the field.",
+    help="Predict this of each function and channel, not the field. absmax is for records in time.",
 )
 @click.option(
     "--above",

@@ -264,5 +264,5 @@ class Search:
     def finished(self, estimate: Estimate, records: Windows) -> Estimate:
         """Trained on all of `records`, unless their free run is then clearly worse."""
         moved = on_windows(estimate, records.cut(_LONG).thinned(_FINAL_SAMPLES))
-        moved = self.improved(moved, _FINAL_STEPS)
+        moved = self.improved(moved, int(np.clip(_MAX_WORK / 2 / _work(moved), 3, _FINAL_STEPS)))
         return moved if self.held_out.score(moved) < 1.25 * self.held_out.score(estimate) else estimate
