@@ -38,6 +38,7 @@ from pyro_ops.statespace.search import warm_up_for
 
 REDUCTIONS = ("max", "min", "mean", "absmax")
 _FIRST_SAMPLES, _NOT_AT_REST = 5, 5.0  # the second in standard deviations
+_FAR_BEYOND = 1.2  # a novelty at which even one sample is worth a warning, since it may be the peak
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ class RecordsPosterior(Posterior):
             )
             yield Caution("blow-up", claim, detail)
         novelty = np.where(inside & ~blown, moments.novelty, 0)
-        if (novelty > 1).sum() > 0.01 * inside.sum() or novelty.max() > 1.5:
+        if (novelty > 1).sum() > 0.01 * inside.sum() or novelty.max() > _FAR_BEYOND:
             record, sample = np.argwhere(novelty.T > 1)[0]
             claim = f"{(novelty > 1).sum():,} of {inside.sum():,} samples are beyond what training reached"
             detail = (
