@@ -124,7 +124,8 @@ def _joined(signals: dict[str, _Signal], like: tuple[str, _Signal]) -> _Signal:
 
 
 def _parameters(arrays: dict[str, Labelled], count: int) -> tuple[Tensor, Columns]:
-    parts, columns = [], []
+    parts: list[Tensor] = []
+    columns: list[Column] = []
     for name, array in arrays.items():
         if count > 1 and len(array.values) != count:
             raise InputError(

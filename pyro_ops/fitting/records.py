@@ -104,7 +104,7 @@ def _split(state: FitState, model: StateSpace) -> _Split:
         held = np.isin(groups, order[: np.clip(round(share * distinct), 1, _MOST_HELD_OUT)])
         tested = model.placed(data[torch.from_numpy(np.flatnonzero(held))])
         return _Split(every.chosen(~held), tested, whole(tested), "records")
-    if (blocks := _blocks_of_time(every.seen.any(-1), share)).max() < 0:
+    if (blocks := _blocks_of_time(every.seen.max(-1), share)).max() < 0:
         raise InputError(f"a validation fraction of {share:g} holds out no sample; raise it")
     return _Split(
         every._replace(outputs=np.where(blocks[..., None] < 0, every.outputs, np.nan)), data, blocks, "blocks"
@@ -126,7 +126,7 @@ def _posterior(
     guide.loc.copy_(torch.from_numpy(estimate.network.weights))
     guide.root.copy_(lower_root(root) / alpha**0.5)
     guide.log_noise.copy_(torch.from_numpy(np.log(errors.noise.level)))
-    return RecordsPosterior.of(model, guide, errors, Visited.of(estimate.run, estimate.windows.seen.any(-1)))
+    return RecordsPosterior.of(model, guide, errors, Visited.of(estimate.run, estimate.windows.seen.max(-1)))
 
 
 def _likeliest_spread(

@@ -90,7 +90,7 @@ def arviz_groups(model: StateSpace, data: Records, run: FreeRun, noise: Noise, d
     drawn = units.shift.cpu().numpy() + units.scale.cpu().numpy() * drawn.transpose(3, 1, 0, 2)
     drawn[:, data.padding.cpu().numpy()] = np.nan
     weights, axes = run.network.weights + directions[: len(run.root)].T, ("record", "sample", "channel")
-    variables = {
+    variables: dict[str, dict[str, Any]] = {
         "posterior": {"weights": (("chain", "draw", "weight"), weights[None])},
         "posterior_predictive": {"obs": (("chain", "draw", *axes), drawn[None])},
         "observed_data": {} if data.values is None else {"obs": (axes, data.values.cpu().numpy())},

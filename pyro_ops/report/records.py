@@ -104,7 +104,8 @@ def write_records_report(
     truth[:, :warm_up] = np.nan
     inside = (predicted.lower.reshape(truth.shape) <= truth) & (truth <= predicted.upper.reshape(truth.shape))
     doubts = [*posterior.doubts(data, moments, warm_up), *cautions.of_fit(posterior.summary)]
-    findings, shown = list(map(_finding, doubts)), []
+    findings = list(map(_finding, doubts))
+    shown: list[dict[str, Any]] = []
     for channel, (name, own) in enumerate(scores["channels"].items()):
         if (seen := ~np.isnan(truth[..., channel])).any():
             findings += [

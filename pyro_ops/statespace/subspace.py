@@ -36,7 +36,7 @@ class Subspace:
     def __init__(self, windows: Windows) -> None:
         times, _, self.inputs = windows.inputs.shape
         self.outputs, seen = windows.outputs.shape[-1], windows.seen
-        usual_length = int(np.median(times - seen.any(-1)[::-1].argmax(0)))
+        usual_length = int(np.median(times - seen[::-1].max(-1).argmax(0)))
         per_column = int(seen.any(-1).sum()) // (8 * (2 * self.inputs + self.outputs))
         horizon = max(1, min(_HORIZON, usual_length // 4, per_column))
         counts = sliding_window_view(seen.sum(-1), 2 * horizon, 0).sum(-1)

@@ -46,7 +46,7 @@ class Windows(NamedTuple):
 
         begin = (self.begin[:, None] + length * np.arange(pieces)).ravel()
         cut = Windows(folded(self.inputs, 0), folded(self.outputs, np.nan), self.record.repeat(pieces), begin)
-        return cut.chosen(cut.seen.any((0, 2)))
+        return cut.chosen(np.flatnonzero(cut.seen.any((0, 2))))
 
     def thinned(self, samples: int) -> "Windows":
         """Evenly spread windows, with about so many samples in all."""
