@@ -31,6 +31,23 @@ def heading(label: str) -> str:
     return f"| *{label}* |" + " |" * len(PEERS)
 
 
+def trust() -> list[str]:
+    studies, networks = row_of("01-trust-studies", studies="all"), row_of("25-trust-networks", kind="all")
+    shifted = row_of("26-trust-networks-shifted", kind="all")
+    return [
+        "| | Ours | scikit-learn's Gaussian process |",
+        "|---|---|---|",
+        f"| *[{studies['count']} random design studies](docs/results/trust-studies.md)* | | |",
+        f"| Coverage of the 95% interval | {studies['coverage']:.2f} | {studies['GP coverage']:.2f} |",
+        f"| Silent failures | {studies['silent']:.1%} | {studies['GP silent']:.1%} |",
+        f"| Width over error (ideally 1.5) | {studies['width']:.1f} | {studies['GP width']:.1f} |",
+        f"| *[{networks['studies']} random operator problems](docs/results/trust-networks.md)* | | |",
+        f"| Coverage of the 95% interval | {networks['coverage']:.2f} | {networks['GP coverage']:.2f} |",
+        f"| Silent failures | {networks['silent failures']:.1%} | |",
+        f"| Shifted inputs covered under 0.7 and not flagged | {shifted['missed silently']:.1%} | |",
+    ]
+
+
 def errors() -> list[str]:
     lines = [f"| | {' | '.join(PEERS)} |", "|---" * (1 + len(PEERS)) + "|"]
     lines.append(
@@ -128,7 +145,7 @@ def failures() -> list[str]:
 
 def readme() -> str:
     text = README.read_text(encoding="utf-8")
-    for part in (errors, images_and_speed, familiar, failures):
+    for part in (trust, errors, images_and_speed, familiar, failures):
         start, end = f"<!-- experiments/headline.py: {part.__name__} -->\n", "<!-- end -->"
         before, after = text.split(start)
         text = before + start + "\n" + "\n".join(part()) + "\n\n" + after[after.index(end) :]

@@ -40,11 +40,11 @@ design, the number of runs or the fit, and the questions that novelty does not f
 too. "Warned" counts every warning but the notices of failed runs and of an infinite band. Enough runs are
 {RUNS_AN_INPUT} an input. "Peak" is the coverage of `reduce="max"`. The Gaussian process is scikit-learn's
 Matérn-5/2 with a length scale for each input, on a field's first 6 principal components. It never warns."""
-ABLATION = f"""The first {ABLATED} of those studies, fitted without the read-out, with each rule / without it. A
-row has only the studies that its rule bears on. "Claimed" is the cross-validated RMSE over the true one. "By
-samples" is how often `samples` cover a field's noise-free peak. The score is Gneiting and Raftery's interval
-score without the rule over that with it, as a geometric mean. Below 1, the rule costs a typical study more in
-width than it saves in misses."""
+ABLATION = f"""The first {ABLATED} of those studies, fitted without the read-out, with each rule / without it.
+A row has only the studies that its rule bears on. "Claimed" is the cross-validated RMSE over the true one.
+"By samples" is how often `samples` cover a field's noise-free peak. The score is Gneiting and Raftery's
+interval score without the rule over that with it, as a geometric mean. Below 1, the rule costs a typical
+study more in width than it saves in misses."""
 
 
 def gaussian_process(case: Study) -> tuple[np.ndarray, np.ndarray]:
