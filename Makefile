@@ -3,7 +3,7 @@ DEVICE ?= cuda
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint docs gpu-check
 
 demo: .venv/library
 	$(BIN)/python experiments/demo.py
@@ -15,6 +15,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/library
+	$(INSTALL) ".[docs]"
+	$(BIN)/mkdocs build --strict
 
 gpu-check: .venv/installed
 	$(BIN)/python experiments/gpu_check.py --device $(DEVICE)

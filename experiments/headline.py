@@ -42,7 +42,7 @@ def trust() -> list[str]:
         f"| Silent failures | {studies['silent']:.1%} | {studies['GP silent']:.1%} |",
         f"| Width over error (ideally 1.5) | {studies['width']:.1f} | {studies['GP width']:.1f} |",
         f"| *[{networks['studies']} random operator problems](docs/results/trust-networks.md)* | | |",
-        f"| Coverage of the 95% interval | {networks['coverage']:.2f} | {networks['GP coverage']:.2f} |",
+        f"| Coverage of the 95% interval | {networks['coverage']:.2f} | |",
         f"| Silent failures | {networks['silent failures']:.1%} | |",
         f"| Shifted inputs covered under 0.7 and not flagged | {shifted['missed silently']:.1%} | |",
     ]
@@ -118,6 +118,11 @@ def familiar() -> list[str]:
     ]
 
 
+def problem_of(label: str) -> str:
+    """Without a design study's size, as in "heat source, 40 × 5"."""
+    return re.sub(r", \d+ × \d+$", "", label).replace(",", ":")
+
+
 def failures() -> list[str]:
     lines = ["| Where | On | Coverage |", "|---|---|---|"]
     for label, name, key, column in (
@@ -125,6 +130,8 @@ def failures() -> list[str]:
         ("A DeepONet, on another kernel's inputs", "11-unfamiliar", "problem", "RQ coverage"),
         ("A DeepONet, at twice the amplitude", "11-unfamiliar", "problem", "large coverage"),
         ("An FNO, on larger or rougher inputs", "15-grids", "problem", "shifted coverage"),
+        ("Familiar inputs in the trust benchmark", "25-trust-networks", "kind", "coverage"),
+        ("Designs in the trust benchmark", "01-trust-studies", "studies", "coverage"),
         ("An `sde-deeponet`, on rougher inputs", "50-sde-deeponet", "problem", "rough coverage"),
         ("`--guide mean-field`, on rougher inputs", "13-guides", "problem", "mean-field, rough"),
         ("A briefly trained DeepONet, on rougher inputs", "13-guides", "problem", "gauss-newton, rough"),
@@ -137,7 +144,7 @@ def failures() -> list[str]:
         if not rows:
             raise KeyError(f"{name} has no column {column!r}")
         if failed := [row for row in rows if row[column] < FAILS_BELOW]:
-            names = ", ".join(dict.fromkeys(row[key].partition(",")[0] for row in failed))
+            names = ", ".join(dict.fromkeys(problem_of(row[key]) for row in failed))
             coverage = extent([row[column] for row in failed])
             lines.append(f"| {label} | {'every problem' if failed == rows else names} | {coverage} |")
     return lines

@@ -1,0 +1,71 @@
+site_name: pyro_ops
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from a folder, without a server
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+not_in_nav: |
+  results/*
+  repository/
+validation:
+  omitted_files: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            inherited_members: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            docstring_options: {warnings: false}
+
+nav:
+  - Start:
+      - Overview: index.md
+      - tutorial.md
+      - your-data.md
+      - choosing.md
+  - Jobs:
+      - design-studies.md
+      - shapes.md
+      - grids.md
+      - records.md
+      - physics.md
+      - your-own-network.md
+      - images.md
+      - your-own-model.md
+  - Methods:
+      - error-bars.md
+      - deeponet.md
+      - sde-networks.md
+      - objective.md
+      - priors.md
+      - nuts.md
+  - In use:
+      - diagnostics.md
+      - deploying.md
+      - large-data.md
+      - sweeps-and-scale.md
+  - Reference:
+      - results.md
+      - commands.md
+      - python.md
+      - model-file.md
+      - architecture.md
