@@ -66,10 +66,8 @@ class Source:
         from pyro_ops.cli.description import outline
         from pyro_ops.data import stream_data
 
-        first, size = (
-            os.environ.get("RANK", "0") == "0",
-            {} if buffer_mb is None else {"buffer_mb": buffer_mb},
-        )
+        first = os.environ.get("RANK", "0") == "0"
+        size: dict[str, Any] = {} if buffer_mb is None else {"buffer_mb": buffer_mb}
         stream = stream_data(**asdict(self) | size, progress=first)
         if first:
             said = f"{len(stream):,} functions are streamed. The sample that stays in memory is read as:"

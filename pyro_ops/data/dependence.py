@@ -83,7 +83,8 @@ def _windows(arrays: list[Tensor]) -> Dependence | None:
     for array in arrays:
         for axis in {1, array.ndim - 1}:  # channels may come before time or after it
             if found := places_in_records(array.movedim(axis, 1).numpy()):
-                windows = Dependence("windows", *map(torch.as_tensor, found), array.shape[axis])
+                source, place = map(torch.as_tensor, found)
+                windows = Dependence("windows", source, place, array.shape[axis])
                 sources = int(windows.source.max()) + 1
                 # One pulse at several positions also overlaps itself, but spans less than two windows.
                 if sources >= MIN_INDEPENDENT or windows.independent > sources:

@@ -76,7 +76,7 @@ class SensorModel(nn.Module):
         sizes = list(map(math.prod, shapes))
         count = min(max(_NUMBERS // sum(sizes), _FUNCTIONS[0]), _FUNCTIONS[1])
         rows = self._readings(data[torch.randperm(len(data), generator=generator)[:count]])
-        quantities = []
+        quantities: list[Tensor] = []
         for name, own in zip(data.input_names, rows.split(sizes, 1), strict=True):
             quantities += (parts := own.split(1, 1) if own.shape[1] <= _MAX_PARAMETERS else [own])
             if any(part.isnan().all() for part in parts):

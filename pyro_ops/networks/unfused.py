@@ -44,7 +44,7 @@ def _attention(
 
 def _multi_head_attention(*given: Any, need_weights: bool = True, **named: Any) -> tuple[Tensor, Any]:
     """Asked for the attention's weights, torch computes it without a fused kernel."""
-    output, shares = functional.multi_head_attention_forward(*given, need_weights=True, **named)
+    output, shares = functional.multi_head_attention_forward(*given, **named | {"need_weights": True})
     return output, shares if need_weights else None
 
 
@@ -89,7 +89,7 @@ def _recurrence(cell: Cell, *arguments: Any) -> tuple[Tensor, ...]:
             for step in steps[::-1] if backwards else steps:
                 state = cell(step, functional.linear(state[0], hidden_weight, hidden_bias), state)
                 if projection:
-                    state = (functional.linear(state[0], projection[0]), *state[1:])
+                    state = (functional.linear(state[0], rest[-1]), *state[1:])
                 outputs.append(state[0])
             passes.append(torch.stack(outputs[::-1] if backwards else outputs))
             finals.append(state)

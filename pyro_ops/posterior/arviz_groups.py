@@ -73,7 +73,7 @@ class Builder:
 
     def __init__(self, model: Surrogate, data: Data, shown: Cells, unobserved: Unobserved | None) -> None:
         signature = model.signature
-        self.no_answer = unobserved and unobserved.at(model, data[shown.functions])[:, shown.points]
+        self.no_answer = unobserved.at(model, data[shown.functions])[:, shown.points] if unobserved else None
         self.model, self.data, self.shown = model, signature.restore(data.to("cpu")), shown
         self.dims: tuple[str, ...] = ("functions", "classes" if model.classes else "points")
         self.has_channels = not model.classes and (signature.channel_axis or signature.channels > 1)
