@@ -80,7 +80,8 @@ def transitions(outputs: Any, inputs: Any = None, coords: Any = None, **layout: 
         **layout,
     )
     ids = next((np.array(a.ids) for a in given.values() if a.ids), np.arange(runs).astype(str))
-    frames = frames.replace(runs=run_of.to(frames.fields[0].device), ids=ids[run_of.numpy()])
+    # Every frame has the same points, so no run keeps a mesh of its own.
+    frames = frames.replace(runs=run_of.to(frames.fields[0].device), ids=ids[run_of.numpy()], meshes=None)
     return _paired(frames if fixed else frames.replace(input_names=()), times)
 
 

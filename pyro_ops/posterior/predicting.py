@@ -1,7 +1,6 @@
 """The predictions that a posterior makes for given inputs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +22,7 @@ from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
 from pyro_ops.posterior.parts import MAX_DRAWS, Parts
 from pyro_ops.posterior.prediction import (
     MeanPrediction,
+    PredictionWithResiduals,
     class_prediction,
     mean_prediction,
     regression_prediction,
@@ -120,7 +120,9 @@ class Predicting(Parts):
         if data.unread is not None:
             blocks = ((rows, with_gap_variance(predictor, data[rows], own)) for rows, own in blocks)
         prediction = regression_prediction(model, data, blocks, widths, novelty, drawn)
-        return replace(prediction, residuals=checked_residuals(predictor, data)) if residuals else prediction
+        if residuals:
+            return PredictionWithResiduals(**vars(prediction), residuals=checked_residuals(predictor, data))
+        return prediction
 
     @plain_torch()
     def mean(self, inputs: Any, coords: Any = None) -> Any:

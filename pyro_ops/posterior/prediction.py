@@ -59,7 +59,11 @@ class Prediction(_Saveable):
     band_upper: Field
     novelty: Float[np.ndarray, " functions"]
     samples: Float[np.ndarray, "draws functions *points_and_channels"] | None = None
-    residuals: dict[str, Float[np.ndarray, "functions points *equations"]] | None = None  # by name
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class PredictionWithResiduals(Prediction):
+    residuals: dict[str, Float[np.ndarray, "functions points *equations"]]  # by name
 
 
 @dataclass(frozen=True, repr=False)

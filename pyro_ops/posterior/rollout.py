@@ -108,7 +108,7 @@ def roll_out(
     arrays: dict[str, Any] = {
         part.name: np.stack([getattr(frame, part.name) for frame in frames], 1)
         for part in fields(Prediction)
-        if part.name not in ("novelty", "samples", "residuals")
+        if part.name not in ("novelty", "samples")
     }
     for name, side in {"lower": -1, "upper": 1, "band_lower": -1, "band_upper": 1}.items():
         arrays[name][np.arange(1, steps + 1) >= blow_up.numpy()[:, None]] = side * np.inf
