@@ -3,7 +3,7 @@ site_dir: build/site
 use_directory_urls: false  # so that the pages open from a folder, without a server
 hooks: [docs/site_hooks.py]
 exclude_docs: |
-  *.py
+  /site_hooks.py
   __pycache__/
 not_in_nav: |
   results/*
@@ -13,12 +13,12 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false  # which would be fetched from another site
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      noclasses: true
   - pymdownx.superfences
   - toc:
       permalink: true

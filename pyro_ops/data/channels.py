@@ -44,7 +44,7 @@ def are_unlike(values: Float[Tensor, "runs columns"]) -> bool:
     A curve may span many decades too, but its neighbouring samples rise and fall together between runs.
     """
     table = values[:_RUNS_COMPARED].abs() if values.is_complex() else values[:_RUNS_COMPARED]
-    table = table.double()
+    table = table.cpu().double()
     spreads = (table - table.nanmedian(0).values).abs().nanmedian(0).values.numpy()
     varies = spreads > 0
     # Rounding error, such as that of sin(π), is not a quantity.

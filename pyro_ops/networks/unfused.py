@@ -44,7 +44,8 @@ def _attention(
 
 def _multi_head_attention(*given: Any, need_weights: bool = True, **named: Any) -> tuple[Tensor, Any]:
     """Asked for the attention's weights, torch computes it without a fused kernel."""
-    output, shares = functional.multi_head_attention_forward(*given, **named | {"need_weights": True})
+    named["need_weights"] = True
+    output, shares = functional.multi_head_attention_forward(*given, **named)
     return output, shares if need_weights else None
 
 

@@ -55,8 +55,9 @@ def unlike_replica(rank):
     return torch.from_numpy(posterior.predict(data).upper)
 
 
-@mock.patch.multiple("pyro_ops.fitting.cross_validation", FOLDS=2, TUNING_STEPS=2)
-@mock.patch("pyro_ops.fitting.design.TUNING_STEPS", 2)
+@mock.patch("pyro_ops.fitting.folds.FOLDS", 2)
+@mock.patch.multiple("pyro_ops.fitting.cross_validation", TUNING_STEPS=2, _RETUNING_STEPS=2)
+@mock.patch("pyro_ops.fitting.kernel_study.TUNING_STEPS", 2)
 def kernel_fit():
     data = pyro_ops.Data(INPUTS[:10, :2], outputs=OUTPUTS[:10])
     posterior = pyro_ops.fit(pyro_ops.KernelDeepONet(data, readout=True), data, steps=2, progress=False)
