@@ -79,7 +79,7 @@ def draw(posterior, source, truth):
     x, last = np.linspace(0, 1, 100), slice(99, None, 100)
     axes[3].fill_between(x, -half_width[last], half_width[last], alpha=0.3)
     axes[3].plot(x, error[last], "k")
-    axes[3].set(title="Error and 95% interval at t = 1", xlabel="x")
+    axes[3].set(title="95% interval at t = 1", xlabel="x")
     figure.savefig(RESULTS / "110-physics.png", dpi=90)
 
 
