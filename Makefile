@@ -9,7 +9,7 @@ demo: .venv/library
 	$(BIN)/python experiments/demo.py
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

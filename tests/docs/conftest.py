@@ -18,6 +18,13 @@ from pyro_ops.problems.shapes import ShapeProblem
 STEPS, FUNCTIONS = 3, 30
 CHAINS = {"chains": 1, "warmup": 5, "draws": 8, "workers": 1}
 CONSTANTS = {
+    "pyro_ops.decisions.suggestion._CANDIDATES": 64,
+    "pyro_ops.fitting.cross_validation._RETUNING_STEPS": 2,
+    "pyro_ops.fitting.cross_validation.TUNING_STEPS": 4,
+    "pyro_ops.fitting.folds.FOLDS": 2,
+    "pyro_ops.fitting.kernel_study.TUNING_STEPS": 4,
+    "pyro_ops.models.kernel._KERNEL_DRAWS": (2, 2),
+    "pyro_ops.networks.kernel_posterior.STEPS": 1,
     "pyro_ops.guides.curvature._AXIS_PROBES": 2,
     "pyro_ops.guides.curvature._PROBES": 3,
     "pyro_ops.mcmc.chain._CURVATURES": 2,
@@ -70,6 +77,7 @@ def small_and_offline(monkeypatch, tmp_path):
     monkeypatch.setattr(socket.socket, "connect", connect)
     overrule(pyro_ops, "nuts", **CHAINS)
     overrule(pyro_ops, "compare", **CHAINS, steps=STEPS)
+    overrule(pyro_ops.Posterior, "sensitivity", runs=64)
     overrule(pyro_ops, "sweep", workers=1, seeds=1)
     overrule(pyro.infer, "MCMC", num_samples=4, warmup_steps=2)
     overrule(pyro.infer, "NUTS", max_tree_depth=2)
