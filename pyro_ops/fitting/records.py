@@ -21,7 +21,8 @@ from pyro_ops.fitting.state import FitState, Request, Stage
 from pyro_ops.guides.dense import DenseGaussNewton, lower_root
 from pyro_ops.models import StateSpace
 from pyro_ops.posterior.calibration import LEVEL, Calibration
-from pyro_ops.posterior.records import FreeRunErrors, RecordsPosterior, peak_factors, reductions_of
+from pyro_ops.posterior.records import RecordsPosterior
+from pyro_ops.posterior.records_errors import FreeRunErrors, peak_factors, reductions_of
 from pyro_ops.statespace.free_run import Moments, Visited
 from pyro_ops.statespace.marquardt import Estimate, Quadratic
 from pyro_ops.statespace.noise import Noise

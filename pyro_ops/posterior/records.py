@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
@@ -25,45 +25,20 @@ from pyro_ops.metrics import RegressionScores, auroc
 from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.models.architecture import WEIGHTS
 from pyro_ops.posterior import cautions, storage
-from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
+from pyro_ops.posterior.calibration import Calibration, gaussian_width
 from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
 from pyro_ops.posterior.parts import MAX_DRAWS
 from pyro_ops.posterior.posterior import Posterior, posterior_class
 from pyro_ops.posterior.prediction import MeanPrediction, Prediction
+from pyro_ops.posterior.records_errors import REDUCTIONS, FreeRunErrors, reductions_of
 from pyro_ops.posterior.records_export import arviz_groups, export_step
 from pyro_ops.posterior.reduced import Exceedance
 from pyro_ops.statespace.free_run import FreeRun, Moments, Visited
 from pyro_ops.statespace.noise import Noise
 from pyro_ops.statespace.search import warm_up_for
 
-REDUCTIONS = ("max", "min", "mean", "absmax")
 _FIRST_SAMPLES, _NOT_AT_REST = 5, 5.0  # the second in standard deviations
 _FAR_BEYOND = 1.2  # a novelty at which even one sample is worth a warning, since it may be the peak
-
-
-@dataclass(frozen=True)
-class FreeRunErrors:
-    """What held-out runs showed of the noise, and of errors in predicted standard deviations."""
-
-    noise: Noise
-    calibration: Calibration | None = None
-    whole_records: bool = False  # were held out, so that there is a band. Blocks of time cannot give one
-    peak_factors: Float[np.ndarray, "reductions outputs"] | None = None
-
-    def widths(self, level: float, calibrated: bool, samples: int) -> tuple[Any, Any, float]:
-        """The factor on the standard deviation; and in those, the interval's half-width and the band's."""
-        if not isinstance(level, float) or not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
-        if not (calibrated and self.calibration):
-            return 1.0, gaussian_width(level), math.inf
-        factor, width = self.calibration.factor().numpy(), self.calibration.pointwise_width(level).numpy()
-        band = self.calibration.band_width(level, samples) if self.whole_records else math.inf
-        return factor, width / factor, np.maximum(band, width) / factor
-
-
-def reductions_of(extremes: Float[np.ndarray, "3 ..."]) -> Float[np.ndarray, "reductions ..."]:
-    """From the maximum, minimum and mean in the user's units."""
-    return np.concatenate([extremes, np.maximum(extremes[:1], -extremes[1:2])])
 
 
 class RecordsPosterior(Posterior):
@@ -396,10 +371,3 @@ class RecordsPosterior(Posterior):
 @posterior_class.register
 def _of_records(model: StateSpace) -> type[Posterior]:
     return RecordsPosterior
-
-
-def peak_factors(truth: np.ndarray, drawn: np.ndarray) -> Float[np.ndarray, "reductions outputs"]:
-    """From each held-out record's reductions, and their draws with noise."""
-    scores = torch.from_numpy(np.abs(truth - drawn.mean(1)) / drawn.std(1, ddof=1)).float()
-    widths = [Calibration.from_scores(own[:, None]).pointwise_width(LEVEL) for own in scores]
-    return torch.stack(widths).double().numpy() / gaussian_width(LEVEL)

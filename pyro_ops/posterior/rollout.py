@@ -105,7 +105,7 @@ def roll_out(
             moments = moments._replace(mean=central[0].lerp(moments.mean, shares.clamp(max=1)[:, None, None]))
         drawn = members[:samples].clone() if samples else None
         frames.append(regression_prediction(model, starts, [(slice(None), moments)], own, novelty, drawn))
-    arrays: dict[str, Any] = {
+    arrays = {
         part.name: np.stack([getattr(frame, part.name) for frame in frames], 1)
         for part in fields(Prediction)
         if part.name not in ("novelty", "samples")
