@@ -27,6 +27,7 @@ TOPICS = {
     "shapes": ("Shapes that change", [*range(120, 130)]),
     "any-network": ("Your own network", [*range(100, 105)]),
     "records": ("Records in time", [*range(130, 140)]),
+    "decisions": ("Optimising, mixing fidelities and inferring inputs", [*range(140, 150)]),
     "speed": ("Speed and memory", [*range(70, 100)]),
     "priors-and-data": ("Priors, and data larger than memory", [*range(105, 110)]),
 }
