@@ -25,16 +25,22 @@ _PRINTED = ("mean_gap", "spread_ratio", "wasserstein", "nuts_coverage", "coverag
 @click.command()
 @data_options
 @click.option("--out", required=True, metavar="DIR", type=Path, help="The folder to write.")
-@click.option("--chains", type=int, default=4, show_default=True)
-@click.option("--draws", type=int, help="From each chain.  [default: until the chains agree]")
+@click.option("--chains", type=int, default=4, show_default=True, help="The number of Markov chains.")
+@click.option("--draws", type=int, help="Draws from each chain.  [default: until the chains agree]")
 @click.option("--warmup", type=int, default=200, show_default=True, help="Iterations that tune each chain.")
 @click.option("--workers", type=int, help="Processes that share the chains.  [default: one for each core]")
 @fit_options
 def compare(source: Source, out: Path, settings: Settings, **sampling: Any) -> None:
     """Check the guides against NUTS on a small DATA.
 
-    Sizes that are left out are small, the noise is learned and a DeepONet's prior scale is 0.3. --alpha adds
-    to 0.5, 1 and 2. The methods are compared on --validation, or without it on DATA.
+    It takes the options of fit, with other defaults. Sizes that are left out become small if the model has
+    over 150 latent variables, so raise them if that underfits. Every method infers one noise level, and a
+    DeepONet's prior scale is 0.3. Each guide takes 2,000 steps of 16 particles, at a learning rate of 0.1
+    (0.03 to find the mode, and 0.01 for an SDE path).
+
+    --alpha adds a value to 0.5, 1 and 2, and --max-seconds limits each method. About 5,000 predictions are
+    compared, on --validation if it is given and otherwise on DATA. --guide, --prior-weight, --batch and
+    --device have no effect.
     """
     for name in ("summary.json", "report.html", "nuts.nc"):
         require_output(out / name, source, settings.fit_options.get("validation"))

@@ -111,12 +111,15 @@ TEXT_OPTIONS = (
         "--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."
     ),
     click.option(
-        "--encoding", default=Source.encoding, show_default=True, help="Of text files, such as cp1252."
+        "--encoding",
+        default=Source.encoding,
+        show_default=True,
+        help="The encoding of text files, such as cp1252.",
     ),
     click.option(
         "--decimal",
         type=click.Choice(["point", "comma"]),
-        help="The decimal mark, where 1.234 leaves it in doubt.",
+        help="The decimal mark, for a table whose numbers could be read with either one.",
     ),
 )
 _PARAMETERS = (
@@ -124,9 +127,11 @@ _PARAMETERS = (
     _arrays("--inputs", "The input functions. Repeat it for several."),
     _arrays("--coords", "The outputs' coordinates. Repeat it to give one for each dimension."),
     _arrays("--outputs", "The outputs. Repeat it for several channels."),
-    click.option("--select", metavar="START:STOP", help="Use only this range of functions."),
+    click.option(
+        "--select", metavar="START:STOP", help="Use only this range of functions (runs), counted from 0."
+    ),
     click.option("--grid-endpoint", is_flag=True, help="A grid's coordinates are i/(n-1), not i/n."),
-    click.option("--channels-last", is_flag=True, help="A grid's last axis is channels."),
+    click.option("--channels-last", is_flag=True, help="The last axis of the outputs is channels."),
     click.option("--channels-first", is_flag=True, help="Axis 1 of the outputs is channels."),
     click.option("--runs-last", is_flag=True, help="The last axis counts the functions."),
     click.option(
@@ -139,7 +144,10 @@ _PARAMETERS = (
     ),
     click.option("--row-per-point", is_flag=True, help="Each row is one point, with its input repeated."),
     click.option(
-        "--log", multiple=True, metavar="NAME", help="Fit the logarithm of an input, coordinate or output."
+        "--log",
+        multiple=True,
+        metavar="NAME",
+        help="Fit the logarithm of a column or an array, or of all the inputs, coords or outputs.",
     ),
     click.option(
         "--keep-outliers", is_flag=True, help="Keep runs that look diverged, and values like -9999."
@@ -150,7 +158,9 @@ _PARAMETERS = (
         metavar="VALUE",
         help="A number or word that marks a failed result, such as -1.",
     ),
-    click.option("--one-curve", is_flag=True, help="Columns of results are one curve, however unlike."),
+    click.option(
+        "--one-curve", is_flag=True, help="Read a table's columns of results as the samples of one curve."
+    ),
     click.option(
         "--missing-sensors",
         is_flag=True,
@@ -158,11 +168,17 @@ _PARAMETERS = (
     ),
     *TEXT_OPTIONS,
     click.option(
-        "--date-format", metavar="FORMAT", help='Of dates that are not ISO 8601, as "%d/%m/%Y %H:%M".'
+        "--date-format",
+        metavar="FORMAT",
+        help='The format of dates that are not ISO 8601, such as "%d/%m/%Y %H:%M".',
     ),
     click.option("--allow-pickle", is_flag=True, help="Load pickled arrays. A pickle can run any code."),
     click.option(
-        "--max-gb", type=float, default=Source.max_gb, show_default=True, help="Refuse more data than this."
+        "--max-gb",
+        type=float,
+        default=Source.max_gb,
+        show_default=True,
+        help="Refuse to load more data than this.",
     ),
 )
 

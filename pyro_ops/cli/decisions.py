@@ -19,15 +19,23 @@ _BAR = 20
 
 @click.command()
 @click.argument("model", type=Path)
-@click.option("--reduce", type=REDUCTIONS, default="max", show_default=True, help="Of the field.")
+@click.option(
+    "--reduce",
+    type=REDUCTIONS,
+    default="max",
+    show_default=True,
+    help="Which summary of the field to explain.",
+)
 @click.option(
     "--level",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     default=0.95,
     show_default=True,
-    help="Of the intervals.",
+    help="The probability that the intervals cover.",
 )
-@click.option("--runs", type=int, default=1024, show_default=True, help="Of the model, for each input.")
+@click.option(
+    "--runs", type=int, default=1024, show_default=True, help="Evaluations of the surrogate for each input."
+)
 @_SEED
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the table.")
 def sensitivity(model: Path, as_json: bool, **options: Any) -> None:
@@ -78,7 +86,9 @@ def _steps(_context: Any, _option: Any, given: tuple[str, ...]) -> dict[str, flo
     callback=_steps,
     help="An input's step: 1 for whole numbers, 0 for any value.  [default: as the runs show]",
 )
-@click.option("--independent", is_flag=True, help="Keep no sum, formula or curve between the inputs.")
+@click.option(
+    "--independent", is_flag=True, help="Vary each input by itself, whatever relations the runs show."
+)
 @_SEED
 def suggest(
     model: Path, count: int, out: Path, candidates: str | None, inputs: tuple[str, ...], **options: Any

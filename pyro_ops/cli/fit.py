@@ -26,9 +26,11 @@ from pyro_ops.errors import InputError, flag
 @click.option(
     "--start", metavar="MODEL", type=Path, help="Continue from a fitted model. DATA holds old and new runs."
 )
-@click.option("--stream", is_flag=True, help="Train without loading all of DATA: HDF5, .npy or a file a run.")
 @click.option(
-    "--buffer-mb", type=float, help="How much --stream reads at once, and implies it.  [default: 100]"
+    "--stream", is_flag=True, help="Train without loading all of DATA: HDF5, .npy or a file for each run."
+)
+@click.option(
+    "--buffer-mb", type=float, help="How much to read at once. It implies --stream.  [default: 100]"
 )
 def fit(
     source: Source,

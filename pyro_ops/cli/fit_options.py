@@ -83,29 +83,32 @@ def _periods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> 
 
 _CUTS = ["full", "ode-first", "sde-first", "fixed-w2", "horizontal", "ode", "hyper-ode"]
 _MODEL: dict[str, dict[str, Any]] = {
-    "width": {"type": int, "help": "Of the hidden layers."},
+    "width": {"type": int, "help": "The width of the hidden layers."},
     "depth": {
         "type": int,
         "help": "Layers of a DeepONet, blocks of an FNO, or steps through an SDE network.",
     },
     "solver": {
         "type": click.Choice(["rk4", "midpoint", "euler"]),
-        "help": "Takes an SDE network's steps.  [default: from the data]",
+        "help": "The solver of an SDE network.  [default: from the data]",
     },
-    "order": {"type": int, "help": "The states of a model of --records.  [default: chosen]"},
-    "modes": {"type": int, "help": "Fourier modes: along each axis of an FNO, or in all of a shape model."},
-    "latent": {"type": int, "help": "A DeepONet's basis functions."},
+    "order": {"type": int, "help": "The number of states in a state-space model.  [default: from the data]"},
+    "modes": {
+        "type": int,
+        "help": "The Fourier modes along each axis of an FNO, or the total for a shape model.",
+    },
+    "latent": {"type": int, "help": "The number of a DeepONet's basis functions."},
     "components": {"type": int, "help": "The most principal components of each input that a DeepONet reads."},
     "noise": {
         "metavar": "SIGMA|learned|field",
         "callback": _noise,
-        "help": "A known standard deviation (0.1:50 for two channels), one learned level, or one that varies."
-        "  [default: measured]",
+        "help": "The noise's known standard deviation (0.1:50 for two channels); learned, for one level in"
+        " each channel; or field, for a level that varies with the input and the point.  [default: measured]",
     },
     "prior_scale": {"type": float, "help": "The prior's standard deviation.  [default: fitted]"},
     "prior": {
         "type": click.Choice(["hierarchical", "horseshoe"]),
-        "help": "Latent scales for the weights: one a layer, or also one for each input of a layer.",
+        "help": "Learn a prior scale for each layer, and with horseshoe for each of its inputs too.",
     },
     "periodic": {
         "multiple": True,
@@ -113,13 +116,22 @@ _MODEL: dict[str, dict[str, Any]] = {
         "callback": _periods,
         "help": "A periodic column of the coordinates. Repeat it for several.",
     },
-    "branch": {"type": click.Choice(["mlp", "separate", "conv"]), "help": "[default: from the data]"},
-    "trunk": {"type": click.Choice(["mlp", "pod"]), "help": "[default: from the data]"},
+    "branch": {
+        "type": click.Choice(["mlp", "separate", "conv"]),
+        "help": "A DeepONet's network for the inputs.  [default: from the data]",
+    },
+    "trunk": {
+        "type": click.Choice(["mlp", "pod"]),
+        "help": "A DeepONet's basis: a network, or principal modes.  [default: from the data]",
+    },
     "cut": {
         "type": click.Choice(_CUTS),
         "help": "Which weights of an SDE model are random.  [default: ode-first; for sde-deeponet, full]",
     },
-    "ratio": {"type": float, "help": "The random share of the depth, or of the weights."},
+    "ratio": {
+        "type": float,
+        "help": "The share of an SDE network's depth, or of its weights, that is random.",
+    },
     "preset": {
         "type": click.Choice(["paper", "strided"]),
         "help": "paper: the published network and recipe. strided: the smaller image network of an sde-net.",
@@ -129,24 +141,24 @@ _FIT: dict[str, dict[str, Any]] = {
     "alpha": {
         "metavar": "auto|A",
         "callback": _alpha,
-        "help": "The order of the Rényi divergence; 1 is KL. Smaller is wider.  [default: auto]",
+        "help": "The order of the Rényi divergence; 1 is KL. A smaller one widens the posterior.  [default: auto]",
     },
     "guide": {
-        "metavar": "gauss-newton|mean-field|point",
+        "metavar": "gauss-newton|mean-field|sde-path|point",
         "help": "The approximate posterior.  [default: gauss-newton]",
     },
     "prior_weight": {"type": float, "help": "Multiplies the divergence; 1 is Bayes."},
     "particles": {"type": int, "help": "Weight draws in each step."},
-    "steps": {"type": int, "help": "[default: from the data]"},
+    "steps": {"type": int, "help": "Training steps.  [default: from the data]"},
     "batch": {"type": int, "help": "Functions in each step.  [default: from the data]"},
-    "learning_rate": {"type": float, "help": "Its peak."},
+    "learning_rate": {"type": float, "help": "The peak learning rate."},
     "max_seconds": {"type": float, "help": "Compress training to this long if it would take longer."},
     "validation": {
         "metavar": "FRACTION|FILE",
         "callback": _number_or_text,
-        "help": "The functions held out, to stop and to calibrate.  [default: up to 0.24]",
+        "help": "The functions held out, for early stopping and calibration.  [default: up to 0.24]",
     },
-    "seed": {"type": int, "help": "[default: 0]"},
+    "seed": {"type": int, "help": "The random seed.  [default: 0]"},
     "device": {"help": "cpu, cuda or cuda:N.  [default: cpu]"},
 }
 
@@ -166,9 +178,20 @@ def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         ["auto", "deeponet", "fno", "kernel", "read-out", "shape", "sde-net", "sde-deeponet", "state-space"]
     )
     parameters = [
-        click.option("--model", "kind", type=kinds, default="auto", show_default=True),
+        click.option(
+            "--model",
+            "kind",
+            type=kinds,
+            default="auto",
+            show_default=True,
+            help="The kind of model. With auto, the data and the options decide.",
+        ),
         *(click.option(flag(name), **how) for name, how in (_MODEL | _FIT).items()),
-        click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band."),
+        click.option(
+            "--no-calibrate",
+            is_flag=True,
+            help="Skip calibration, so that intervals are Gaussian and there is no band.",
+        ),
     ]
     for parameter in reversed(parameters):
         with_settings = parameter(with_settings)

@@ -55,7 +55,7 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
     required=True,
     metavar="PRED.npz|.csv|.vtu",
     type=Path,
-    help='The file to write; "DIR/*.vtu" for one a mesh.',
+    help='The file to write; "DIR/*.vtu" writes one for each mesh.',
 )
 @prediction_options
 @refine_option
@@ -76,7 +76,7 @@ def _askable(model: Any, data: Any, own_points: bool) -> Any:
     help="With --reduce, also the probability of exceeding X. Repeat NAME=X for each channel.",
 )
 @click.option("--no-calibrate", is_flag=True, help="Gaussian intervals, and no whole-function band.")
-@click.option("--mean-only", is_flag=True, help="Only mean and novelty, which is much quicker.")
+@click.option("--mean-only", is_flag=True, help="Write only the mean and the novelty, which is much quicker.")
 def predict(
     model: Path,
     source: Source,

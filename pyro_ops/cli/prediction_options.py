@@ -14,7 +14,11 @@ def prediction_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "--draws", type=click.IntRange(min=1), help="Weight draws to average.  [default: the model's]"
         ),
         click.option(
-            "--level", type=level, default=0.95, show_default=True, help="Of the intervals and bands."
+            "--level",
+            type=level,
+            default=0.95,
+            show_default=True,
+            help="The probability that intervals and bands cover.",
         ),
     ):
         command = option(command)

@@ -22,10 +22,32 @@ def _numbers(_: click.Context, __: click.Parameter, value: str) -> list[float]:
 @click.command()
 @data_options
 @click.option("--out", required=True, metavar="DIR", type=Path, help="The folder to write or continue.")
-@click.option("--alphas", default="0.5,1,2", show_default=True, callback=_numbers, help="--alpha adds one.")
-@click.option("--seeds", type=int, default=3, show_default=True, help="Runs for each α.")
-@click.option("--metric", type=click.Choice(["nll", "nmse"]), default="nll", show_default=True)
-@click.option("--workers", type=int, help="Runs at once.  [default: one for each core]")
+@click.option(
+    "--alphas",
+    default="0.5,1,2",
+    show_default=True,
+    callback=_numbers,
+    help="The values of α to try. --alpha adds one more.",
+)
+@click.option(
+    "--seeds",
+    type=int,
+    default=3,
+    show_default=True,
+    help="Runs for each α, with seeds that count up from --seed.",
+)
+@click.option(
+    "--metric",
+    type=click.Choice(["nll", "nmse"]),
+    default="nll",
+    show_default=True,
+    help="The validation score to minimise.",
+)
+@click.option(
+    "--workers",
+    type=int,
+    help="Runs at once, each with its own copy of the data.  [default: one for each core]",
+)
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 @fit_options
 def sweep(source: Source, out: Path, settings: Settings, alphas: list[float], **how: Any) -> None:

@@ -31,7 +31,8 @@ class Decisions(Parts):
         "total" and "first" hold an index for each input, and "total_interval" and "first_interval" its
         limits at `level`, which include the surrogate's uncertainty. Those are of the first channel, and
         "channels" holds them for each. "dependence" lists what ties the inputs together in the runs, which
-        the indices ignore. The model is evaluated `runs` × (inputs + 2) times.
+        the indices ignore. The model is evaluated `runs` × (inputs + 2) times. On a mesh of over 1,024
+        points, it is evaluated at a sample of them and at the peaks of 64 pilot runs.
         """
         self._require_regression("sensitivity", reduce)
         require_level(level)
