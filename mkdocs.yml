@@ -53,6 +53,7 @@ nav:
       - your-own-model.md
   - Methods:
       - error-bars.md
+      - kernel-model.md
       - deeponet.md
       - sde-networks.md
       - objective.md

@@ -1,6 +1,11 @@
 """The runs that can be made: each input's values, and what ties the inputs together.
 
 All of it is inferred afresh from the runs that succeeded, so a model file need hold only those.
+
+A linear relation, a product of powers or a sum of squares is kept even if the runs were rounded. It gets the
+shortest coefficients that the rounding allows, so fractions sum to exactly 1. Scatter beyond the rounding,
+such as a thin wall between two radii, is kept too. A smooth function is a polynomial of up to three inputs:
+triples are tried in a design of up to 11 inputs, and pairs in one of up to 20.
 """
 
 import math
