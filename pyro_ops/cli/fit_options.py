@@ -141,7 +141,7 @@ _FIT: dict[str, dict[str, Any]] = {
     "alpha": {
         "metavar": "auto|A",
         "callback": _alpha,
-        "help": "The order of the Rényi divergence; 1 is KL. A smaller one widens the posterior.  [default: auto]",
+        "help": "The order of the Rényi divergence; 1 is KL, and less is wider.  [default: auto]",
     },
     "guide": {
         "metavar": "gauss-newton|mean-field|sde-path|point",
