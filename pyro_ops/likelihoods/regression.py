@@ -22,6 +22,7 @@ LEVEL, FIELD = "log_noise", "noise_weights"
 _LEVEL_PRIOR = (-2.0, 3.0)  # Gaussian on log σ: a HalfNormal on σ has infinite divergence for α > 1
 _FIELD_WIDTH = 24
 _FIELD_RANGE = 3.0  # in log σ, either way; unbounded, the field could do anything on a novel input
+_LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
 _FLOOR = 1e-7  # single precision resolves no smaller residual, so training must not chase one
 
 
@@ -106,6 +107,11 @@ class _Normal(dist.Normal):
     def expand(self, batch_shape: Any, _instance: Any = None) -> dist.Normal:
         # Each plate expands the site, which has its full shape already.
         return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape, _instance)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # This takes half as many passes over the observations as torch's formula does.
+        score = (value - self.loc) / self.scale
+        return torch.addcmul(self.scale.log(), score, score, value=0.5).add_(_LOG_SQRT_TWO_PI).neg_()
 
 
 class Gaussian(LocationScale):

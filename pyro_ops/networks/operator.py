@@ -20,10 +20,11 @@ def combine(
     channels = basis.shape[-1] // latent
     if index is None or basis.shape[1] <= _WORTHWHILE_WASTE * index.shape[1]:
         everywhere = coefficients @ basis.reshape(len(basis), -1, latent).mT
-        everywhere = everywhere.unflatten(-1, (-1, channels))
-        if index is None:
-            return everywhere
-        return everywhere.gather(2, index[None, :, :, None].expand(len(everywhere), -1, -1, channels))
+        if index is not None:
+            # Gathering along the last axis is several times faster than along an earlier one.
+            columns = index[..., None] * channels + torch.arange(channels, device=index.device)
+            everywhere = everywhere.gather(2, columns.flatten(1).expand(len(everywhere), -1, -1))
+        return everywhere.unflatten(-1, (-1, channels))
     own = basis.index_select(1, index.flatten()).reshape(len(basis), functions, -1, latent)
     if len(basis) == 1 < draws:  # broadcasting would copy the basis for every draw
         return (coefficients.transpose(0, 1) @ own[0].mT).transpose(0, 1).unflatten(-1, (-1, channels))
