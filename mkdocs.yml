@@ -49,16 +49,17 @@ nav:
       - records.md
       - physics.md
       - your-own-network.md
+      - nuts.md
       - images.md
       - your-own-model.md
   - Methods:
       - error-bars.md
       - kernel-model.md
       - deeponet.md
+      - fno.md
       - sde-networks.md
       - objective.md
       - priors.md
-      - nuts.md
   - In use:
       - diagnostics.md
       - deploying.md

@@ -1,6 +1,7 @@
 """Draw the pictures of the manual's worked examples that no recorded result provides."""
 
 import argparse
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -8,6 +9,7 @@ from design_problems import STUDIES
 
 import pyro_ops
 from pyro_ops import plots
+from pyro_ops.plots.style import legend_above, prepared
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -32,7 +34,27 @@ def design_study() -> None:
     figure.savefig(DOCS / "design-study.png", dpi=90)
 
 
-PICTURES = {"design-study": design_study}
+def svi_against_nuts() -> None:
+    """What the first snippet of docs/nuts.md predicts."""
+    names: dict = {}
+    exec(re.findall(r"```python\n(.*?)```", (DOCS / "nuts.md").read_text("utf-8"), re.DOTALL)[0], names)
+    x, truth, predictions = names["x"].ravel(), names["outputs"][-1], names["predictions"]
+    assert names["posteriors"]["NUTS"].summary["nuts"]["converged"]
+
+    figure, (*panels, spreads) = plt.subplots(1, 3, figsize=(10.5, 3.3), layout="constrained")
+    panels[1].sharey(panels[0])
+    for ax, name in zip(panels, ("NUTS", "α = 1"), strict=True):
+        mean, std = predictions[name].mean[0], predictions[name].epistemic_std[0]
+        plots.band(x, mean, mean - 1.96 * std, mean + 1.96 * std, truth=truth, ax=ax)
+        ax.set_title(name, loc="right")
+    for name, prediction in predictions.items():
+        spreads.plot(x, prediction.epistemic_std[0], "k--" if name == "NUTS" else "-", label=name)
+    prepared(spreads, "coordinate", "epistemic_std").set_ylim(bottom=0)
+    legend_above(spreads)
+    figure.savefig(DOCS / "svi-against-nuts.png", dpi=90)
+
+
+PICTURES = {"design-study": design_study, "svi-against-nuts": svi_against_nuts}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("picture", choices=PICTURES)

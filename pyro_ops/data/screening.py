@@ -26,7 +26,11 @@ _SAMPLE = 100_000
 def _markers(
     values: Float[Tensor, "functions points"], repeats: int
 ) -> Bool[Tensor, "functions points"] | None:
-    """One of the usual numbers that the other values do not lead up to, or a huge one that `repeats`."""
+    """Where the values are a marker for "no value".
+
+    A marker is a conventional number, such as −9999, that stands apart from the other values. A number
+    from 1e9 up is one too, if it occurs `repeats` times and is a million times any other.
+    """
     values = values.float()
     low, high = map(float, torch.where(values.isnan(), _centre(values), values).aminmax())
     usual = [marker for marker in torch.tensor(_MARKERS).tolist() if low <= marker <= high]
@@ -69,7 +73,7 @@ def _outliers(values: Float[Tensor, "functions points"]) -> tuple[Tensor, bool]:
 
 
 def _filled_runs(data: Data) -> Iterator[tuple[float, Bool[Tensor, " functions"], bool]]:
-    """Runs with a result of −1 or 0 throughout, which the others do not lead up to, and whether they failed.
+    """Runs with a result of −1 or 0 throughout, far from the other runs, and whether they surely failed.
 
     That is certain only where all of a run's results are −1, and one of them cannot be. Zero is often real.
     """

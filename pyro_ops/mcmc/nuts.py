@@ -59,12 +59,13 @@ def nuts(
 
     Args:
         terms: residuals that should be zero, each with its `noise`. The model is built again to suit them.
-        draws: from each chain. Left out, sampling goes on until the chains agree, for at most 2,000 draws,
-            and starts again with shorter steps if transitions diverge.
+        draws: from each chain. Left out, sampling goes on from 250 draws until R-hat is 1.03 and ESS is 150,
+            for at most 2,000. It starts again with shorter steps, at most twice, if 1% of them diverge.
         warmup: iterations that tune each chain's mass matrix and step size.
         check: more functions on whose predictions the chains must agree, besides those of `data`.
         max_seconds: draw no more after about this long. The warm-up and 50 draws are always finished.
-        workers: processes that share the chains. Left out, as many as there are cores.
+        workers: processes that share the chains. Left out, as many as there are cores. They need no
+            `__main__` guard, and work from a notebook.
     """
     began, cpu_began = time.monotonic(), time.process_time()
     require_settings(model, chains, draws, warmup, max_seconds, workers, seed)

@@ -2,6 +2,9 @@
 
 A damaged file can crash VTK's readers, and they report through one global window, which prints to stderr.
 In another process, neither can disturb the user's program, which may use VTK itself.
+
+We depend on Kitware's `vtk` wheel and not on the smaller fork `cvista`, because VTK's makers have released it
+since 2018, and for more platforms.
 """
 
 import os

@@ -43,8 +43,8 @@ class DeepONet(Architecture):
 
     Args:
         data: gives the shapes and the scales.
-        width: of the hidden layers.
-        depth: layers in the branch and in the trunk, the last included.
+        width: of the hidden layers; 64 if left out.
+        depth: layers in the branch and in the trunk, the last included; 4 if left out.
         noise: a standard deviation in the outputs' units, "learned" (one level a channel) or "field"
             (σ(a, y)). Left out, it is "learned", and `fit` adds a field if the data are noisy.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.
@@ -53,11 +53,13 @@ class DeepONet(Architecture):
         branch: "mlp", "separate" (a network for each input first), "conv", or a `torch.nn.Module`
             from the standardised inputs to `(functions, latent)`. Left out, grids get "conv".
         trunk: "mlp", "pod", or a module from standardised coordinates to `(points, channels · latent)`.
+            Its coordinates are in [−1, 1], with each periodic one as a sine and a cosine at the end.
             Left out, clean outputs that are complete on shared points get "pod".
-        latent: the number of basis functions.
-        components: the most principal components of each input that a dense layer reads.
+        latent: the number of basis functions. Left out, 32, or up to 128 principal modes.
+        components: the most principal components of each input that a dense layer reads; 256 if left out.
         linear_path: whether the branch has a linear map beside its network. Left out, the data decide.
-        preset: "paper" for the α-VI paper's plain network and its training recipe.
+        preset: "paper" for the α-VI paper's plain network and its training recipe. Its width and depth are
+            25 and 3 for one coordinate, 25 and 4 for more, and 35 and 4 with a periodic one.
         edge_features: whether the trunk also reads an exponential from each end of a coordinate. Left out,
             it does unless it is fitted to residuals.
         linearised: expand the network around the buffer `anchor`, as the Gauss–Newton guide does.

@@ -66,10 +66,12 @@ class FNO(Architecture):
 
     Args:
         data: gives the shapes and the scales.
-        width: the hidden channels.
-        depth: the residual blocks.
-        modes: the Fourier modes along each axis, as far as the grid has them.
-        periodic: the period of each periodic column of the coordinates. Left out, the data decide.
+        width: the hidden channels. Left out, 16, or more for over four output channels.
+        depth: the residual blocks; 6 if left out.
+        modes: the Fourier modes along each axis, as far as the grid has them. Left out, 24, 12 or 8 in one,
+            two or three dimensions.
+        periodic: the period of each periodic column of the coordinates. The last node may repeat the first.
+            Left out, the data decide.
         noise: a standard deviation in the outputs' units, "learned" or "field", for Gaussian noise. Left
             out, the likelihood is Laplace's, under which a few hard functions do not decide the whole fit.
         prior_scale: of every weight. Left out, it is 1, and the Gauss–Newton guide fits it.

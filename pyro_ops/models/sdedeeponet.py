@@ -35,7 +35,8 @@ class SDEDeepONet(DeepONet):
     Args:
         cut, ratio: as `SDENet`'s for vectors.
         deep: "branch", "trunk" or "both". A POD trunk or a user's module stays as it is.
-        depth: the solver's steps in unit time.
+        width: of the hidden state; 48 if left out.
+        depth: the solver's steps in unit time; 4 if left out.
         solver: "euler" (if left out), "midpoint" or "rk4", which takes several times as long to fit.
         prior_scale: the diffusion σ, beside which the ordinary weights have a standard normal prior.
             Left out, the Gauss–Newton guide fits both, and other guides get σ = 0.001.

@@ -42,8 +42,9 @@ class SDENet(Linearisable):
             The baselines have no Brownian motion: "ode" keeps its weights, "hyper-ode" drifts them.
             Left out, it is "ode-first", with a ratio of 0.2, or 0.4 in the default network for images.
         ratio: the stochastic share of the depth (0.1), or for "horizontal" of the weights (0.5).
-        width: features or channels of the hidden state.
-        depth: the solver's steps in unit time.
+            Given without a cut, it means "ode-first".
+        width: features or channels of the hidden state. For vectors it is 32, or 64 with over 16 features.
+        depth: the solver's steps in unit time. For vectors it is 8 with "rk4", and otherwise 10.
         solver: "rk4", "midpoint" or "euler". Left out, vectors get "rk4", and images their network's own.
         noise: for regression, a standard deviation in the outputs' units, "learned" or "field".
         prior_scale: the diffusion σ; for the baselines, the weights' standard deviation. Left out, the

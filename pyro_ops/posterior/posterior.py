@@ -83,7 +83,10 @@ class Posterior(Predicting, Scoring, Decisions):
         """ArviZ's container, with predictions for `data`: by default the training functions.
 
         An observation, which `loo` leaves out, is a whole function. With `pointwise` it is one value, as
-        `loo_pit` needs.
+        `loo_pit` needs, and every `obs` has the one dimension "observations".
+
+        `draws` is the number in each chain. A guide gives 256 by default, or as many as `predict` takes if
+        the data are large. A Markov chain's draws are thinned, and never repeated.
         """
         from pyro_ops.posterior.arviz import to_arviz  # importing ArviZ takes seconds
 
@@ -92,8 +95,12 @@ class Posterior(Predicting, Scoring, Decisions):
     def refined(self, steps: int | Literal["adaptive"] = "adaptive") -> Self:
         """This infinitely deep posterior, predicting with torchsde and `steps` in place of each fitted one.
 
-        Each draw keeps its Brownian path, which a bridge fills in. `predict` and `evaluate` warn if the
-        answer moves. `model`, `guide`, `draw` and `save` are still the fitted ones.
+        `steps` is at most 64. With "adaptive", torchsde chooses its steps to a tolerance of 0.001. The solver
+        is Rößler's stochastic Runge–Kutta method for an "rk4" fit, and otherwise the midpoint rule. Each draw
+        keeps its Brownian path, and gains finer detail from the prior.
+
+        `predict` and `evaluate` compare up to 128 inputs with the fitted solve, and warn if the answer moves.
+        `model`, `guide`, `draw` and `save` are still the fitted ones.
         """
         return self.with_parts(
             Predictors(self.model, self.predictors.guide, refinement_for(self.model, steps))

@@ -1,4 +1,8 @@
-"""Data-parallel training: the processes of a `torch.distributed` group, or one process alone."""
+"""Data-parallel training: the processes of a `torch.distributed` group, or one process alone.
+
+The group uses gloo on CPUs and NCCL on GPUs. All take the first process's seed and starting weights, and its
+whole state again every 50 steps, so that unlike hardware cannot draw them apart. It alone writes files.
+"""
 
 import os
 from collections.abc import Iterable, Iterator

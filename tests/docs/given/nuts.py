@@ -1,4 +1,3 @@
 import pyro_ops
 
-data = small_operator(12, points=4, noise=0.05)
-pyro_ops.data.write("small.npz", data)
+pyro_ops.data.write("small.npz", small_operator(12, points=4, noise=0.05))

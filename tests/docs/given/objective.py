@@ -1,1 +1,1 @@
-data = small_operator(200)
+data = small_operator(30)
