@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from pyro_ops.cli.compare import compare
-from pyro_ops.cli.decisions import sensitivity, suggest
+from pyro_ops.cli.decisions import best, sensitivity, suggest
 from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.export import export
 from pyro_ops.cli.fit import fit
@@ -30,7 +30,7 @@ _JOBS = {
     "Fit a model to your data": [inspect, fit, sweep],
     "See how far to trust it": [evaluate, report, compare],
     "Predict with it": [predict, rollout, export],
-    "Decide with it": [sensitivity, suggest],
+    "Decide with it": [sensitivity, suggest, best],
     "Try a test problem": [generate],
 }
 

@@ -1,19 +1,21 @@
-"""`pyro-ops sensitivity` and `pyro-ops suggest`."""
+"""`pyro-ops sensitivity`, `pyro-ops suggest` and `pyro-ops best`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pyro_ops.cli.data_options import Source, text_options
+from pyro_ops.cli.data_options import Source
 from pyro_ops.cli.files import naming, require_output
-from pyro_ops.cli.text import escaped
+from pyro_ops.cli.goal_options import REDUCTIONS, candidate_options, goal_options
+from pyro_ops.cli.text import aligned, escaped
 from pyro_ops.errors import InputError
 
-REDUCTIONS = click.Choice(["max", "min", "mean"])
 _SEED = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the table.")
+_PROBABILITY = click.FloatRange(0, 1, min_open=True, max_open=True)
 _BAR = 20
 
 
@@ -28,7 +30,7 @@ _BAR = 20
 )
 @click.option(
     "--level",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=_PROBABILITY,
     default=0.95,
     show_default=True,
     help="The probability that the intervals cover.",
@@ -37,7 +39,7 @@ _BAR = 20
     "--runs", type=int, default=1024, show_default=True, help="Evaluations of the surrogate for each input."
 )
 @_SEED
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the table.")
+@_JSON
 def sensitivity(model: Path, as_json: bool, **options: Any) -> None:
     """Say which inputs matter: Sobol indices over the training ranges."""
     import pyro_ops
@@ -62,52 +64,80 @@ def _lines(indices: dict[str, Any]) -> Iterator[str]:
             yield f"{escaped(name):{width}}  {'  '.join(cells)}  {bar}".rstrip()
 
 
-def _steps(_context: Any, _option: Any, given: tuple[str, ...]) -> dict[str, float]:
-    try:
-        return {name: float(size) for name, size in (each.rsplit("=", 1) for each in given)}
-    except ValueError:
-        raise click.BadParameter("give an input's name and a number, as in bolts=2") from None
+def _require_table(out: Path, source: Source, model: Path) -> None:
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"the runs are written as a table; use --out {out.with_suffix('.csv')}")
+    require_output(out, source, model)
+
+
+def _candidates(options: dict[str, Any]) -> Source:
+    """Takes their options out of `options`."""
+    text = {key: options.pop(key) for key in ("header", "encoding", "decimal")}
+    return Source(options.pop("candidates"), options.pop("inputs"), **text)
+
+
+def _answer(question: Callable[..., Any], model: Path, source: Source, **options: Any) -> Any:
+    given = source.read(need_outputs=False, hints=False) if source.path or source.inputs else None
+    with naming(model if given is None else source):
+        return question(candidates=given, **options)
 
 
 @click.command()
 @click.argument("model", type=Path)
 @click.option("--count", required=True, type=int, help="How many runs.")
 @click.option("--out", required=True, metavar="NEXT.csv", type=Path, help="The table to write.")
-@click.option(
-    "--candidates", metavar="DATA", help="Runs to choose from.  [default: any in the training ranges]"
-)
-@click.option("--inputs", multiple=True, metavar="ARRAY", help="The candidates' inputs, as for predict.")
-@text_options
-@click.option(
-    "--step",
-    "steps",
-    multiple=True,
-    metavar="NAME=SIZE",
-    callback=_steps,
-    help="An input's step: 1 for whole numbers, 0 for any value.  [default: as the runs show]",
-)
-@click.option(
-    "--independent", is_flag=True, help="Vary each input by itself, whatever relations the runs show."
-)
+@goal_options
+@candidate_options
 @_SEED
-def suggest(
-    model: Path, count: int, out: Path, candidates: str | None, inputs: tuple[str, ...], **options: Any
-) -> None:
-    """Write the runs to simulate next: those that together remove the most uncertainty."""
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"the runs are written as a table; use --out {out.with_suffix('.csv')}")
-    source = Source(
-        candidates, inputs, **{key: options.pop(key) for key in ("header", "encoding", "decimal")}
-    )
-    require_output(out, source, model)
+def suggest(model: Path, count: int, out: Path, **options: Any) -> None:
+    """Write the runs to simulate next: to improve on the best design, or to remove the most uncertainty."""
+    _require_table(out, source := _candidates(options), model)
     import pyro_ops
     from pyro_ops.spreadsheet import write_csv
 
-    posterior = pyro_ops.load(model)
-    given = source.read(need_outputs=False, hints=False) if candidates or inputs else None
-    with naming(model if given is None else source):
-        runs = posterior.suggest(count, given, progress=True, **options)
+    runs = _answer(pyro_ops.load(model).suggest, model, source, count=count, progress=True, **options)
     write_csv(out, {name: column.to_numpy() for name, column in runs.items()})
     for note in runs.attrs["notes"]:
         click.echo(note, err=True)
-    click.echo(f"Wrote {out}: {count} runs, the most informative first.", err=True)
+    first = "promising" if options["minimise"] or options["maximise"] else "informative"
+    click.echo(f"Wrote {out}: {count} runs, the most {first} first.", err=True)
+
+
+@click.command()
+@click.argument("model", type=Path)
+@goal_options
+@click.option(
+    "--level",
+    type=_PROBABILITY,
+    default=0.95,
+    show_default=True,
+    help="A design is safe if its intervals of this probability meet the limits.",
+)
+@click.option(
+    "--out", metavar="BEST.csv", type=Path, help="Write the predicted design, for a confirming run."
+)
+@candidate_options
+@_SEED
+@_JSON
+def best(model: Path, out: Path | None, as_json: bool, **options: Any) -> None:
+    """Show the best design that is predicted safe, beside the best that was simulated."""
+    source = _candidates(options)
+    if out:
+        _require_table(out, source, model)
+    import pyro_ops
+    from pyro_ops.spreadsheet import write_csv
+
+    answer = _answer(pyro_ops.load(model).best, model, source, **options)
+    click.echo(json.dumps(answer) if as_json else _designs(answer))
+    if out and not answer["predicted"]:
+        raise click.ClickException(f"no design is predicted safe, so {out} was not written")
+    if out:
+        write_csv(out, {name: [value] for name, value in answer["predicted"]["inputs"].items()})
+        click.echo(f"Wrote {out}.", err=True)
+
+
+def _designs(answer: dict[str, Any]) -> str:
+    from pyro_ops.decisions.best import as_table
+
+    table = aligned([[*map(escaped, row)] for row in as_table(answer)])
+    return "\n\n".join(filter(None, [f"For {answer['goal']}:", table, "\n".join(answer["notes"])]))

@@ -57,6 +57,13 @@ class Column(NamedTuple):
 Columns = tuple[Column, ...]
 
 
+def place_of(name: str, columns: Sequence[Column]) -> int | None:
+    """Which column has that name. The unit may be left off, unless two columns differ in nothing else."""
+    exact = [place for place, column in enumerate(columns) if name in (column.name, column.label)]
+    bare = [place for place, column in enumerate(columns) if name == column.bare_name]
+    return exact[0] if exact else bare[0] if len(bare) == 1 else None
+
+
 def curves(columns: Sequence[Column]) -> dict[str, list[int]]:
     """Group columns whose names differ only in their numbers: they are samples of one curve."""
     groups: dict[str, list[int]] = {}

@@ -18,7 +18,7 @@ _MAX_RUNS, _MAX_INPUTS = 128, 8  # of each outcome; that failure may depend on
 _RATES = (0.0, 1.0, 3.0)  # inverse length scales, with each input's range as the unit
 _AMPLITUDES = (3.0, 10.0, 30.0)  # of the log odds; the largest draws a sharp edge
 _BASE_VARIANCE = 4.0  # of the log odds of failing anywhere
-_SAFE = 0.9  # of the best chance of success among the candidates
+SAFE = 0.9  # of the best chance of success among the candidates
 _NEWTON_STEPS = 30
 Rates = Float[np.ndarray, " inputs"]
 
@@ -103,9 +103,18 @@ class Failures:
         covariance = _covariance((table - self.low) / self.width, self.runs, self.rates, self.amplitude)
         return special.expit(-covariance @ self.weights)
 
+    def relative_success(self, table: Table) -> Samples:
+        """The chance of success, as a share of the best among the runs that were made.
+
+        Where the failures show no pattern, it is 0 if the nearest run failed, and otherwise 1.
+        """
+        if not self.rates.any():
+            return 1.0 - self.avoided(table)
+        return (self.success(table) / self.success(self.low + self.width * self.runs).max()).clip(max=1)
+
     def avoided(self, table: Table) -> Bool[np.ndarray, " runs"]:
         """Runs that may well fail. Where the failures show no pattern, those whose nearest run failed."""
         success = self.success(table)
         if self.rates.any():
-            return success < _SAFE * success.max()
+            return success < SAFE * success.max()
         return self.failed[cdist((table - self.low) / self.width, self.runs).argmin(1)]

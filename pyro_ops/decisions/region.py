@@ -18,6 +18,7 @@ from jaxtyping import Bool
 
 from pyro_ops.data.columns import Columns
 from pyro_ops.decisions import relations
+from pyro_ops.decisions.bounds import Bounds
 from pyro_ops.decisions.curves import Curve, sampled_curves
 from pyro_ops.decisions.digits import as_written, is_whole, to_digits
 from pyro_ops.decisions.inequalities import Inequality, inequalities
@@ -41,6 +42,7 @@ class Region:
     formulas: list[Formula] = field(default_factory=list)
     inequalities: list[Inequality] = field(default_factory=list)
     correlated: list[tuple[int, ...]] = field(default_factory=list)  # too loosely for a formula to keep
+    bounds: Bounds = field(default_factory=Bounds)
 
     @classmethod
     def of(
@@ -145,6 +147,19 @@ class Region:
             self.values[place] = self.values[place].in_steps(float(step), self.runs[:, place])
             self.on_grid = [other for other in self.on_grid if other != place]
 
+    def within(self, bounds: Bounds) -> "Region":
+        """With the user's bounds in place of the runs' ranges."""
+        values = list(self.values)
+        for place, (low, high) in bounds.ends.items():
+            own = values[place]
+            if own.low == own.high and (low, high) != (own.low, own.high):
+                raise InputError(
+                    f"{self.names[place]} is {own.low:g} in every run, so the model knows nothing of its"
+                    " effect; add runs that vary it"
+                )
+            values[place] = own.between(low, high)
+        return replace(self, values=values, bounds=bounds)
+
     def _infer_loose_ties(self) -> None:
         runs, numbers, random = self.runs, self._free_numbers, np.random.default_rng(0)
         scattered = [
@@ -179,7 +194,7 @@ class Region:
             table[:, formula.target] = np.nan_to_num(nearest, nan=own.low)
         for inequality in self.inequalities:
             possible &= inequality.holds(table)
-        return table, possible
+        return table, possible & self.bounds.hold(table)
 
     def possible_runs(
         self, unit: Table, random: np.random.Generator
@@ -192,6 +207,15 @@ class Region:
                 drawn[:, place] = own.nearest(samples) if own.step else to_digits(samples, 10)
         if (impossible := ~self._completed(drawn)[1]).any() and len(self.runs):
             drawn[impossible] = self._walked(drawn, impossible, random)
+        return self._tidied(drawn)
+
+    def nearest_runs(self, table: Table) -> tuple[Table, Bool[np.ndarray, " runs"]]:
+        """A run near each row of any numbers, and whether it is possible. Curves are taken as they are."""
+        return self._tidied(
+            np.stack([own.nearest(x) for own, x in zip(self.values, table.T, strict=True)], 1)
+        )
+
+    def _tidied(self, drawn: Table) -> tuple[Table, Bool[np.ndarray, " runs"]]:
         table, possible = self._completed(drawn)
         for formula in self.formulas:
             table[:, formula.target] = to_digits(table[:, formula.target], 12)
@@ -204,8 +228,8 @@ class Region:
         """
         current, movable = drawn[wanted], self._free + [formula.target for formula in self.formulas]
         current[:, movable] = self.runs[random.integers(len(self.runs), size=len(current))][:, movable]
-        for place in self._free:  # the user's step may not reach the runs
-            if self.values[place].count < math.inf:
+        for place in self._free:  # the user's step or bounds may not reach the runs
+            if self.values[place].count < math.inf or place in self.bounds.ends:
                 current[:, place] = self.values[place].nearest(current[:, place])
         for place in movable * _SWEEPS:
             proposed = current.copy()

@@ -4,23 +4,17 @@ The draws give a covariance C between runs. A result at run j would lower the va
 Cᵢⱼ² / Cⱼⱼ, whatever that result is. So the best run is taken, C is conditioned on it, and so on.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from scipy.stats import qmc
 from torch import Tensor
 
 from pyro_ops.data import Data
-from pyro_ops.data.columns import encode
-from pyro_ops.decisions.digits import to_digits
-from pyro_ops.decisions.failures import Failures
+from pyro_ops.decisions.candidates import FailedRuns, Suggestions, made_up, too_few
 from pyro_ops.decisions.reductions import draw_blocks
 from pyro_ops.decisions.region import Region
-from pyro_ops.decisions.space import DesignSpace, fingerprints, positions
-from pyro_ops.errors import Caution, InputError, few
+from pyro_ops.decisions.space import DesignSpace, fingerprints
+from pyro_ops.errors import Caution, InputError
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Predictor, moment_blocks
 
@@ -29,46 +23,17 @@ _CANDIDATES, _POINTS = 1024, 96
 _INDEPENDENT = 0.01  # of a run's variance, since a finite number of draws overstates every correlation
 
 
-class Suggestions(NamedTuple):
-    columns: dict[str, np.ndarray]  # under the user's names, with words for categories
-    notes: list[str]
-    cautions: list[Caution]
-
-
-def _made_up(region: Region, seed: int) -> tuple[Float[Tensor, "runs parameters"], Float[Tensor, " runs"]]:
-    """Candidates, and their weights in the variance that is to be lowered."""
-    unit = qmc.Sobol(len(region.values), seed=seed).random(2 * _CANDIDATES)
-    # The best runs often lie near faces and corners, which an even sample seldom reaches.
-    unit[_CANDIDATES:] = (1 - np.cos(math.pi * unit[_CANDIDATES:])) / 2
-    table, possible = region.possible_runs(unit, np.random.default_rng(seed))
-    if not possible.any():
-        raise InputError(
-            f"no run has the steps that were given and keeps {'; '.join(region.ties())};"
-            " change --step, or give --independent"
-        )
-    return torch.from_numpy(table[possible]), (torch.arange(len(unit)) < _CANDIDATES).double()[possible]
-
-
 def _likely_to_succeed(
     model: Surrogate, space: DesignSpace, data: Data, count: int
 ) -> tuple[Int[Tensor, " kept"], list[str], list[Caution]]:
     """At least `count` of the runs, with what there is to say of the choice."""
-    if space.succeeded is None or space.failed is None or not len(space.failed):
+    if (failed := FailedRuns.of(model, space)) is None:
         return torch.arange(len(data)), [], []
-    tables = (space.succeeded, space.failed, positions(model, data.fields))
-    columns = model.signature.flat_inputs if space.parameters else ()
-    succeeded, failed, asked = (encode(table, columns).numpy() for table in tables)
-    failures = Failures.of(succeeded, failed)
-    avoided = failures.avoided(asked)
-    names = [column.name for column in columns for _ in column.categories or [column.name]]
-    causes = few(name for name, rate in zip(names, failures.rates, strict=False) if rate)
-    runs = f"{len(failed):,} run{'s' * (len(failed) > 1)} failed"
-    notes = [f"Kept away from where {runs}{f', which depends on {causes}' * bool(causes)}."]
+    avoided = failed.classifier.avoided(asked := failed.table_of(data))
     if (safe := int((~avoided).sum())) >= count:
-        return torch.from_numpy(np.flatnonzero(~avoided)), notes if avoided.any() else [], []
-    claim = f"{count - safe} of the {count} suggested runs lie near where {runs}"
-    caution = Caution("near-failures", claim, "there are too few other new runs to choose from")
-    return torch.from_numpy(np.lexsort((-failures.success(asked), avoided))[:count]), [], [caution]
+        return torch.from_numpy(np.flatnonzero(~avoided)), [failed.note] if avoided.any() else [], []
+    safest = np.lexsort((-failed.classifier.success(asked), avoided))[:count]
+    return torch.from_numpy(safest), [], [failed.caution(count - safe, count)]
 
 
 def _covariance(predictor: Predictor, data: Data, seed: int, progress: bool) -> Float[Tensor, "runs runs"]:
@@ -111,7 +76,7 @@ def suggest(
     """`count` new runs, the most informative first, from a region or from among given candidates."""
     model, signature = predictor.model, predictor.model.signature
     if isinstance(source, Region):
-        table, weights = _made_up(source, seed)
+        table, weights = made_up(source, _CANDIDATES, seed)
         data = space.data(model, signature.encode_inputs(table))
     else:
         data, weights = source, torch.ones(len(source), dtype=torch.float64)
@@ -120,7 +85,7 @@ def suggest(
     firsts = copies.argsort(stable=True)[counts.cumsum(0) - counts].sort().values
     new = firsts[~space.holds(prints[firsts])]
     if len(new) < count:
-        raise InputError(_too_few(len(new), source))
+        raise InputError(too_few(len(new), source))
     kept, notes, cautions = _likely_to_succeed(model, space, data[new], count)
     new = new[kept]
     weights = weights.new_zeros(len(counts)).index_add_(0, copies, weights)[copies]
@@ -139,24 +104,4 @@ def suggest(
         if covariance.any()
         else _farthest(space, prints[new], count)
     )
-    columns = signature.input_table(data[new[best]].fields)
-    for column in signature.flat_inputs:
-        if column.log:  # the exponential of its logarithm is not quite the number
-            columns[column.name] = to_digits(columns[column.name], 13)
-    if isinstance(source, Region):
-        columns |= {
-            own.column.name: columns[own.column.name].astype(int) for own in source.values if own.whole
-        }
-        notes = [*source.notes(), *notes]
-        if loose := source.loose_ties():
-            detail = "no formula fits them, so the suggestions do not; if they must, give --candidates"
-            cautions.append(Caution("dependent-inputs", f"{'; '.join(loose)} in the runs so far", detail))
-    return Suggestions(columns, notes, cautions)
-
-
-def _too_few(new: int, source: Region | Data) -> str:
-    remedy = "ask for fewer" if new else "give new runs to choose from with --candidates"
-    if isinstance(source, Data):
-        return f"the candidates hold only {new} runs that are not in the data already; {remedy}"
-    found = f"the training ranges hold only {new} runs that are not in the data already; {remedy}"
-    return ". ".join([found, *(note.removesuffix(".") for note in source.notes())])
+    return Suggestions.of(model, source, data[new[best]], notes, cautions)

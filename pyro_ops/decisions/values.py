@@ -86,6 +86,29 @@ class Values:
         low, high = to_digits(start + step * np.array([first, last]), 13).tolist()
         return Values(self.column, low, high, step)
 
+    def between(self, low: float, high: float) -> "Values":
+        """Within the user's bounds. Steps continue beyond the runs, and a list can only lose levels."""
+        if low == high:
+            return Values(self.column, low, high, levels=(low,))
+        if self.levels:
+            kept = tuple(level for level in self.levels if low <= level <= high)
+            found = Values(self.column, min(kept), max(kept), levels=kept) if kept else None
+        elif self.step:
+            first = math.ceil((low - self.low) / self.step - 1e-6)
+            last = math.floor((high - self.low) / self.step + 1e-6)
+            ends = (self.low + self.step * np.array([first, last])).round(
+                -last_place(np.array([self.low, self.step]))
+            )
+            found = Values(self.column, *ends.tolist(), self.step) if first <= last else None
+        else:
+            found = Values(self.column, low, high)
+        if found is None:
+            raise InputError(
+                f"{self.column.name} is kept {self}, which leaves no value from {low:g} to {high:g};"
+                " give it another --step"
+            )
+        return found
+
     def __str__(self) -> str:
         if self.levels:
             return f"at {few((f'{level:g}' for level in self.levels), _MAX_LISTED)}"

@@ -11,6 +11,7 @@ import torch
 from pyro_ops.console import forgiving_stderr
 from pyro_ops.data import Data, Stream
 from pyro_ops.data.screening import findings, screened
+from pyro_ops.decisions.history import History
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.devices import usable_device
 from pyro_ops.errors import Caution, InputError, require_choice, require_count, require_positive, require_seed
@@ -159,7 +160,8 @@ def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[P
     assert posterior is not None
     if not model.classes:  # runs that were held out, or that failed, must not be suggested again
         space = DesignSpace.of(posterior.model, state.split.train, *attempted, usable=[data, *attempted[1:]])
-        posterior = posterior.with_parts(domain=replace(posterior.domain, space=space))
+        history = None if request.stream else History.of(posterior.model, attempted[0], data, *attempted[1:])
+        posterior = posterior.with_parts(domain=replace(posterior.domain, space=space, simulated=history))
     if run.interrupt.received:
         cautions.append(interrupted(len(posterior.losses), schedule.steps))
     posterior.summary |= {"alpha": state.alpha, "prior_weight": schedule.prior_weight, "seed": run.seed}

@@ -1,15 +1,20 @@
 """The questions that a posterior answers about the whole of its design space."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyro_ops.data import Data
 from pyro_ops.decisions import sensitivity, suggestion
+from pyro_ops.decisions.best import best
+from pyro_ops.decisions.bounds import Bounds
+from pyro_ops.decisions.goal import Goal
 from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.space import MAX_PARAMETERS, DesignSpace
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError, require_count
+from pyro_ops.posterior.calibration import LEVEL
 from pyro_ops.posterior.error_model import require_level
+from pyro_ops.posterior.forecasts import Forecasts
 from pyro_ops.posterior.parts import Parts
 
 
@@ -49,26 +54,93 @@ class Decisions(Parts):
         count: int,
         candidates: Any = None,
         *,
+        minimise: str | None = None,
+        maximise: str | None = None,
+        limits: Sequence[str] = (),
+        reduce: str | None = None,
+        bounds: Mapping[str, Any] | None = None,
         steps: Mapping[str, float] | None = None,
         independent: bool = False,
         seed: int = 0,
         progress: bool = False,
     ) -> Any:
-        """A pandas frame of the `count` runs that together would most reduce the uncertainty, the best first.
+        """A pandas frame of `count` runs to simulate next, the most useful first.
+
+        With `minimise` or `maximise`, they have the most expected improvement on the best run that meets the
+        `limits`. Otherwise they would together most reduce the uncertainty.
 
         None has been run already, and they avoid where runs failed. They are rows of `candidates`, or else
         lie within the training ranges, and keep the whole numbers, steps and relations that the runs so far
         have. The frame's `attrs["notes"]` says what was kept.
 
         Args:
+            minimise, maximise: the name of a result or of an input. A field's may be written "mean(T)".
+            limits: each a name, <= or >=, and a number, as in "stress<=200".
+            reduce: "max", "min" or "mean" of every field that is named alone. By default, its worst point.
+            bounds: `(low, high)` for any input, in place of its training range; or one value to hold it at.
             steps: the step of any input, by name, in place of the one that its runs show; 0 for any value.
             independent: vary each input by itself, whatever ties them together in the runs.
         """
         import pandas  # slow to import, and needed nowhere else here
 
-        self._require_regression("suggest")
+        self._require_regression("suggest", reduce or "max")
         require_count(suggestion.MAX_COUNT, count=count)
         space = self._design_space()
+        source = self._source(space, candidates, bounds, steps, independent)
+        if (minimise, maximise, reduce) == (None, None, None) and not limits:
+            found = suggestion.suggest(self.predictor(None, seed), space, count, source, seed, progress)
+        else:
+            goal = Goal.of(self.model.signature, minimise, maximise, limits, reduce)
+            problem = Forecasts(self, goal, LEVEL, seed, joint=True).problem(space, source)
+            found = problem.suggestions(count, seed, progress)
+        for caution in found.cautions:
+            caution.warn()
+        frame = pandas.DataFrame(found.columns)
+        frame.attrs["notes"] = found.notes
+        return frame
+
+    @plain_torch()
+    def best(
+        self,
+        candidates: Any = None,
+        *,
+        minimise: str | None = None,
+        maximise: str | None = None,
+        limits: Sequence[str] = (),
+        reduce: str | None = None,
+        level: float = 0.95,
+        bounds: Mapping[str, Any] | None = None,
+        steps: Mapping[str, float] | None = None,
+        independent: bool = False,
+        seed: int = 0,
+    ) -> dict[str, Any]:
+        """The best design that is predicted safe at `level`, and the best run that met the limits.
+
+        The arguments are those of `suggest`. The result holds plain JSON values. "predicted" and "simulated"
+        are each None, or hold "inputs" and "results" by name. A predicted result has a "mean", a "lower" and
+        an "upper". Unless it is "already_run", the predicted design needs a confirming run, as "notes" says.
+        The simulated one has its "index" in the data.
+        """
+        self._require_regression("best", reduce or "max")
+        require_level(level)
+        space, goal = self._design_space(), Goal.of(self.model.signature, minimise, maximise, limits, reduce)
+        source = self._source(space, candidates, bounds, steps, independent)
+        problem = Forecasts(self, goal, level, seed, joint=False).problem(space, source)
+        answer, design = best(problem, level, seed)
+        if design:
+            for caution in self.domain.cautions(self.model, design, self.domain.novelty(self.model, design)):
+                caution.warn()
+        return answer
+
+    def _source(
+        self,
+        space: DesignSpace,
+        candidates: Any,
+        bounds: Mapping[str, Any] | None,
+        steps: Mapping[str, float] | None,
+        independent: bool,
+    ) -> Region | Data:
+        """The runs to choose from."""
         if candidates is None:
             if not space.parameters:
                 raise InputError(
@@ -77,24 +149,18 @@ class Decisions(Parts):
                 )
             if not isinstance(steps, Mapping | None):
                 raise InputError(f'steps must map inputs to their steps, as in {{"bolts": 2}}, not {steps!r}')
-            source: Region | Data = Region.of(
-                self.model.signature.flat_inputs, space, steps or {}, independent
+            columns = self.model.signature.flat_inputs
+            return Region.of(columns, space, steps or {}, independent).within(Bounds.of(columns, bounds))
+        if steps or independent or bounds:
+            raise InputError(
+                "candidates are taken as they are, so leave out --bounds, --step and --independent"
             )
-        elif steps or independent:
-            raise InputError("candidates are taken as they are, so leave out --step and --independent")
-        else:
-            candidates = self._asked(candidates, None).without_outputs()
-            if candidates.coords is None and self.model.default_coords is None:
-                candidates = candidates.replace(
-                    coords=space.points, point_shape=(len(space.points),), implied_grid=False
-                )
-            source = self.model.conform(candidates)
-        found = suggestion.suggest(self.predictor(None, seed), space, count, source, seed, progress)
-        for caution in found.cautions:
-            caution.warn()
-        frame = pandas.DataFrame(found.columns)
-        frame.attrs["notes"] = found.notes
-        return frame
+        candidates = self._asked(candidates, None).without_outputs()
+        if candidates.coords is None and self.model.default_coords is None:
+            candidates = candidates.replace(
+                coords=space.points, point_shape=(len(space.points),), implied_grid=False
+            )
+        return self.model.conform(candidates)
 
     def _design_space(self) -> DesignSpace:
         """Every question about the whole space starts here, so this is where the fit's cautions recur."""

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyro_ops.data import Data
+from pyro_ops.decisions.history import History
 from pyro_ops.decisions.space import DesignSpace
 from pyro_ops.errors import Caution
 from pyro_ops.models.surrogate import Surrogate
@@ -15,7 +16,12 @@ from pyro_ops.posterior import cautions
 from pyro_ops.posterior.novelty import Novelty
 from pyro_ops.predictors.unobserved import Unobserved
 
-_PARTS: dict[str, Any] = {"novelty": Novelty, "space": DesignSpace, "unobserved": Unobserved}
+_PARTS: dict[str, Any] = {
+    "novelty": Novelty,
+    "space": DesignSpace,
+    "unobserved": Unobserved,
+    "simulated": History,
+}
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,14 @@ class Domain:
     novelty: Novelty
     space: DesignSpace | None = None  # a classifier has none
     unobserved: Unobserved | None = None
+    simulated: History | None = None
 
     @classmethod
     def of(cls, model: Surrogate, data: Data) -> "Domain":
         if model.classes:
             return cls(Novelty.of(model, data))
-        return cls(Novelty.of(model, data), DesignSpace.of(model, data), Unobserved.of(model, data))
+        space, simulated = DesignSpace.of(model, data), History.of(model, data, data)
+        return cls(Novelty.of(model, data), space, Unobserved.of(model, data), simulated)
 
     def cautions(
         self, model: Surrogate, data: Data, novelty: Float[Tensor, " functions"]

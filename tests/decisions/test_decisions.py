@@ -95,6 +95,18 @@ def test_suggestions_are_new_and_within_the_ranges(posterior):
         posterior.suggest(4, candidates)
 
 
+def test_the_best_design_under_a_limit_on_a_fields_peak(posterior, monkeypatch):
+    monkeypatch.setattr("pyro_ops.decisions.search._EVEN", 32)
+    monkeypatch.setattr("pyro_ops.decisions.search._CHILDREN", 16)
+    # The mean grows with the peak and the width, so the best is the widest field whose peak is at the limit.
+    name = posterior.model.signature.output_columns[0].name
+    predicted = posterior.best(maximise=f"mean({name})", limits=[f"{name}<=4"])["predicted"]
+    chosen = pd.DataFrame([predicted["inputs"]])
+    assert 3.7 < solve(chosen).max() <= 4 and chosen["width"][0] > 0.95
+    upper = posterior.predict(chosen, reduce="max").upper[0]
+    assert predicted["results"][f"max({name})"]["upper"] == pytest.approx(upper, rel=1e-4)
+
+
 def test_suggestions_go_where_the_model_is_unsure(kernel):
     suggested, random = (
         kernel.predict(runs).epistemic_std.mean() for runs in (kernel.suggest(5), design(100, 1))

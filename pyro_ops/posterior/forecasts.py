@@ -1,0 +1,87 @@
+"""A posterior's predictions of a goal's quantities, with the error bars that `predict` would give them."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pyro_ops.data import Data
+from pyro_ops.data.columns import encode
+from pyro_ops.decisions.forecast import Forecast
+from pyro_ops.decisions.goal import Goal, Quantity
+from pyro_ops.decisions.optimising import Optimisation
+from pyro_ops.decisions.reductions import reduced
+from pyro_ops.decisions.region import Region
+from pyro_ops.decisions.space import DesignSpace, positions
+from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.posterior.parts import Parts
+from pyro_ops.posterior.reduced import Correction
+from pyro_ops.predictors.blocks import moments_of
+
+_TINY = 1e-30  # the standard deviation of what is known exactly, so that it can be divided by
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """A `Forecaster`. Each standard deviation is that which gives the interval at `level`."""
+
+    posterior: Parts
+    goal: Goal
+    level: float
+    seed: int
+    joint: bool  # whether the correlations between runs are wanted, as they are for a batch
+
+    def problem(self, space: DesignSpace, source: Region | Data) -> Optimisation:
+        return Optimisation(
+            self.posterior.model, space, self.posterior.domain.simulated, self.goal, source, self
+        )
+
+    @property
+    def _of_fields(self) -> bool:
+        return math.prod(self.posterior.model.signature.point_shape) > 1
+
+    @torch.no_grad()
+    def __call__(self, data: Data) -> Forecast:
+        quantities = self.goal.quantities
+        # Every reduction of a scalar is the scalar.
+        needed = [own.reduction and (own.reduction if self._of_fields else "max") for own in quantities]
+        results = {how: self._of_results(data, how) for how in {*needed} if how}
+        draws = max((parts[-1].shape[-1] for parts in results.values()), default=1)
+        each = [
+            [part[:, own.place] for part in results[how]] if how else self._of_input(data, own, draws)
+            for own, how in zip(quantities, needed, strict=True)
+        ]
+        mean, std, noise, directions = (torch.stack(parts, 1) for parts in zip(*each, strict=True))
+        mean = mean * torch.tensor([own.sign for own in quantities])
+        return Forecast(mean.numpy(), std.clamp(min=_TINY).numpy(), noise.numpy(), directions.numpy())
+
+    def _of_results(self, data: Data, how: str) -> list[Tensor]:
+        """A forecast's parts for every channel."""
+        errors, units = self.posterior.error_model, self.posterior.model.scaling.outputs
+        predictor = self.posterior.predictor(None, self.seed, calibrated=False)
+        if self._of_fields or self.joint:
+            moments, draws = reduced(predictor, data, how)
+        else:  # a scalar's moments may be exact, and a search would seek out the error of sampled ones
+            moments = moments_of(predictor, data)
+        directions: Float[Tensor, "runs channels draws"] = moments.mean[:, 0, :, None][..., :0]
+        if self.joint:
+            deviations = (draws - moments.mean)[:, :, 0].permute(1, 2, 0)
+            directions = nn.functional.normalize(deviations, dim=2, eps=_TINY).nan_to_num(0)
+        if self._of_fields and errors.reductions:
+            correction = Correction.of(errors.reductions, how, errors.narrows)
+            moments = moments._replace(mean=moments.mean + correction.bias * moments.std)
+            widths = correction.widths(self.level)
+        else:
+            moments, widths = errors.rescaled(moments), errors.widths(self.level)
+        shift, scale = units.shift.cpu().double(), units.scale.cpu().double()
+        stds = (
+            scale * widths.pointwise / gaussian_width(self.level) * own[:, 0].sqrt() for own in moments[1:]
+        )
+        return [shift + scale * moments.mean[:, 0], *stds, directions]
+
+    def _of_input(self, data: Data, quantity: Quantity, draws: int) -> list[Tensor]:
+        values = positions(self.posterior.model, data.fields)[:, quantity.place, None]
+        mean = encode(values, (quantity.column,))[:, 0]
+        return [mean, torch.zeros_like(mean), torch.zeros_like(mean), torch.zeros(len(mean), draws)]
