@@ -16,10 +16,12 @@ from record import RESULTS, record
 
 import pyro_ops
 from pyro_ops.arviz_versions import convergence_of
+from pyro_ops.mcmc.leapfrog import compiled_leapfrog
 from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, prepared
 
 NAME, PROBLEM = "44-inverse-problem", pyro_ops.problems.PROBLEMS["diffusion-reaction"]
-SIMULATIONS, READINGS, MODES, CHAINS = 200, 20, 8, 2
+SIMULATIONS, READINGS, MODES, CHAINS = 200, 20, 8, 4
+FIXED = {"adapt_step_size": False, "adapt_mass_matrix": False}
 
 
 def source_modes():
@@ -32,7 +34,7 @@ def source_modes():
 def fitted_surrogate():
     data = PROBLEM.sample("train", SIMULATIONS)
     model = pyro_ops.DeepONet(data, width=24, depth=3, latent=16, components=MODES)
-    return pyro_ops.fit(model, data, steps=2000, batch=32)
+    return pyro_ops.fit(model, data, steps=2000, batch=32, progress=False)
 
 
 def laplace(likelihood, modes, readings):
@@ -46,6 +48,25 @@ def laplace(likelihood, modes, readings):
         slope = (weighted @ (readings - at.mean)[..., None])[..., 0] - centre
         centre = centre + (covariance.float() @ slope[..., None])[..., 0]
     return centre, torch.linalg.cholesky(covariance).float()
+
+
+class Compiled:
+    """A model's potential, traced as `pyro_ops.nuts` traces a network's, which makes it several times quicker."""
+
+    def __init__(self, model, shape):
+        self.model, self.shape, self.loc = model, shape, torch.zeros(shape.numel())
+        with pyro.validation_enabled(False):
+            self.leapfrog, self.root = compiled_leapfrog(self), torch.eye(len(self.loc))
+
+    def potential(self, position):
+        given = pyro.condition(self.model, {"whitened": position.view(self.shape)})
+        return -pyro.poutine.trace(given).get_trace().log_prob_sum()
+
+    def __call__(self, sites):
+        position, zero = sites["whitened"], self.loc
+        with torch.no_grad():
+            *_, gradient, value = self.leapfrog(position.detach(), zero, zero, zero[0], self.root)
+        return value + gradient.dot(position - position.detach())
 
 
 def recover(likelihood, readings, draws):
@@ -63,13 +84,14 @@ def recover(likelihood, readings, draws):
             pyro.factor("prior", dist.Normal(0, 1).log_prob(values).sum(-1))
             pyro.sample("readings", likelihood(values @ modes), obs=readings)
 
-    chains, divergences = [], 0
+    chains, divergences, potential = [], 0, Compiled(model, centre.shape)
     for _ in range(CHAINS):
-        start = {"whitened": torch.randn_like(centre)}
-        kernel = NUTS(model, step_size=0.3, adapt_mass_matrix=False, max_tree_depth=5, max_plate_nesting=1)
-        mcmc = MCMC(kernel, draws, warmup_steps=30, initial_params=start)
+        # In these coordinates a full trajectory ends at the mirror image of its start, which leaves the tails
+        # unmixed. Seven steps cover about half of one.
+        kernel = NUTS(potential_fn=potential, step_size=0.36, max_tree_depth=3, **FIXED)
+        mcmc = MCMC(kernel, draws, 30, {"whitened": torch.randn(centre.numel())}, disable_progbar=True)
         mcmc.run()
-        chains.append(coefficients(mcmc.get_samples()["whitened"]) @ modes)
+        chains.append(coefficients(mcmc.get_samples()["whitened"].unflatten(1, centre.shape)) @ modes)
         divergences += len(mcmc.diagnostics()["divergences"]["chain 0"])
     return torch.stack(chains), divergences
 
@@ -107,9 +129,9 @@ def draw(recovered, truth, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--noise", type=float, default=0.005)
-    parser.add_argument("--draws", type=int, default=150, help="from each chain")
+    parser.add_argument("--draws", type=int, default=400, help="from each chain")
     options = parser.parse_args()
     posterior, test = fitted_surrogate(), PROBLEM.sample("test", options.trials)
     pyro.set_rng_seed(0)
@@ -136,7 +158,7 @@ def main():
     method = f"""A small DeepONet with the default guide was fitted to {SIMULATIONS} simulations; its
         root-mean-square error at the readings is {surrogate_error:.2g}. In each of {options.trials} trials,
         the solver gives {READINGS} readings of a new source, at the same random places and times, and noise
-        of {options.noise:g} is added. Stock NUTS ({CHAINS} chains of {options.draws} draws) then samples
+        of {options.noise:g} is added. Pyro's NUTS ({CHAINS} chains of {options.draws} draws, of up to seven steps each) then samples
         {MODES} modes of the source through `posterior.embed`. Coverage is of the true source by the
         pointwise 95% interval. Times are for all the trials. The picture is the first trial."""
     record(NAME, "A source term recovered through the surrogate", method, rows)
