@@ -51,7 +51,7 @@ def laplace(likelihood, modes, readings):
 
 
 class Compiled:
-    """A model's potential, traced as `pyro_ops.nuts` traces a network's, which makes it several times quicker."""
+    """A model's potential, traced for speed as `pyro_ops.nuts` traces a network's."""
 
     def __init__(self, model, shape):
         self.model, self.shape, self.loc = model, shape, torch.zeros(shape.numel())
@@ -158,9 +158,10 @@ def main():
     method = f"""A small DeepONet with the default guide was fitted to {SIMULATIONS} simulations; its
         root-mean-square error at the readings is {surrogate_error:.2g}. In each of {options.trials} trials,
         the solver gives {READINGS} readings of a new source, at the same random places and times, and noise
-        of {options.noise:g} is added. Pyro's NUTS ({CHAINS} chains of {options.draws} draws, of up to seven steps each) then samples
-        {MODES} modes of the source through `posterior.embed`. Coverage is of the true source by the
-        pointwise 95% interval. Times are for all the trials. The picture is the first trial."""
+        of {options.noise:g} is added. Pyro's NUTS ({CHAINS} chains of {options.draws} draws, of up to seven
+        steps each) then samples {MODES} modes of the source through `posterior.embed`. Coverage is of the
+        true source by the pointwise 95% interval. Times are for all the trials. The picture is the
+        first trial."""
     record(NAME, "A source term recovered through the surrogate", method, rows)
 
 
