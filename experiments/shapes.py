@@ -1,6 +1,7 @@
 """The shape model beside neuraloperator's FNO, which gets the same CPU time. The whole protocol is
 
-python experiments/shapes.py --runs 50 300 1000
+python experiments/shapes.py
+python experiments/shapes.py --problems plate-holes --runs 50 1000
 """
 
 import argparse
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from record import RESULTS, ROOT, record
+from record import RESULTS, ROOT, record, recorded
 from shapes_peer import train_peer
 
 import pyro_ops
@@ -18,7 +19,7 @@ from pyro_ops.problems import SHAPE_PROBLEMS
 
 FINER, TESTS, OTHERS = 2.5, 50, 20
 METHOD = f"""Errors are the mean relative L2 error at the nodes of {TESTS} new meshes. The shape model has
-its defaults, but for the steps where the table says so; its time includes measuring the shapes, the error
+its defaults; its time includes measuring the shapes, the error
 bars and their calibration, and it holds some of the runs out. The peer trains on all of them for as long,
 with AdamW and a falling rate, on the same error. It is neuraloperator's FNO on signed distances: 32
 channels and 16² modes on a grid of 48², or 24 channels and 12 × 12 × 6 modes on 24 × 24 × 10, read back at
@@ -51,12 +52,12 @@ def draw(posterior: pyro_ops.Posterior, data: pyro_ops.Data, function: int, name
     figure.savefig(RESULTS / f"120-shapes-{name}.png", dpi=80)
 
 
-def measure(folder: Path, name: str, runs: int, steps: int | None) -> dict:
+def measure(folder: Path, name: str, runs: int) -> dict:
     train, test = solved(folder, name, "train", runs), solved(folder, name, "test", TESTS)
     finer = solved(folder, name, "test", OTHERS, round(FINER * SHAPE_PROBLEMS[name].nodes))
     shifted = solved(folder, name, "shifted", OTHERS)
     began = time.process_time()
-    posterior = pyro_ops.fit(pyro_ops.ShapeOperator(train), train, steps=steps)
+    posterior = pyro_ops.fit(pyro_ops.ShapeOperator(train), train)
     seconds = time.process_time() - began
     posterior.save(folder / name / f"{runs}.safetensors")
     usual, peaks, unlike = (
@@ -66,10 +67,7 @@ def measure(folder: Path, name: str, runs: int, steps: int | None) -> dict:
     )
     own, truth = errors(usual.mean, test), test.outputs.numpy()
     row = {"problem": name, "runs": runs, "nodes": round(float((~np.isnan(truth)).sum(1).mean()))}
-    row |= {
-        "steps": f"{posterior.summary['steps']} ({'given' if steps else 'default'})",
-        "CPU s": round(seconds),
-    }
+    row |= {"steps": posterior.summary["steps"], "CPU s": round(seconds)}
     rest = {
         "coverage": coverage(usual, truth),
         "peak coverage": coverage(peaks, np.nanmax(truth, 1)),
@@ -100,10 +98,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=SHAPE_PROBLEMS, default=list(SHAPE_PROBLEMS))
     parser.add_argument("--runs", nargs="+", type=int, default=[300])
-    parser.add_argument("--steps", type=int)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
     for problem in arguments.problems:
         for count in arguments.runs:
-            found = measure(ROOT / "data" / "shapes", problem, count, arguments.steps)
+            if any((row["problem"], row["runs"]) == (problem, count) for row in recorded("120-shapes")):
+                continue
+            found = measure(ROOT / "data" / "shapes", problem, count)
             record("120-shapes", "Against an FNO on signed distances", METHOD, [found], ("problem", "runs"))

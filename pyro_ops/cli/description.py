@@ -86,6 +86,7 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
             lines.append(("input", f"{name}: {sensors} sensors, {_span(field)}, in columns {span}"))
         else:
             lines += [("input", f"{c.label}: {_values(c, v)}") for c, v in zip(columns, field.T, strict=True)]
+    lines += [("input", f"{name}: a field on each run's mesh") for name in data.ragged_inputs]
     lines += _gaps(data)
     if data.coords is not None and not (data.implied_grid and data.points == 1):
         lines.append(("points", _points(data)))
@@ -132,6 +133,7 @@ def outline(data: Data, notes: Iterable[str] = ()) -> str:
             inputs.append(f"{columns[0].label} at {' x '.join(map(str, field.shape[1:]))} sensors")
         else:
             inputs += map(named, columns)
+    inputs += [f"the field {name}" for name in data.ragged_inputs]
     count = (
         len(data)
         if data.runs is None

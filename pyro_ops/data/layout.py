@@ -60,6 +60,12 @@ class Layout:
         return self.input_names == (ONLY_MESHES,)
 
     @property
+    def ragged_inputs(self) -> list[str]:
+        """The input fields that only `meshes` hold, because their lengths differ between the runs."""
+        held = () if self.meshes is None or not len(self.meshes) else self.meshes[0].inputs
+        return [name for name in held if name not in self.input_names]
+
+    @property
     def channel_names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.output_columns)
 

@@ -89,6 +89,8 @@ class Signature:
             raise InputError("the data has no outputs to learn from; name them with --outputs")
         if not len(data):
             raise InputError("the data has no functions to learn from; select at least one")
+        if ragged := data.ragged_inputs:
+            raise InputError(f"{ragged[0]} is a field on meshes that differ in size; use --model shape")
         if data.only_meshes:
             raise InputError("only --model shape learns from meshes alone; use it, or give --inputs")
         coord_columns, packed = data.coord_columns, io.BytesIO()

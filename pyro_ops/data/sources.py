@@ -26,7 +26,7 @@ from pyro_ops.data.naming import Roles, completed, listing
 from pyro_ops.data.selecting import stacked
 from pyro_ops.data.trajectories import transitions
 from pyro_ops.errors import InputError, few
-from pyro_ops.meshes.run_mesh import RunMesh
+from pyro_ops.meshes.run_mesh import MeshField, RunMesh
 
 Name = str | os.PathLike[str]
 _NO_DATA = "no data was given; name a DATA file, or files with --inputs, --coords and --outputs"
@@ -80,13 +80,15 @@ class Files:
 
     def load(self, trajectories: bool, layout: dict[str, Any]) -> Data:
         arrays: dict[str, Any] = {role: self._loaded(chosen) for role, chosen in self.found.items()}
+        attached = not trajectories and self._attach_input_fields(arrays)
         only_meshes = not (arrays["inputs"] or trajectories)
         if only_meshes:
             self._count_meshes(arrays)
         if arrays["outputs"] and not trajectories:
             self._check_runs(arrays, on_grid=layout.get("grid_endpoint", False))
         gathered = {name: a for name, a in (arrays["coords"] or {}).items() if a.per_run}
-        if not only_meshes and all(map(_is_shared, gathered.values())):
+        needs_meshes = only_meshes or (attached and not arrays["outputs"])
+        if not needs_meshes and all(map(_is_shared, gathered.values())):
             for name, array in gathered.items():
                 # Shared (times, nodes, dim) keeps an axis of one, or could pass for (runs, nodes, dim).
                 kept = slice(1) if np.ndim(array.values[0]) > 2 and not array.axes else 0
@@ -96,6 +98,45 @@ class Files:
             return (transitions if trajectories else Data)(**arrays, **layout)
         except InputError as error:
             raise InputError(f"{self.names}: {error}") from None
+
+    def _attach_input_fields(self, arrays: dict[str, Any]) -> bool:
+        """In place, give each run's mesh the inputs that are fields on it. Returns whether there were any.
+
+        A field stays among the inputs too if it has one length in every run, for the models that read arrays.
+        """
+        for name, array in (arrays["inputs"] or {}).items() if not arrays["coords"] else ():
+            if array.meshes and isinstance(array.values, list):
+                raise InputError(
+                    f"{self.names}: {name} is a field on meshes that differ in size; name the same files in"
+                    " --coords too"
+                )
+        if not (arrays["inputs"] and self._on_meshes()):
+            return False
+        (coords_name, coords), attached = next(iter(arrays["coords"].items())), False
+        for found, (name, array) in zip(self.found["inputs"], list(arrays["inputs"].items()), strict=True):
+            place = "".join(self.opened[found.path].coordinates_of(found.inner))
+            if not place.endswith(("points", "centres")) or "steps/" in place:
+                continue
+            same_files = found.path == self.found["coords"][0].path
+            if same_files and array.mesh and not (array.per_run or arrays["outputs"]):
+                # A lone file to predict on is one run.
+                coords.meshes = array.meshes = coords.meshes or [RunMesh(array.mesh, found.path)]
+                coords = coords if coords.per_run else stacked([coords], [str(found.path)])
+                array = arrays["inputs"][name] = stacked([array], [str(found.path)])
+                arrays["coords"][coords_name] = coords
+            ragged = array.per_run and isinstance(array.values, list)
+            if same_files and array.meshes and array.meshes == coords.meshes:
+                for run, values in zip(array.meshes, array.values, strict=True):
+                    run.inputs[name] = MeshField(values.reshape(len(values), -1), place.endswith("centres"))
+                attached = True
+                if ragged:
+                    del arrays["inputs"][name]
+            elif ragged and array.meshes:
+                raise InputError(
+                    f"{found.path}: {name} is a field on meshes that differ in size, so it must be in the"
+                    " files that hold the coordinates; name those same files in --inputs"
+                )
+        return attached
 
     def _count_meshes(self, arrays: dict[str, Any]) -> None:
         """In place, make a lone file one run, and add the input that counts the runs."""

@@ -52,7 +52,9 @@ def _probes(
     source = source[:: -(-total // (model.schedule(source).max_probed or total))]
     kept = min(source.points, term.max_probed_points or source.points)
     cells = model.classes or kept
-    size = min(len(source), max(8, _PROBE_OBSERVATIONS // cells), -(-_MAX_PROBE_POINTS // cells))
+    size = min(
+        len(source), max(term.probed_functions, _PROBE_OBSERVATIONS // cells), -(-_MAX_PROBE_POINTS // cells)
+    )
     # Whole passes over the data, so that each function counts the same.
     parts = min(_PROBES, -(-len(source) // size))
     passes = -(-count // parts)

@@ -17,11 +17,12 @@ from pyro_ops.meshes.geometry import Facets, Points
 _BOX = {2: 0.5, 3: 1.0}  # over the Gaussian's width, by the dimension
 _BOX_OFFSET = 2**-0.5  # keeps a wall at a round coordinate from lying between two boxes
 _MAX_DIVISIONS = 64
-_PAIRS_AT_ONCE = 2**18
+_PAIRS_AT_ONCE = 2**16
+_REACH = 5.0  # in widths, beyond which a Gaussian counts for nothing
 
 
-def feature_count(dim: int, scales: int) -> int:
-    return 2 + scales * (1 + 2 * dim + dim * (dim + 1) // 2 + dim**2)
+def feature_count(dim: int, scales: int, fields: int = 0) -> int:
+    return 2 + scales * (1 + 2 * dim + dim * (dim + 1) // 2 + dim**2 + fields)
 
 
 def boxes_of(points: Points, side: float) -> Int[np.ndarray, " points"]:
@@ -36,6 +37,13 @@ def boxes_of(points: Points, side: float) -> Int[np.ndarray, " points"]:
 def summed(boxes: Int[np.ndarray, " points"], values: Float[np.ndarray, "points columns"]) -> np.ndarray:
     shape = (boxes.max(initial=-1) + 1, len(boxes))
     return csr_array((np.ones(len(boxes)), (boxes, np.arange(len(boxes)))), shape) @ values
+
+
+def spectrum(
+    points: Points, masses: Float[np.ndarray, "points columns"], waves: Float[np.ndarray, "modes dim"]
+) -> Float[np.ndarray, " columns_times_twice_modes"]:
+    angles = points @ waves.T
+    return (masses.T @ np.hstack([np.cos(angles), np.sin(angles)])).ravel()
 
 
 def _piece_centres(corners: int, divisions: int) -> Float[np.ndarray, "pieces corners"]:
@@ -53,11 +61,20 @@ def _outer(one: Points, other: Points) -> Float[np.ndarray, "points dim_squared"
 
 
 class Boundary:
-    """Facets as small pieces, and those pieces' moments in the boxes of each scale."""
+    """Facets as small pieces, and those pieces' moments in the boxes of each scale.
 
-    def __init__(self, facets: Facets, scales: Sequence[float]) -> None:
+    `fields` are further quantities to integrate over it, such as a marker of its inlet.
+    """
+
+    def __init__(
+        self,
+        facets: Facets,
+        scales: Sequence[float],
+        fields: Float[np.ndarray, "facets fields"] | None = None,
+    ) -> None:
+        fields = np.zeros((len(facets.sizes), 0)) if fields is None else fields
         _, corners, dim = facets.corners.shape
-        self.scales, self.order = scales, corners - 1
+        self.scales, self.order, self.fields = scales, corners - 1, fields.shape[1]
         longest = np.linalg.norm(facets.corners - np.roll(facets.corners, 1, 1), axis=2).max(1)
         divisions = np.ceil(longest / (_BOX[dim] * scales[0]) + 1e-6).clip(1, _MAX_DIVISIONS).astype(int)
         places, owners = [np.zeros((0, dim))], [np.zeros(0, int)]
@@ -72,27 +89,32 @@ class Boundary:
         self.tree, self.normals = KDTree(at), facets.normals[owner]
         self.radii = (longest / divisions)[owner] / 2
         moments = np.column_stack(
-            [np.ones(len(at)), at, self.normals, _outer(at, at), _outer(at, self.normals)]
+            [np.ones(len(at)), at, self.normals, _outer(at, at), _outer(at, self.normals), fields[owner]]
         )
         moments *= (facets.sizes / divisions**self.order)[owner, None]
         self.moments = [summed(boxes_of(at, _BOX[dim] * scale), moments) for scale in scales]
         self.centres = [own[:, 1 : 1 + dim] / own[:, :1] for own in self.moments]
 
-    def spectrum(self, waves: Float[np.ndarray, "modes dim"]) -> Float[np.ndarray, " twice_modes"]:
-        """The integral over it of each wave's cosine and sine."""
-        angles = self.centres[0] @ waves.T
-        return self.moments[0][:, 0] @ np.hstack([np.cos(angles), np.sin(angles)])
+    def spectrum(self, waves: Float[np.ndarray, "modes dim"]) -> Float[np.ndarray, " numbers"]:
+        """The integral over it of each wave's cosine and sine, alone and then times each field."""
+        return spectrum(self.centres[0], self.moments[0][:, [0, *range(-self.fields, 0)]], waves)
 
     def features(self, points: Points) -> Float[np.ndarray, "points features"]:
         """Each is of order one. All are zero if there is no boundary, as on the rim of a closed surface."""
+        count = feature_count(points.shape[1], len(self.scales), self.fields)
+        found = np.zeros((len(points), count), np.float32)
         if not len(self.radii):
-            return np.zeros((len(points), feature_count(points.shape[1], len(self.scales))), np.float32)
+            return found
         distances = self._distances(points)
-        columns = [distances / self.scales[-1], np.exp(-distances / self.scales[0])]
-        columns += [
-            self._integrals(points, *own) for own in zip(self.scales, self.centres, self.moments, strict=True)
-        ]
-        return np.column_stack(columns).astype(np.float32)
+        found[:, 0], found[:, 1] = (
+            distances / self.scales[-1],
+            np.exp(-(distances / self.scales[0]).clip(max=30)),
+        )
+        by_scale = np.split(found[:, 2:], len(self.scales), 1)
+        for columns, scale, *boxes in zip(by_scale, self.scales, self.centres, self.moments, strict=True):
+            near = np.flatnonzero(distances < _REACH * scale)
+            columns[near] = self._integrals(points[near], scale, *boxes)
+        return found
 
     def _distances(self, points: Points) -> Float[np.ndarray, " points"]:
         """To the nearest piece, as a disc, so that a node on the boundary is at none."""
@@ -102,7 +124,7 @@ class Boundary:
         return np.hypot(across, (along - self.radii[nearest]).clip(min=0))
 
     def _integrals(self, points: Points, scale: float, centres: Points, moments: np.ndarray) -> np.ndarray:
-        """Of 1, the offset r, the normal n, r rᵀ and r nᵀ, with r in units of the scale."""
+        """Of 1, the offset r, the normal n, r rᵀ, r nᵀ and the fields, with r in units of the scale."""
         dim, x, y = points.shape[1], points / scale, centres / scale
         # One product gives −|x − y|² / 2 for every pair.
         left = np.column_stack([x, -(x**2).sum(1) / 2, np.ones(len(x))])
@@ -112,8 +134,9 @@ class Boundary:
             # The floor keeps the weights from becoming denormal numbers, which are slow.
             sums.append(np.exp((some @ right).astype(np.float32).clip(min=-60)) @ moments)
         whole = np.concatenate(sums) / (math.tau**0.5 * scale) ** self.order
-        mass, first, normal, second, mixed = np.split(whole, np.cumsum([1, dim, dim, dim**2]), 1)
+        ends = np.cumsum([1, dim, dim, dim**2, dim**2])
+        mass, first, normal, second, mixed, fields = np.split(whole, ends, 1)
         offset = first / scale - mass * x
         second = second / scale**2 - _outer(first / scale, x) - _outer(x, offset)
         upper = np.triu(np.ones((dim, dim), bool)).ravel()
-        return np.hstack([mass, offset, normal, second[:, upper], mixed / scale - _outer(x, normal)])
+        return np.hstack([mass, offset, normal, second[:, upper], mixed / scale - _outer(x, normal), fields])

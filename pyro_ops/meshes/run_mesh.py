@@ -3,11 +3,17 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from pyro_ops.meshes.cells import Mesh, same_cells
+
+
+class MeshField(NamedTuple):
+    values: Float[np.ndarray, "nodes_or_cells columns"]
+    on_cells: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -15,6 +21,7 @@ class RunMesh:
     mesh: Mesh
     path: Path | None = None  # that it was read from
     derived: dict[Hashable, Any] = field(default_factory=dict)  # what has been computed from it, for reuse
+    inputs: dict[str, MeshField] = field(default_factory=dict)  # the fields on it that are inputs
 
     @classmethod
     def compact(cls, mesh: Mesh, path: Path, first: "RunMesh | None" = None) -> "RunMesh":

@@ -89,6 +89,8 @@ def build(model: type[Surrogate], data: Data | Stream, options: dict[str, Any]) 
 def _by_layout(data: Data) -> Choice | None:
     if isinstance(data, Records):
         return Choice(StateSpace, "these are records in time")
+    if data.ragged_inputs:
+        return Choice(ShapeOperator, "some inputs are fields on meshes that differ")
     return Choice(ShapeOperator, "the meshes are the only input") if data.only_meshes else None
 
 
@@ -108,7 +110,7 @@ def _readable(data: Data) -> Data:
 
 def is_design_study(data: Data | Stream) -> bool:
     """Whether these are a few runs over a few parameters, which are not the samples of a function."""
-    if isinstance(data, Stream | Records) or data.only_meshes:
+    if isinstance(data, Stream | Records) or data.only_meshes or data.ragged_inputs:
         return False
     data = _readable(data)
     most = MAX_RUNS if data.points < _MIN_SIDE else _MAX_RUNS_OF_FIELDS

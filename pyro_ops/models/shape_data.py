@@ -13,6 +13,7 @@ from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.arrays import padded
 from pyro_ops.data.columns import Column
 from pyro_ops.data.dataset import EVERYTHING, Selection
+from pyro_ops.data.layout import ONLY_MESHES
 from pyro_ops.data.points import settled
 from pyro_ops.errors import InputError
 from pyro_ops.meshes.cells import centres
@@ -20,8 +21,6 @@ from pyro_ops.meshes.placement import Placement, by_position
 from pyro_ops.meshes.run_mesh import RunMesh
 from pyro_ops.models.shape_frame import Frame, Shape
 
-# The inputs that follow the user's own. They tell runs apart and judge novelty; the network reads neither.
-DESCRIPTORS = ("Euler characteristic", "outline")
 NEEDS_MESHES = (
     "a shape model answers only for meshes that it is given, with their cells, so it cannot make up designs"
     ' or be exported; give a file for each, as in --coords "new/*.vtu"'
@@ -50,9 +49,9 @@ class ShapeData(Data):
         if isinstance(data, ShapeData):
             if frame in (None, data.frame):
                 return data
-            data = _with_inputs(Signature.restore(data), -len(DESCRIPTORS))
-        data = _with_inputs(data, 0) if data.only_meshes else Signature.restore(data)
+            data = _with_inputs(Signature.restore(data), data.input_names[: -len(data.frame.descriptors)])
         runs, device = _runs(data), data.coords.device if data.coords is not None else None
+        data = _with_inputs(Signature.restore(data), parameter_names(data))
         if frame and data.values is None and _placement(data, runs, 0).on_cells != frame.on_cells:
             data = _at_places(data, runs, frame.on_cells)
         found = [_placement(data, runs, number) for number in range(len(runs))]
@@ -68,18 +67,36 @@ class ShapeData(Data):
                 own.points.shape[1]
             )
         shapes, result = frame.shapes(runs), cls.__new__(cls)
-        descriptors = (
-            [[own.euler_characteristic] for own in shapes],
-            np.stack([own.outline for own in shapes]),
-        )
+        descriptors = map(np.array, zip(*(own.descriptors for own in shapes), strict=True))
         assert data.coords is not None
         vars(result).update(vars(data.replace(coords=None)), frame=frame, mesh=None)
         result.meshes, result.places = np.array(runs, object), torch.from_numpy(places)
         result.coords = data.coords.expand(len(runs), -1, -1)
         result.fields += tuple(torch.tensor(own, dtype=torch.float64, device=device) for own in descriptors)
-        result.input_names += DESCRIPTORS
-        result.input_columns += tuple((Column(name),) for name in DESCRIPTORS)
+        result.input_names += frame.descriptors
+        result.input_columns += tuple((Column(name),) for name in frame.descriptors)
         return result
+
+    @property
+    def ragged_inputs(self) -> list[str]:
+        """None, since the descriptors stand for them."""
+        return []
+
+    def thinned(self, points: int, seed: int) -> "Data":
+        """The same meshes, observed only at so many of their points, chosen at random."""
+        assert self.coords is not None and self.values is not None
+        if self.points <= points:
+            return self
+        ranks = torch.rand(len(self), self.points, generator=torch.Generator().manual_seed(seed))
+        ranks = ranks if self.padding is None else ranks + self.padding.cpu()
+        kept = torch.arange(len(self))[:, None], ranks.topk(points, largest=False).indices.sort().values
+        return self.replace(
+            coords=self.coords[kept],
+            values=self.values[kept],
+            places=self.places[kept],
+            padding=None if self.padding is None else self.padding[kept],
+            point_shape=(points,),
+        )
 
     def __getitem__(self, functions: Selection | int) -> "Data":
         chosen = (
@@ -98,9 +115,16 @@ class ShapeData(Data):
         return Batch((*(field[functions] for field in self.fields), asked), coords.flatten(0, 1), index)
 
 
-def _with_inputs(data: Data, end: int) -> Data:
-    names = ("fields", "input_names", "input_columns")
-    return data.replace(**{name: getattr(data, name)[:end] for name in names})
+def parameter_names(data: Data) -> list[str]:
+    """Of the user's inputs that are not fields on the meshes."""
+    fields = () if data.meshes is None or not len(data.meshes) else data.meshes[0].inputs
+    return [name for name in data.input_names if name != ONLY_MESHES and name not in fields]
+
+
+def _with_inputs(data: Data, names: Sequence[str]) -> Data:
+    kept = [place for place, name in enumerate(data.input_names) if name in names]
+    parts = ("fields", "input_names", "input_columns")
+    return data.replace(**{part: tuple(getattr(data, part)[place] for place in kept) for part in parts})
 
 
 def _runs(data: Data) -> list[RunMesh]:

@@ -50,6 +50,7 @@ class Term(ABC):
 
     name: str  # of its observed site
     max_probed_points: int | None = None  # beyond it, each probe of the curvature takes a random subset
+    probed_functions = 8  # the fewest that a probe of the curvature takes
     fills_gaps = False  # whether it is evidence about functions and points that have no outputs
     measured = False  # whether its noise is a fixed number that a fit must measure
 

@@ -12,6 +12,8 @@ from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.layout import ONLY_MESHES
 from pyro_ops.meshes.cells import centres
 from pyro_ops.meshes.run_mesh import RunMesh
+from pyro_ops.meshes.stretching import stretched, stretches_for
+from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.problems.shapes import plate_mesh
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
@@ -125,6 +127,58 @@ def test_cell_fields_and_a_table_in_another_order(tmp_path, few_probes):
         fitted.predict(pyro_ops.read_data(coords=tmp_path / "runs" / "run5.vtu", need_outputs=False))
 
 
+def test_input_fields_on_nodes_and_cells_are_read_from_the_meshes_files(tmp_path, few_probes):
+    def save(path, number, load, density):
+        mesh = plate(number)[0]
+        loads = np.outer(1 + mesh["points"][:, 0], [load, 1])
+        densities = [np.full(len(mesh["0 triangle"]), density)]
+        write(
+            path, mesh, point_data={"load": loads, "u": loads[:, 0] + density}, cell_data={"rho": densities}
+        )
+        return loads[:, 0] + density
+
+    for number, (load, density) in enumerate(np.random.default_rng(0).random((24, 2))):
+        save(tmp_path / "runs" / f"{number}.vtu", number, load, density)
+    runs, new = f"{tmp_path}/runs/*.vtu", tmp_path / "new" / "a.vtu"
+    data = pyro_ops.read_data(inputs=[f"{runs}:load", f"{runs}:rho"], outputs=f"{runs}:u")
+    model = pyro_ops.model_for(data, quiet=True, **TINY)
+    pyro_ops.fit(model, data, steps=120, progress=False).save(saved := tmp_path / "model.safetensors")
+    truth, out = save(new, 100, 0.7, 0.3), tmp_path / "out.vtu"
+    given = ["--inputs", f"{new}:rho", "--inputs", f"{new}:load"]
+    assert run("predict", saved, "--coords", new, *given, "--out", out).exit_code == 0
+    np.testing.assert_allclose(meshio.read(out).point_data["u_mean"], truth, atol=0.1)
+    refused = run("predict", saved, "--coords", new, *given[:2], "--out", out)
+    assert refused.exit_code == 2 and "also reads the field load" in refused.output
+    save(tmp_path / "new" / "b.vtu", 101, 0.7, 2.0)
+    both = f"{tmp_path}/new/*.vtu"
+    asked = pyro_ops.read_data(inputs=[f"{both}:load", f"{both}:rho"], coords=both, need_outputs=False)
+    with pytest.warns(pyro_ops.ReliabilityWarning, match="rho"):
+        usual, dense = pyro_ops.load(saved).predict(asked, mean_only=True).novelty
+    assert usual < 1 < dense
+    with pytest.raises(InputError, match="use --model shape"):
+        pyro_ops.DeepONet(data)
+
+
+@pytest.mark.parametrize("most_whole", [10, 1000])
+def test_the_written_out_expansion_is_the_networks_derivative(most_whole, monkeypatch):
+    monkeypatch.setattr("pyro_ops.models.shape_frame.MAX_WHOLE", most_whole)
+    monkeypatch.setattr("pyro_ops.models.shape_frame._BOXES", 12)
+    monkeypatch.setattr("pyro_ops.networks.mesh_operator._ROWS_AT_ONCE", {True: 50})
+    model = ShapeOperator(data := on_meshes(map(plate, range(2))), **TINY | {"depth": 2})
+    at, *steps = 0.3 * torch.randn(6, model.network.size, generator=torch.Generator().manual_seed(0))
+    arguments = at, torch.stack(steps), model.encode(model.conform(data).batch())
+    expected = Linearisable.expansion(model, *arguments)
+    torch.testing.assert_close(model.expansion(*arguments), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_only_an_axis_whose_nodes_crowd_together_is_stretched():
+    even = np.linspace(-1, 1, 1001)
+    nodes = np.column_stack([even, np.sinh(5 * even), 0 * even])
+    found = stretches_for([nodes], (0, 1))
+    assert [own.axis for own in found] == [1]
+    np.testing.assert_allclose(stretched(nodes, found)[:, 1] / np.sinh(5), even, atol=0.02)
+
+
 @pytest.mark.parametrize("kind", ["solid", "surface"])
 def test_large_meshes_in_space_are_summed_in_boxes(kind, monkeypatch):
     def egg(seed):
@@ -152,9 +206,11 @@ def test_a_fit_to_sampled_points_of_large_meshes_learns(monkeypatch, few_probes)
     monkeypatch.setattr("pyro_ops.models.shape_frame._BOXES", 30)
     monkeypatch.setattr("pyro_ops.models.shape._SAMPLED_POINTS", 40)
     monkeypatch.setattr("pyro_ops.models.shape._BLOCK_POINTS", 100)
+    monkeypatch.setattr("pyro_ops.fitting.shapes._TRAINING_POINTS", 70)
+    monkeypatch.setattr("pyro_ops.fitting.shapes._VALIDATION_POINTS", 60)
     data, test = on_meshes(map(plate, range(16))), on_meshes([plate(100, 0.06)])
     fitted = pyro_ops.fit(ShapeOperator(data, **TINY), data, steps=100, batch=3, progress=False)
-    assert fitted.model.frame.box and fitted.evaluate(test)["nmse"] < 0.01
+    assert fitted.model.frame.sampled and fitted.evaluate(test)["nmse"] < 0.01
 
 
 def test_what_needs_meshes_or_inputs_says_so(posterior):
