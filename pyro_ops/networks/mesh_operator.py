@@ -11,14 +11,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.func import vmap
+from torch.nn.functional import pad
 
-from pyro_ops.networks.part import Part, Weights, affine, initial_layer, pack, unpack
+from pyro_ops.networks.part import Part, Weights, initial_layer, pack, unpack
 
 Features = Float[Tensor, "functions nodes features"]
 Analysis = Float[Tensor, "functions twice_modes weighted"]  # over the first nodes; the others only listen
 Synthesis = Float[Tensor, "functions nodes twice_modes"]
 Spectrum = Float[Tensor, "... twice_modes width"]
-_ROWS_AT_ONCE = {True: 2**10, False: 2**17}  # nodes times draws, by whether they are on the CPU
+_AT_ONCE = {True: (512, 4), False: (2**13, 16)}  # nodes and draws, by whether they are on the CPU
 
 
 class MeshOperator(Part):
@@ -69,14 +70,14 @@ class MeshOperator(Part):
     ) -> tuple[Float[Tensor, "functions nodes outputs"], Float[Tensor, "draws functions nodes outputs"]]:
         """The outputs, and their first-order change for each step in the weights.
 
-        Written out, it needs one pass of the network for all the steps, and its arrays fit in the cache.
+        Written out, it needs one pass of the network for all the steps, and can keep its arrays small.
         """
         layers, changes = unpack(at, self.matrices), unpack(steps, self.matrices)
         weighted, outputs = analysis.shape[-1], []
-        size = _ROWS_AT_ONCE[features.is_cpu]
+        size, draws = _AT_ONCE[features.is_cpu]
         ends = [0, *range(weighted, features.shape[1], size), features.shape[1]]
         for own_features, own_analysis, own_synthesis in zip(features, analysis, synthesis, strict=True):
-            tangents = _Tangents(layers, changes, own_analysis, size)
+            tangents = _Tangents(layers, changes, own_analysis, draws)
             parts = [tangents(own_features[a:b], own_synthesis[a:b]) for a, b in pairwise(ends)]
             outputs.append([torch.cat(part, -2) for part in zip(*parts, strict=True)])
         values, moves = zip(*outputs, strict=True)
@@ -86,43 +87,50 @@ class MeshOperator(Part):
 class _Tangents:
     """Forward differentiation on one mesh. It is called on the weighted nodes, and then on any others."""
 
-    def __init__(self, layers: list[Tensor], changes: list[Tensor], analysis: Tensor, rows: int) -> None:
-        self.layers, self.changes, self.analysis, self.rows = layers, changes, analysis, rows
-        # By the block: its modes before and after the factors, and each step's change in the latter.
+    def __init__(self, layers: list[Tensor], changes: list[Tensor], analysis: Tensor, at_once: int) -> None:
+        self.layers, self.analysis = layers, analysis
+        self.groups = list(zip(*(own.split(at_once) for own in changes), strict=True))
+        # By the block: its modes before and after the factors, and each group's change in the latter.
         self.spectra: dict[int, tuple[Tensor, Tensor]] = {}
         self.moved_spectra: dict[tuple[int, int], Tensor] = {}
 
     def __call__(
         self, features: Float[Tensor, "nodes features"], synthesis: Float[Tensor, "nodes twice_modes"]
     ) -> tuple[Float[Tensor, "nodes outputs"], Float[Tensor, "draws nodes outputs"]]:
-        layers, hidden, kept = self.layers, _pointwise(self.layers[0], features), {}
+        layers, hidden = self.layers, _pointwise(self.layers[0], features)
+        features = _with_ones(features)
+        moves = [features.expand(len(changes[0]), -1, -1) @ changes[0] for changes in self.groups]
         for block in range(1, len(layers) - 1, 3):
             if block not in self.spectra:
                 spectrum = self.analysis @ hidden
                 self.spectra[block] = spectrum, _multiplied(layers[block], spectrum)
-            mixed = torch.addmm(hidden, synthesis, self.spectra[block][1])
-            value, gate = _pointwise(layers[block + 1], mixed).chunk(2, -1)
-            opening = gate.sigmoid()
-            gated = value * opening
-            kept[block] = mixed, gated, opening, gated * (1 - opening)
-            hidden = _pointwise(layers[block + 2], gated) + hidden
-        draws, moves = len(self.changes[0]), []
-        at_once = max(1, self.rows // len(self.analysis.T))
-        for first in range(0, draws, at_once):
-            changes = [own[first : first + at_once] for own in self.changes]
-            moved = affine(changes[0], features)
-            for block, (mixed, gated, by_value, by_gate) in kept.items():
-                if (block, first) not in self.moved_spectra:
+            mixed = _with_ones(torch.addmm(hidden, synthesis, self.spectra[block][1]))
+            halves, contract = layers[block + 1].chunk(2, 1), layers[block + 2]
+            opening = (mixed @ halves[1]).sigmoid()
+            gated = (mixed @ halves[0]) * opening
+            by_gate, gated = gated * (1 - opening), _with_ones(gated)
+            hidden = torch.addmm(hidden, gated, contract)
+            for group, (changes, moved) in enumerate(zip(self.groups, moves, strict=True)):
+                if (block, group) not in self.moved_spectra:
                     through_nodes = _multiplied(layers[block], self.analysis @ moved)
                     through_factors = _multiplied(changes[block], self.spectra[block][0])
-                    self.moved_spectra[block, first] = through_nodes + through_factors
-                waves = synthesis.expand(len(moved), -1, -1)
-                moved_mixed = torch.baddbmm(moved, waves, self.moved_spectra[block, first])
-                value, gate = _moved(layers[block + 1], changes[block + 1], mixed, moved_mixed).chunk(2, -1)
-                moved_gated = (value * by_value).addcmul_(gate, by_gate)
-                moved = _moved(layers[block + 2], changes[block + 2], gated, moved_gated).add_(moved)
-            moves.append(_moved(layers[-1], changes[-1], hidden, moved))
-        return _pointwise(layers[-1], hidden), torch.cat(moves)
+                    self.moved_spectra[block, group] = through_nodes + through_factors
+                moved_mixed = (synthesis.expand(len(moved), -1, -1) @ self.moved_spectra[block, group]).add_(
+                    moved
+                )
+                pairs = zip(halves, changes[block + 1].chunk(2, 2), strict=True)
+                value, gate = (_moved(*pair, mixed, moved_mixed) for pair in pairs)
+                moved_gated = (value * opening).addcmul_(gate, by_gate)
+                moves[group] = _moved(contract, changes[block + 2], gated, moved_gated).add_(moved)
+        hidden = _with_ones(hidden)
+        ends = [
+            _moved(layers[-1], own[-1], hidden, moved) for own, moved in zip(self.groups, moves, strict=True)
+        ]
+        return hidden @ layers[-1], torch.cat(ends)
+
+
+def _with_ones(inputs: Float[Tensor, "nodes fan_in"]) -> Float[Tensor, "nodes fan_in_and_bias"]:
+    return pad(inputs, (0, 1), value=1.0)
 
 
 def _multiplied(factors: Spectrum, spectrum: Spectrum) -> Spectrum:
@@ -141,9 +149,9 @@ def _pointwise(
 def _moved(
     layer: Float[Tensor, "fan_in_and_bias fan_out"],
     changes: Float[Tensor, "draws fan_in_and_bias fan_out"],
-    inputs: Float[Tensor, "nodes fan_in"],
+    inputs: Float[Tensor, "nodes fan_in_and_bias"],
     moved_inputs: Float[Tensor, "draws nodes fan_in"],
 ) -> Float[Tensor, "draws nodes fan_out"]:
     """The product rule for a layer."""
-    direct = affine(changes, inputs)
+    direct = torch.bmm(inputs.expand(len(changes), -1, -1), changes)
     return direct.flatten(0, 1).addmm_(moved_inputs.flatten(0, 1), layer[:-1]).view_as(direct)

@@ -163,7 +163,7 @@ def test_input_fields_on_nodes_and_cells_are_read_from_the_meshes_files(tmp_path
 def test_the_written_out_expansion_is_the_networks_derivative(most_whole, monkeypatch):
     monkeypatch.setattr("pyro_ops.models.shape_frame.MAX_WHOLE", most_whole)
     monkeypatch.setattr("pyro_ops.models.shape_frame._BOXES", 12)
-    monkeypatch.setattr("pyro_ops.networks.mesh_operator._ROWS_AT_ONCE", {True: 50})
+    monkeypatch.setattr("pyro_ops.networks.mesh_operator._AT_ONCE", {True: (50, 2)})
     model = ShapeOperator(data := on_meshes(map(plate, range(2))), **TINY | {"depth": 2})
     at, *steps = 0.3 * torch.randn(6, model.network.size, generator=torch.Generator().manual_seed(0))
     arguments = at, torch.stack(steps), model.encode(model.conform(data).batch())
