@@ -12,20 +12,21 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.signal import lfilter
 
 import pyro_ops
-from pyro_ops import Data
+from pyro_ops import Data, Posterior
 from pyro_ops.devices import usable_device
-from pyro_ops.models import TrainedModule
 from pyro_ops.problems import GRID_PROBLEMS, PROBLEMS, SHAPE_PROBLEMS
 
 # Short fits under different seeds differ this much. A fault of the device is far larger.
 ERROR_RATIO, NEGLIGIBLE_ERROR, COVERAGE_GAP = 3.0, 0.02, 0.25
 RELOADED_GAP = 0.5  # in standard deviations, between one model's predictions on the two devices
+TIMES = np.linspace(0, 1, 30)[:, None]
 
 
 def operator(split: str) -> Data:
@@ -62,32 +63,74 @@ def images(split: str) -> Data:
     return Data(np.stack([stripes, stripes.T])[labels] + generator.normal(size=(300, 16, 16)), outputs=labels)
 
 
-def own_network(data: Data) -> TrainedModule:
-    """Untrained, which serves to compare the devices. It has recurrent and attention layers."""
-
-    class Sequence(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.recurrent = torch.nn.LSTM(5, 5, batch_first=True)
-            self.attention = torch.nn.TransformerEncoderLayer(5, 1, 8, batch_first=True)
-            self.first = torch.nn.Linear(2, 50)
-
-        def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-            return self.attention(self.recurrent(self.first(inputs).unflatten(1, (10, 5)))[0]).flatten(1)
-
-    return TrainedModule(data, Sequence())
+def gaps(split: str) -> Data:
+    """A fifth of the sensors gave no reading."""
+    data = operator(split)
+    lost = np.random.default_rng(list(split.encode())).random(data.inputs.shape) < 0.2
+    return Data(np.where(lost, np.nan, data.inputs), data.coords, data.outputs, missing_sensors=True)
 
 
-CASES: dict[str, tuple[Callable, Callable[[str], Data], int]] = {
-    "deeponet": (pyro_ops.DeepONet, operator, 400),
-    "fno": (pyro_ops.FNO, grid, 150),
-    "kernel": (partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
-    "read-out": (pyro_ops.NonlinearReadout, study, 400),
-    "shape": (partial(pyro_ops.ShapeOperator, width=16), plates, 300),
-    "state-space": (pyro_ops.StateSpace, histories, 100),
-    "sde-net": (pyro_ops.SDENet, images, 60),
-    "sde-deeponet": (pyro_ops.SDEDeepONet, operator, 200),
-    "module": (own_network, study, 100),
+def vectors(split: str) -> Data:
+    generator = np.random.default_rng(list(split.encode()))
+    x = generator.uniform(-1, 1, (150, 1))
+    return Data(x, outputs=np.cos(2.5 * x) + 0.05 * generator.normal(size=x.shape))
+
+
+def decays(split: str) -> Data:
+    """u′ = −k u from u(0) = u₀, where the inputs are k and u₀. Only the test functions have solutions."""
+    inputs = np.random.default_rng(list(split.encode())).uniform(1, 3, (120, 2))
+    return Data(inputs, TIMES, inputs[:, 1:] * np.exp(-inputs[:, :1] * TIMES.T) if split == "test" else None)
+
+
+DECAY = (
+    pyro_ops.Residual(lambda u, inputs, _: u.d(0) + inputs[:, :1] * u.value, TIMES, name="equation"),
+    pyro_ops.Residual(lambda u, inputs, _: u.value - inputs[:, 1:], TIMES[:1], name="start"),
+)
+
+
+class OwnNetwork(torch.nn.Module):
+    """It has recurrent and attention layers. It is not trained, because only the devices are compared."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recurrent = torch.nn.LSTM(5, 5, batch_first=True)
+        self.attention = torch.nn.TransformerEncoderLayer(5, 1, 8, batch_first=True)
+        self.first = torch.nn.Linear(2, 50)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.attention(self.recurrent(self.first(inputs).unflatten(1, (10, 5)))[0]).flatten(1)
+
+
+def error_bars(
+    module: torch.nn.Module, data: Data, *, device: torch.device, seed: int, **_: Any
+) -> Posterior:
+    """In the form of `fit`, though it takes no steps."""
+    return pyro_ops.error_bars(
+        module, data, validation=study("held"), device=device, seed=seed, progress=False
+    )
+
+
+class Case(NamedTuple):
+    build: Callable[[Data], torch.nn.Module]
+    sample: Callable[[str], Data]
+    steps: int
+    fit: Callable[..., Posterior] = pyro_ops.fit
+
+
+CASES = {
+    "deeponet": Case(pyro_ops.DeepONet, operator, 400),
+    "fno": Case(pyro_ops.FNO, grid, 150),
+    "kernel": Case(partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
+    "read-out": Case(pyro_ops.NonlinearReadout, study, 400),
+    "shape": Case(partial(pyro_ops.ShapeOperator, width=16), plates, 300),
+    "state-space": Case(pyro_ops.StateSpace, histories, 100),
+    "sde-images": Case(pyro_ops.SDENet, images, 60),
+    "sde-vectors": Case(partial(pyro_ops.SDENet, width=8, depth=4), vectors, 150),
+    "sde-deeponet": Case(pyro_ops.SDEDeepONet, operator, 200),
+    "error-bars": Case(lambda _: OwnNetwork(), study, 1, error_bars),
+    "physics": Case(partial(pyro_ops.DeepONet, width=16), decays, 200, partial(pyro_ops.fit, terms=DECAY)),
+    "horseshoe": Case(partial(pyro_ops.DeepONet, prior="horseshoe"), operator, 200),
+    "sensor-gaps": Case(pyro_ops.DeepONet, gaps, 200),
 }
 
 
@@ -95,7 +138,7 @@ def error(scores: dict) -> float:
     return 1 - scores["accuracy"] if "accuracy" in scores else scores["nmse"] ** 0.5
 
 
-def reloaded_gap(posterior: pyro_ops.Posterior, data: Data) -> float:
+def reloaded_gap(posterior: Posterior, data: Data) -> float:
     with tempfile.TemporaryDirectory() as folder:
         posterior.save(path := Path(folder) / "model.safetensors")
         modules = {name: own for name, own in posterior.model.arguments.items() if name == "module"}
@@ -116,14 +159,15 @@ def faults(on_cpu: dict, on_device: dict, gap: float) -> list[str]:
 
 
 def check(name: str, device: torch.device, steps: int | None) -> bool:
-    build, sample, usual_steps = CASES[name]
-    train, test = sample("train"), sample("test")
-    fit = partial(pyro_ops.fit, build(train), train, split_seed=0, progress=False)
-    fit(steps=1, device=device)  # loads what both timings would otherwise not share
+    case = CASES[name]
+    train, test = case.sample("train"), case.sample("test")
+    fit = partial(case.fit, case.build(train), train, split_seed=0, progress=False)
+    # A first fit imports and starts everything, so that neither timing includes that.
+    fit(steps=1, device=device, seed=0)
     scores, seconds = [], []
     for seed, where in enumerate(("cpu", device)):
         began = time.monotonic()
-        posterior = fit(steps=steps or usual_steps, device=where, seed=seed)
+        posterior = fit(steps=steps or case.steps, device=where, seed=seed)
         seconds.append(time.monotonic() - began)
         scores.append(posterior.evaluate(test))
     found = faults(*scores, gap := reloaded_gap(posterior, test))

@@ -12,8 +12,9 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "gpu_che
 
 
 def test_it_has_every_model():
-    built = {name: build(sample("train")).kind for name, (build, sample, _) in SCRIPT["CASES"].items()}
-    assert built == {kind: kind for kind in (*MODELS, "module")}
+    assert {getattr(case.build, "func", case.build) for case in SCRIPT["CASES"].values()} >= set(
+        MODELS.values()
+    )
 
 
 def test_it_prints_a_row_and_says_that_no_card_ran(capsys):

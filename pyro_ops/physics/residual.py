@@ -136,7 +136,7 @@ class Equation(Term):
         return source.values
 
     def unit(self, model: Surrogate) -> Float[Tensor, " equations"]:
-        return self.noise.to(model.device)
+        return self.noise.to(model.device, non_blocking=True)  # an ordinary copy would make a GPU wait
 
     def observe(
         self, model: Surrogate, particles: Particles, data: Data, batch: Subsample, point_batch: Subsample
@@ -146,7 +146,8 @@ class Equation(Term):
         count, device = _POINTS_A_STEP if some else None, model.device
         function_plate, functions = plate(f"{self.name}_functions", len(data), batch, -2, device)
         point_plate, points = plate(f"{self.name}_points", len(self.points), count, -1, device)
-        chosen = Batch(tuple(field[functions] for field in data.fields), self.points.to(device)[points], None)
+        locations = self.points.to(device, non_blocking=True)[points]
+        chosen = Batch(tuple(field[functions] for field in data.fields), locations, None)
         residuals = particles.shaped(self.of_network(model, particles.latents, chosen), 3)
         law = dist.Normal(residuals, self.unit(model), validate_args=False).to_event(1)
         with function_plate, point_plate:
