@@ -33,7 +33,7 @@ def require_writable(path: str | Path) -> None:
 
 
 def require_suffix(path: str | Path, what: str, *suffixes: str) -> None:
-    """A file must not pass for another format. A name without an extension, such as `run0.5`, claims none."""
+    """Refuse an extension that names another format. A name such as `run0.5` has no extension."""
     path = Path(path)
     if path.suffix.lower() not in suffixes and path.suffix[1:2].isalpha():
         listed = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
@@ -43,7 +43,7 @@ def require_suffix(path: str | Path, what: str, *suffixes: str) -> None:
 
 
 def holds_model(path: Path) -> bool:
-    """Whatever its name, a safetensors file starts with the length of its JSON header."""
+    """Whether the file is a safetensors file, which starts with the length of its JSON header."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -84,7 +84,11 @@ def replacing(path: str | Path, keep: bool = True) -> Iterator[Path]:
 
 
 def _replace(draft: Path, target: Path, keep: bool) -> None:
-    """Windows refuses while any program has either file open: a virus scanner briefly, a spreadsheet not."""
+    """Rename the file, with a few retries.
+
+    Windows refuses while another program has either file open. A virus scanner soon lets go of it, but a
+    spreadsheet does not.
+    """
     for pause in _PAUSES:
         time.sleep(pause)
         with suppress(PermissionError):

@@ -1,4 +1,4 @@
-"""Printing: a console that cannot end long work, though it be closed or lack a character; and digits."""
+"""Console output that survives a closed stream or an unprintable character, and the digits to print."""
 
 import math
 import os
@@ -43,12 +43,15 @@ def forgiving_stderr() -> Iterator[None]:
 
 
 def escape_unprintable_output() -> None:
-    """A Windows console has no α."""
+    """Escape the characters that the console cannot encode, as a Windows console cannot encode α."""
     strict = getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape")
     if strict and hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def digits_for(value: float, least: int) -> int:
-    """Significant digits to print. Just below 1, as a good R² is, enough to show two of the shortfall."""
+    """How many significant digits to print.
+
+    A value just below 1, such as a good R², gets enough to show two digits of its distance from 1.
+    """
     return max(least, 1 + math.ceil(-math.log10(1 - value))) if 0 < value < 1 else least

@@ -25,7 +25,7 @@ class ReliabilityWarning(UserWarning):
 
 
 class Caution(NamedTuple):
-    """A reason for doubt. It is a value, so that a report or a script need not parse its English."""
+    """The contents of a warning. It is a value, so that a report or a script need not parse its English."""
 
     kind: str
     claim: str

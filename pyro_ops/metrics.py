@@ -81,7 +81,10 @@ class RegressionScores:
         return {name: torch.cat([block[name] for block in self._blocks]) for name in self._blocks[0]}
 
     def _worst_point(self) -> Float[Tensor, " channels"]:
-        """Pooled over the points, R² is the largest point's. One that varies only by rounding is skipped."""
+        """The lowest R² at any one point, since the pooled R² reflects only the points that vary most.
+
+        A point that varies only by rounding is skipped.
+        """
         truth, error = map(torch.cat, zip(*self._few_points, strict=True))
         variation = (truth - truth.nanmean(0)).square().nansum(0)
         varies = variation > 1e-24 * truth.square().nansum(0).amax(0)
@@ -127,7 +130,7 @@ class RegressionScores:
 
 
 def _number(value: Tensor) -> float | None:
-    """JSON has no NaN."""
+    """The value, or None in place of NaN, which JSON cannot hold."""
     return float(value) if value.isfinite() else None
 
 

@@ -49,5 +49,5 @@ def _factors(
 
 
 def does_as_well(ridge_nmse: float, network_nmse: float) -> bool:
-    """Within the noise of a few held-out functions, or exact to rounding."""
+    """Whether ridge regression matches the network, within sampling error, or is exact to rounding."""
     return ridge_nmse <= max(1.25 * network_nmse, 1e-10)

@@ -45,7 +45,7 @@ class Threads:
         self._clocks: _Clocks | None = None
 
     def suit(self, values: float) -> None:
-        """The coming work computes this many values in each step."""
+        """Choose the thread count for work that computes this many values in each step."""
         if self.ceiling == 1:
             return
         # Unlike torch's own count, joblib's heeds a container's quota.
@@ -59,7 +59,7 @@ class Threads:
             self._look(self._clocks)
 
     def follow_load(self) -> None:
-        """Call it between steps. It is nearly free."""
+        """Give up or take back cores as other programs use them. It is cheap enough to call between steps."""
         if self._clocks and time.monotonic() - self._clocks.wall >= _BETWEEN_LOOKS:
             self._look(self._clocks)
 

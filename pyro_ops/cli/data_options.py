@@ -75,7 +75,11 @@ class Source:
         return stream
 
     def suiting(self, posterior: "Posterior") -> "Source":
-        """A model that steps through time is judged on whole runs. One that allows gaps is given them."""
+        """These options, adjusted to a fitted model.
+
+        A model that steps through time is given whole runs, and one that allows missing sensors may be given
+        gaps.
+        """
         if posterior.model.kind == "state-space":
             return replace(self, records=True)
         if posterior.model.signature.missing_sensors:

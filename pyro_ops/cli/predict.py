@@ -24,7 +24,10 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> fl
 
 
 def _askable(model: Any, data: Any, own_points: bool) -> Any:
-    """Outputs only say where to predict, so those that do not match the model's need not stop it."""
+    """The data to predict for.
+
+    Its outputs only supply the points, so outputs that do not match the model's are no error.
+    """
     try:
         model.conform(data)
         return data

@@ -45,8 +45,8 @@ def rollout(
     click.echo(f"Wrote {out}: {len(result.horizon)} runs of {steps} steps.", err=True)
     if len(ended := result.horizon[np.isfinite(result.horizon)]):
         click.echo(
-            f"In {len(ended)} runs the prediction becomes no better than the climate: from step"
+            f"In {len(ended)} runs the prediction becomes no better than the long-run average: from step"
             f" {ended.min():.0f} at the earliest, and step {np.median(ended):.0f} in the median."
         )
     else:
-        click.echo(f"The prediction is better than the climate for all {steps} steps.")
+        click.echo(f"The prediction is better than the long-run average for all {steps} steps.")

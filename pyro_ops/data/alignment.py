@@ -61,7 +61,10 @@ def same_order(places: Sequence[Float[np.ndarray, "points dim"]]) -> list[Rows] 
 
 
 def _after_restarts(name: str, runs: list[str], times: list[np.ndarray]) -> list[Rows] | None:
-    """A solver that is restarted appends to its file, so later rows replace those of the same period."""
+    """Choose the rows to keep after a restart.
+
+    A restarted solver appends to its file, so later rows replace the earlier ones for the same period.
+    """
     kept = []
     for own in times:
         stands = np.ones(len(own), bool)
@@ -126,7 +129,7 @@ def swept_coordinate(firsts: Sequence[Labelled | None], outputs: Named, whole: b
 
 
 def match_row_ids(row_ids: Sequence[Sequence[str]], outputs: Named) -> None:
-    """Without coordinates, the numbers of the nodes say which rows belong together."""
+    """Pair the runs' rows by their node numbers, for runs that have no coordinates."""
     first, arrays = row_ids[0], list(outputs.values())
     if not all(row_ids) or all(ids == first for ids in row_ids) or not _have_the_same_rows(arrays):
         return
@@ -145,7 +148,7 @@ def match_row_ids(row_ids: Sequence[Sequence[str]], outputs: Named) -> None:
 
 
 def without_lost_probes(outputs: Named) -> Named:
-    """A probe that lay outside the mesh in every run has nothing to fit."""
+    """Leave out each probe that lay outside the mesh in every run, since it has nothing to fit."""
     kept = {}
     for name, array in outputs.items():
         first = np.asarray(array.values[0] if array.columns else ())

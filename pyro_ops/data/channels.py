@@ -16,7 +16,7 @@ _COUNTED = re.compile(r"\D*[^\d\s=@]\s?\d+[\])]?")  # P5 or response_fn_1, but n
 
 
 def has_channels(name: str, array: Labelled, on_grid: bool) -> bool:
-    """Named results are a channel each, unless they are the samples of a curve, or of a few long ones.
+    """Whether each column of results is a channel, and not a sample of a curve.
 
     With `on_grid` the user has described the points of a curve, so numbered columns are one.
     """
@@ -67,7 +67,7 @@ def are_unlike(values: Float[Tensor, "runs columns"]) -> bool:
 
 
 def _is_gradual(steps: Float[np.ndarray, " neighbours"]) -> bool:
-    """Whether sizes rise to at most one peak, and no hundredfold step stands between level stretches."""
+    """Whether the columns' sizes have at most one peak, and no sudden hundredfold jump."""
     directions = np.sign(steps[np.abs(steps) > 0.3])
     beside = np.pad(np.abs(steps), 1)
     sudden = (np.abs(steps) > 2) & (np.abs(steps) > 4 * np.maximum(beside[:-2], beside[2:]))

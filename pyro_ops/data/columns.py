@@ -111,10 +111,10 @@ def decoded_std(mean: Tensor, std: Tensor, columns: Columns) -> Tensor:
 
 
 def stretched(column: Column, values: Float[Tensor, " points"]) -> Column:
-    """A coordinate spaced over decades gets an asinh scale, or its small values would merge in float32."""
+    """Give an asinh scale to a coordinate that spans decades, or its small values would merge in float32."""
     sizes = values[:: 1 + len(values) // 100_000].double().abs().unique()
     sizes = sizes[sizes > 0]
-    # What lies two empty decades below the rest is rounding error about zero.
+    # Values that are two empty decades below all the others are taken for rounding errors about zero.
     sizes = sizes[max((sizes[1:] > 101 * sizes[:-1]).nonzero().flatten().tolist(), default=-1) + 1 :]
     crowded = len(sizes) > 4 and sizes[len(sizes) // 4] < 1e-3 * sizes[-1]
     return column._replace(linear_below=float(sizes[0])) if crowded and not column.log else column

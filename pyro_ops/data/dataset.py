@@ -180,7 +180,7 @@ class Data(Layout):
         return self.replace(values=None, labels=None)
 
     def with_gaps(self) -> "Data":
-        """Where there are points but nothing is observed, outputs that are all NaN and are not screened."""
+        """The same data with all-NaN outputs, if it has points but no outputs. Those are not screened."""
         if self.values is not None or self.coords is None:
             return self.replace(keep_outliers=True) if self.has_gaps and not self.solved else self
         columns = self.output_columns or (Column("outputs"),)

@@ -35,7 +35,10 @@ class Dependence(NamedTuple):
         return len(torch.stack([self.source, self.place // self.reach]).unique(dim=1).T)
 
     def along(self, order: Int[Tensor, " sources"] | None = None) -> Int[Tensor, " functions"]:
-        """Places on one line, with the sources in this order and out of each other's reach."""
+        """Each function's position on one axis, along which the sources follow one another in `order`.
+
+        Neighbouring sources are more than `reach` apart.
+        """
         source = self.source if order is None else order[self.source]
         return source * (int(self.place.max()) // self.reach + 2) * self.reach + self.place
 
@@ -48,20 +51,23 @@ class Dependence(NamedTuple):
 
 
 def copies(*arrays: Tensor) -> Int[Tensor, " functions"]:
-    """A number for each function, in order of appearance, which is the same where all the arrays are."""
+    """A group number for each function. Functions share one if they are equal in all the arrays."""
     seen: dict[int, int] = {}
     return torch.tensor([seen.setdefault(key, len(seen)) for key in input_hashes(*arrays)], dtype=torch.long)
 
 
 def input_hashes(*arrays: Tensor) -> list[int]:
-    """One for each function. They can be compared only within one process."""
+    """A hash for each function. Hashes can be compared only within one process."""
     rows = zip(*(array.cpu().numpy() for array in arrays), strict=True)
     # Adding zero makes −0 and 0 the same bytes.
     return [hash(tuple((part + 0).tobytes() for part in row)) for row in rows]
 
 
 def dependence_of(*parts: Data) -> Dependence | None:
-    """Among the functions of all the parts, in order. Exact copies share a place, but are no dependence."""
+    """Find any dependence among the functions of all the parts, taken in order.
+
+    Exact copies get the same position, but do not count as dependence.
+    """
     if any(part.labels is not None or part.runs is not None for part in parts):
         return None
     fields = [torch.cat(own).cpu() for own in zip(*(part.fields for part in parts), strict=True)]
@@ -93,17 +99,17 @@ def _windows(arrays: list[Tensor]) -> Dependence | None:
 
 
 def _standardised(field: Tensor) -> Float[Tensor, "functions columns"]:
-    """Each parameter to unit variance, and a function as a whole."""
+    """Centre the columns and scale them: parameters each to unit variance, and a function by one factor."""
     rows = field.flatten(1)
     rows = rows[:, :: -(-rows.shape[1] // _MAX_COLUMNS)].double()
     variance = rows.var(0)
-    indicators = ((rows == 0) | (rows == 1)).all(0).any()  # of categories, which parameters stand beside
+    indicators = ((rows == 0) | (rows == 1)).all(0).any()  # categories occur only among parameters
     variance = variance if rows.shape[1] <= _MAX_PARAMETERS or indicators else variance.mean()
     return (rows - rows.mean(0)) / variance.sqrt().where(variance > 0, 1)
 
 
 def _clusters(rows: Float[Tensor, "functions columns"]) -> Dependence | None:
-    """By single linkage, cut where the next link is much longer than all before it."""
+    """Find clusters by single linkage, cutting the tree where a link is much longer than all before it."""
     from scipy.cluster.hierarchy import fcluster, linkage  # SciPy is slow to import
 
     sample = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_MAX_COMPARED]]
@@ -122,9 +128,10 @@ def _clusters(rows: Float[Tensor, "functions columns"]) -> Dependence | None:
 
 
 def _drift(rows: Float[Tensor, "functions columns"]) -> Dependence | None:
-    """Each function is much like the one before it. The reach is the lag at which their correlation halves.
+    """Detect a slow drift, in which each function is much like the one before it.
 
-    That also describes a sweep, which comes back at a regular lag, and runs close beside its last line.
+    The reach is the lag at which their correlation halves. A sweep also changes slowly, but is not a drift:
+    its correlation returns at a regular lag, and each line passes close to the one before.
     """
     count, columns = len(rows), rows[:, :: -(-rows.shape[1] // _CORRELATED_COLUMNS)]
     power = torch.fft.rfft(columns, 2 * count, 0).abs().square().sum(1)

@@ -1,4 +1,4 @@
-"""Any functions of the user's files, read without the others."""
+"""Reading some functions from the user's files, without loading the others."""
 
 import copy
 import math
@@ -27,7 +27,7 @@ class _Array(NamedTuple):
 
 
 class FileRows:
-    """Each reading is laid out by the code that reads whole files, and so means the same."""
+    """Reads chosen functions. The code that reads whole files lays them out, so the two always agree."""
 
     def __init__(self, files: Files, layout: dict[str, Any], most_held: float) -> None:
         """`files` has located its arrays. One that can only be read whole may have `most_held` bytes."""
@@ -51,7 +51,10 @@ class FileRows:
     def _opened(
         self, role: str, found: Found, places: dict[str, Labelled]
     ) -> tuple[str, Found, Labelled | None, Labelled | None]:
-        """The array if it must be held, and its rows' numbers, which are also added to `places`."""
+        """Load an array if it cannot be streamed, and number its rows.
+
+        The numbers are also added to `places`.
+        """
         rows: ByRows | None = found.entry.rows
         shared = role == "coords" and not isinstance(rows, GatheredRows) and self._is_shared(found)
         if rows is not None and not shared:
@@ -83,10 +86,11 @@ class FileRows:
         return len(self.ids)
 
     def read(self, rows: Rows) -> Data:
-        """Copies of the first function go in front, and are then dropped.
+        """Read the functions with these numbers.
 
-        Every reading thus has its points in that function's order. And the number of functions is never the
-        length of another axis, which would leave the layout in doubt.
+        Copies of the first function are put in front, and dropped afterwards. So the points always come in
+        that function's order. The copies also keep the number of functions from equalling the length of
+        another axis, which would make the layout ambiguous.
         """
         extra = max(1, _MANY - len(rows))
         while len(rows) + extra in self.axis_lengths:

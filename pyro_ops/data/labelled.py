@@ -118,7 +118,11 @@ def labelled(name: str, given: Any) -> Labelled:
 
 
 def _spellings(ids: Sequence[str]) -> list[Sequence[str]]:
-    """Ids as written, without what they all begin and end with, and as numbers: runs/run_007.csv is 7."""
+    """Several spellings of the ids, by which two files may be matched.
+
+    They are the ids as written, without their common prefix and suffix, and as numbers. So runs/run_007.csv
+    matches 7.
+    """
     words = [re.findall(r"\d+|[^\W\d_]+|.", key.casefold()) for key in ids]
     places = (zip(*(key[::step] for key in words), strict=False) for step in (1, -1))
     start, end = (next((n for n, own in enumerate(place) if len(set(own)) > 1), 0) for place in places)
@@ -156,7 +160,7 @@ def _rows(name: str, ids: Sequence[str], other_name: str, others: Sequence[str])
 
 
 def doubt(message: str) -> None:
-    """Something was read in the likeliest way, but could have been meant in another."""
+    """Warn that something was read in the likeliest way, but could have been meant in another."""
     warn("reading", message)
 
 

@@ -198,7 +198,11 @@ def _tensors(inputs: Any, coords: Any, outputs: Any, runs_last: bool) -> tuple[N
 
 
 def _put_functions_first(inputs: Named, axes: Named, given: Named, last: bool, row_per_point: bool) -> None:
-    """Go by the axes' names, then the user's word, and then the one count that all the arrays share."""
+    """Move the axis that counts the functions to the front.
+
+    It is found from the axes' names, or else from --runs-last, or else as the one length that all the arrays
+    share.
+    """
     named = [*inputs.items(), *given.items()]
     arrays = [array for _, array in named]
 

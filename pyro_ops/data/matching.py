@@ -72,7 +72,7 @@ def _by_position(role: str, given: tuple[str, ...], wanted: tuple[str, ...]) -> 
 
 
 def _recoded(values: Tensor, given: Column, wanted: Column) -> Tensor:
-    """Each file numbers the categories that it holds."""
+    """Renumber the categories as the model does, since each file numbers only those that it holds."""
     if not (given.categories or wanted.categories):
         return values
     spelled = {_replaced(word): word for word in given.categories}  # unless that merged two of them
@@ -138,7 +138,7 @@ def _arrays(data: Data, names: tuple[str, ...], shapes: tuple[tuple[int, ...], .
 
 
 def without_stated_coords(model: Any, data: Data) -> Data:
-    """A model of a plain grid has its points at i/n, whatever positions a file gives for them."""
+    """Drop the positions that a file gives for a grid, if the model was fitted at i/n."""
     if not (data.stated_coords and model.implied_grid) or data.coords is None or data.padding is not None:
         return data
     if data.coords.ndim == 3:

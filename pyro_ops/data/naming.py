@@ -68,13 +68,13 @@ def _unread(roles: Roles, given: Roles, contents: Contents) -> list[str] | None:
 
 
 def completed(given: Roles, contents: Contents) -> Roles:
-    """Fill in the roles that the user left open, where the file's names leave no doubt."""
+    """Fill in the roles that the user left open, where the arrays' names are unambiguous."""
     usual = _native(contents)
     if contents.usual_inputs and not usual.inputs:
         usual = Roles(contents.usual_inputs, (), tuple(contents.positions))
     unread = {roles: _unread(roles, given, contents) for roles in _conventions(contents) if not usual.inputs}
     fitting = [roles for roles in unread if unread[roles] is not None]
-    if len(fitting) == 1:  # a training and a test set in one file leave a doubt
+    if len(fitting) == 1:  # ambiguous if the file holds both a training and a test set
         usual = Roles(*(found or native for found, native in zip(fitting[0], usual, strict=True)))
         if names := unread[fitting[0]]:
             doubt(f"{few(names)} is not read; if it is an input, name each input with --inputs")

@@ -173,7 +173,7 @@ def at_coords(coords_name: str, coords: Tensor, name: str, values: Tensor) -> Ar
 def settled(
     name: str, coords: Tensor, values: Tensor | None
 ) -> tuple[Float[Tensor, "*functions points dim"], Bool[Tensor, "functions points"] | None]:
-    """Finite coordinates, shared if every function has the same, and where they were NaN padding."""
+    """The coordinates without NaN, and a mask of the padding. They are shared if all functions agree."""
     fix = "NaN may only fill out a function with fewer points, in all its coordinates and outputs"
     require_finite(name, coords, fix, nan_allowed=coords.ndim == 3)
     if coords.ndim == 2:

@@ -107,7 +107,11 @@ def _ends(values: Float[Tensor, "functions points channels"]) -> tuple[Tensor, T
 
 
 def _without_a_reading(data: Data) -> Bool[Tensor, " functions"]:
-    """Filled in, such runs would all have the same inputs, and their scatter would pass for noise."""
+    """Find the runs in which no sensor gave a reading.
+
+    Once filled in, they would all have the same inputs, and the scatter of their outputs would be taken for
+    noise.
+    """
     if data.unfilled:
         return torch.stack([field.isnan().flatten(1).all(1) for field in data.fields]).all(0).cpu()
     return torch.zeros(len(data), dtype=torch.bool) if data.unread is None else data.unread.all(1).cpu()

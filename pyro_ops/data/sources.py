@@ -157,7 +157,7 @@ class Files:
         return self._loaded(self.found["coords"])
 
     def _settle_first_rows(self, runs_last: bool) -> bool:
-        """Where a first row of numbers could be a header or data, the other arrays' lengths decide.
+        """Decide from the other arrays' lengths whether an ambiguous first row is a header or data.
 
         Returns whether any table was changed.
         """
@@ -219,7 +219,7 @@ class Files:
         return array
 
     def ids_beside(self, found: Found) -> list[str]:
-        """Those by which it would be joined to the other files."""
+        """The ids on which an array is joined to the other files."""
         if len(self.opened) == 1 or found.path in self.tables:
             return []
         with blaming(found.path):

@@ -70,7 +70,7 @@ class Stream:
         return self.read(self.rows[functions])
 
     def read(self, rows: Rows) -> Data:
-        """By their numbers in the source. What was doubted or found on opening is not said again."""
+        """Read functions by their numbers in the source. The warnings given on opening are not repeated."""
         with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
             data = self.source.read(rows)
         for channel, markers in self._markers.items():

@@ -14,7 +14,10 @@ class Ticks(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, unit: str) -> "Ticks | None":
-        """Only numbers in order are positions. Dates count from the first, so that two periods compare."""
+        """None unless the values are numbers that rise or fall throughout.
+
+        Dates count from the first, so that runs from different periods can be compared.
+        """
         if values.dtype.kind not in "iuf" or values.ndim != 1 or len(values) < 2:
             return None
         values = values.astype(float)

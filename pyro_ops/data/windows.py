@@ -26,7 +26,10 @@ def places_in_records(windows: Shaped[np.ndarray, "windows samples ..."]) -> tup
 
 
 def _candidates(samples: Int[np.ndarray, "windows samples"]) -> Links:
-    """Pairs of windows that share a phrase. A constant stretch, or a signal of two levels, proves nothing."""
+    """Pairs of windows that have a few consecutive samples in common.
+
+    A constant stretch, or a signal of two levels, does not count, since it recurs by chance.
+    """
     size = min(_PHRASE, samples.shape[1] // 2)
     parts = [samples[:, start : samples.shape[1] - size + 1 + start] for start in range(size)]
     keys, varied = np.zeros_like(parts[0]), np.zeros(parts[0].shape, np.int8)

@@ -69,7 +69,8 @@ def choose_alpha(state: FitState) -> FitState:
     channels = next(some for some in (varies & (shares > _NOISY), varies, ~varies) if some.any())
     noise_share = float(shares[channels].log().mean().exp())
     if fitted_prior:
-        # The evidence is weighed at the size of the whole error, of which the noise may be a sliver.
+        # The marginal likelihood is computed as if the noise were as large as the whole error, of which it
+        # may be a tiny part.
         guide.prior = _MARGIN * guide.suited_prior(model, noise_share / max(schedule.prior_weight, 1e-12))
         if noise_share <= _NOISY:
             guide.prior = torch.where(_inner(model, guide), _INNER_MARGIN, 1) * guide.prior
@@ -106,7 +107,10 @@ def _stepped(trial: Trial, slope: float) -> float:
 
 
 def _inner(model: Linearisable, guide: GaussNewton) -> Bool[Tensor, " weights"]:
-    """The weights that read no input. Only the others meet directions that training never excited."""
+    """Mark the weights of the layers that read no input.
+
+    Only the other layers meet input directions that training never excited.
+    """
     inner = torch.zeros_like(guide.prior, dtype=torch.bool)
     if not guide.dense:
         for matrix, flag in zip(inner.split(guide.basis.sizes), model.inner_matrices(), strict=False):
@@ -115,8 +119,11 @@ def _inner(model: Linearisable, guide: GaussNewton) -> Bool[Tensor, " weights"]:
 
 
 def _narrow_prior(guide: GaussNewton, attempt: Attempt, trial: Trial, inner: Tensor) -> None:
-    """Held-out functions say nothing of the prior that unfamiliar inputs need, so the layers that read the
-    inputs keep theirs if the excess is in the others."""
+    """Narrow a prior under which the intervals are too wide.
+
+    Held-out functions say nothing about the prior that unfamiliar inputs need. So the layers that read the
+    inputs keep theirs, if narrowing the other layers is enough.
+    """
     wide, factor = guide.prior, math.exp(max(trial.gap, trial.gap_to_noise) / 2)
     guide.prior = torch.where(inner, factor, 1) * wide
     if not inner.any() or attempt(trial.discount).gap_to_noise < trial.gap_to_noise + _TOLERANCE:
@@ -124,16 +131,17 @@ def _narrow_prior(guide: GaussNewton, attempt: Attempt, trial: Trial, inner: Ten
 
 
 def _search(model: Linearisable, guide: GaussNewton, attempt: Attempt, noise_share: float) -> list[Trial]:
-    """The secant method on the logarithms. Returns the trials under the final prior, the chosen one last.
+    """Search for α by the secant method on the logarithms.
 
-    The prior's scale bounds what a discount can do either way. Where it stops helping, a fitted prior moves.
+    The prior's scale limits how far α can widen or narrow the intervals. Where α stops having an effect, a
+    fitted prior is changed instead. Returns the trials under the final prior, with the chosen one last.
     """
     noisy = noise_share > _NOISY
     discount = 1.0 if noisy else _rounded(noise_share / _USUAL_OVERCOUNT)
     trials: list[Trial] = []
     for _ in range(_MAX_TRIALS):
         trials.append(last := attempt(discount))
-        # Where the noise makes the width, a chance miss is no reason to move, and nor is an excess.
+        # If the noise sets the width, α stays at 1 unless the intervals miss by more than chance.
         too_narrow = last.gap > _TOLERANCE and (last.falls_short or not (noisy and discount == 1))
         too_wide = max(last.gap, last.gap_to_noise) < -_TOLERANCE
         if not (too_narrow or too_wide or (last.gap < -_TOLERANCE and discount < 1)):
@@ -156,7 +164,7 @@ def _search(model: Linearisable, guide: GaussNewton, attempt: Attempt, noise_sha
 
 
 def to_mean_field(state: FitState) -> FitState:
-    """The diagonal Gauss–Newton guide as the `AutoNormal` that it is."""
+    """Convert the diagonal Gauss–Newton guide to the equivalent `AutoNormal`."""
     with isolated(0, state.model.device):
         guide = MeanField(state.model)
     scales = state.guide.by_site(state.guide.scale)

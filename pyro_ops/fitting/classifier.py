@@ -25,8 +25,12 @@ from pyro_ops.predictors import logit_draws
 
 _ALPHAS = (1.0, 0.1, 0.01, 0.001)
 _NARROWING, _MAX_NARROWINGS = 3.0, 6
-_TOLERATED_LOSS = 0.05  # nats a label. A narrower prior also doubts unfamiliar inputs less
-_LOG_TEMPERATURE_STD = 0.5  # of its prior, without which a few labels that are all right would send it to 0
+# The loss that is tolerated, in nats for each label. A narrower prior would also make the classifier more
+# confident on unfamiliar inputs.
+_TOLERATED_LOSS = 0.05
+# This is the spread of the log temperature's prior. Without it, a few labels that are all predicted rightly
+# would send the temperature to 0.
+_LOG_TEMPERATURE_STD = 0.5
 
 
 class _Trial(NamedTuple):
@@ -58,13 +62,14 @@ def best_temperature(
 
 
 def choose_classifier_alpha(state: FitState) -> FitState:
-    """Under the prior that maximises the evidence. A given α is kept."""
+    """Choose α under the prior that maximises the marginal likelihood. A given α is kept."""
     model, guide, held_out, request = state.model, state.guide, state.split.validation, state.request
     assert isinstance(model, SDENet | TrainedModule) and isinstance(guide, GaussNewton)
-    # A small weight in training only stood for a wider prior, and the prior is now fitted.
+    # A small prior weight in training only stood in for a wider prior. The prior's scale is now fitted, so
+    # that weight is dropped.
     prior_weight = request.schedule.get("prior_weight", 1.0)
     if model.prior_scale is None:
-        guide.prior = guide.evident_prior(1 / max(prior_weight, 1e-12))
+        guide.prior = guide.empirical_bayes_prior(1 / max(prior_weight, 1e-12))
 
     def tempered(alpha: float, logits: Float[Tensor, "draws examples classes"]) -> _Trial:
         assert held_out is not None and held_out.labels is not None

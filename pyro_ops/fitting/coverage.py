@@ -11,11 +11,10 @@ from pyro_ops.data import Data
 from pyro_ops.guides import Guide
 from pyro_ops.isolation import isolated
 from pyro_ops.models import Surrogate
-from pyro_ops.posterior.calibration import gaussian_width
+from pyro_ops.posterior.calibration import LEVEL, gaussian_width
 from pyro_ops.posterior.error_model import covering_factor
-from pyro_ops.predictors import moments_of, residuals
+from pyro_ops.predictors import Moments, moments_of, residuals
 
-_LEVEL = 0.95
 _MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
 
 
@@ -28,6 +27,13 @@ class Trial(NamedTuple):
     falls_short: bool  # by more than chance
 
 
+def guide_moments(model: Surrogate, guide: Guide, data: Data, draws: int) -> Moments:
+    """The guide's own predictions. They use `draws` draws, or fewer if the data are large."""
+    draws = min(draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
+    with isolated(0, model.device):
+        return moments_of(guide.predictor(model, draws), data)
+
+
 def trial_of(
     model: Surrogate,
     guide: Guide,
@@ -37,17 +43,12 @@ def trial_of(
     draws: int,
     channels: Bool[Tensor, " channels"],
 ) -> Trial:
-    """With the epistemic variance times `widening`, judged on `channels`.
-
-    It takes a prediction's own `draws` where that is cheap.
-    """
-    draws = min(draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
-    with isolated(0, model.device):
-        moments = moments_of(guide.predictor(model, draws), data)
+    """Score the guide's intervals on `channels`, with its epistemic variance multiplied by `widening`."""
+    moments = guide_moments(model, guide, data, draws)
     moments = moments._replace(epistemic_variance=widening * moments.epistemic_variance)
     errors = residuals(model, data, moments.mean).double()
     scores, seen = errors / moments.std, ~errors.isnan()
-    inside = torch.where(seen, scores.abs() <= gaussian_width(_LEVEL), torch.nan)[..., channels]
+    inside = torch.where(seen, scores.abs() <= gaussian_width(LEVEL), torch.nan)[..., channels]
     # A function's errors move together, so the sample is of functions.
     each = inside.flatten(1).nanmean(1)
     each = each[~each.isnan()]
@@ -64,5 +65,5 @@ def trial_of(
         float(nll.nanmean()),
         gap,
         float(ratios.median().log()),
-        coverage + 2 * chance < _LEVEL,
+        coverage + 2 * chance < LEVEL,
     )

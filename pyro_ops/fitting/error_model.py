@@ -6,32 +6,28 @@ from scipy.special import stdtrit
 from pyro_ops.data import Data
 from pyro_ops.data.dependence import copies
 from pyro_ops.errors import Caution
+from pyro_ops.fitting.coverage import guide_moments
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT
 from pyro_ops.fitting.noise import judged
 from pyro_ops.fitting.state import FitState
-from pyro_ops.isolation import isolated
 from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.models.scaling import CONSTANT_SCALE
 from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.posterior.error_model import fitted_adjustment
-from pyro_ops.predictors import Adjustment, moments_of, residuals
-
-_MIN_DRAWS, _VALUES_DRAWN = 16, 2**18
+from pyro_ops.predictors import Adjustment, residuals
 
 
 def _widened(state: FitState, data: Data | None, term: str) -> FitState:
-    """A user who gives the noise has stated the whole model, so it is left as it is."""
+    """Fit one coefficient of the error model. If the user gave the noise, the model is left as stated."""
     model = state.model
     if not data or not (LEVEL in model.priors() or model.terms[0].measured):
         return state
-    draws = min(state.schedule.draws, max(_MIN_DRAWS, _VALUES_DRAWN // (len(data) * data.points)))
-    with isolated(0, model.device):
-        moments = moments_of(state.guide.predictor(model, draws), data)
+    moments = guide_moments(model, state.guide, data, state.schedule.draws)
     return state.but(adjustment=fitted_adjustment(residuals(model, data, moments.mean), moments, term))
 
 
 def widen_posterior(state: FitState) -> FitState:
-    """Make up what α leaves uncovered, because it was given or because one α serves all the channels."""
+    """Widen the posterior where α falls short, because it was given or is shared by the channels."""
     state = _widened(state, judged(state), "excess" if state.request.alpha else "epistemic")
     if state.adjustment and (excess := float(state.adjustment.excess.max())):
         return state.noting(misfit_share=excess / (1 + excess))
@@ -39,12 +35,15 @@ def widen_posterior(state: FitState) -> FitState:
 
 
 def widen_noise(state: FitState) -> FitState:
-    """For a guide whose variance says nothing of the smooth error. Training residuals would understate it."""
+    """Widen the noise, for a guide whose variance says nothing about the smooth error.
+
+    This uses only held-out functions, because training residuals would understate it.
+    """
     return _widened(state, state.split.validation, "noise")
 
 
 def allow_for_few(state: FitState) -> FitState:
-    """With too few functions to hold any out, promise no more than the outputs' own variation does."""
+    """With too few functions to hold any out, make the intervals as wide as the outputs' own variation."""
     model, data = state.model, state.split.train
     if model.classes or state.split.validation:
         return state
@@ -52,7 +51,8 @@ def allow_for_few(state: FitState) -> FitState:
     functions = state.summary.get("dependence", {}).get("independent") or int(copies(*data.fields).max()) + 1
     values = model.scaling.outputs(data.values).cpu()
     varies = model.scaling.varies.cpu() > 0
-    # Of all the outputs, in standard units. Where those are all equal, their size is the only scale.
+    # Start from the variance of all the outputs, which is 1 in standard units. If they are all equal, their
+    # size is the only scale that there is.
     variance = torch.where(varies, 1.0, CONSTANT_SCALE**-2 * (functions < MIN_TO_SPLIT))
     alike = ~varies | (functions == 1)
     if functions > 1 and data.coords.ndim == 2:

@@ -22,7 +22,9 @@ Rows = Float[Tensor, "functions sensors"]
 
 _MAX_FUNCTIONS, _MAX_SENSORS = 1000, 4096
 _UNNOTICED = 1.01  # a rise in the held-out error that is put down to chance
-_WEAK = 0.03  # of the strongest direction. A stronger one that does not matter is known not to
+# A direction is weak below this share of the strongest one. If a stronger direction has no effect on the
+# outputs, the data have shown that, and it is kept.
+_WEAK = 0.03
 
 
 def _rows(model: Linearisable, data: Data) -> Rows:

@@ -21,7 +21,7 @@ def _stages(model: FNO, request: Request) -> list[Stage]:
 
 
 def _first_order(state: FitState) -> FitState:
-    """A model that continues an earlier fit still has that one's typical change."""
+    """Clear the typical change, which a model that continues an earlier fit still holds."""
     assert isinstance(state.model, FNO)
     state.model.typical_change = None
     return state
@@ -45,7 +45,7 @@ def measure_typical_change(state: FitState) -> FitState:
     errors = residuals(model, data, outputs.mean(0)).square().nanmean((1, 2)).sqrt()
     logs = torch.stack([sizes.clamp(min=1), errors / sizes]).log()
     variance, covariance = logs[:, logs.isfinite().all(0)].cov(correction=0)[0].nan_to_num()
-    # The regression's slope, drawn towards 1, which is the square.
+    # The regression's slope is shrunk towards 1, at which a change grows as its square.
     slope = ((covariance + _NARROW_RANGE) / (variance + _NARROW_RANGE)).clamp(0, 1)
     model.typical_change = typical.to(model.device)
     model.familiar_growth = torch.stack([sizes.max().clamp(min=1), slope]).to(model.device)

@@ -150,7 +150,7 @@ def _count(distinct: int, fraction: float | None, calibrate: bool, most: int) ->
 
 
 def doubts(data: Data, split: Split, dependence: Dependence | None) -> Iterator[Caution]:
-    """Reasons why the held-out functions of `data` may not stand for new ones."""
+    """Warnings that the held-out functions of `data` may not be representative of new ones."""
     if dependence is None or (dependence.kind != "windows" and data.points == 1):
         yield from time_series(data)
     if dependence and split.validation and dependence.independent < _SHORT_RECORD:
@@ -160,7 +160,7 @@ def doubts(data: Data, split: Split, dependence: Dependence | None) -> Iterator[
 
 
 def leaks(split: Split) -> Iterator[Caution]:
-    """For held-out functions that were not chosen in blocks."""
+    """Warn if most held-out functions are related to a training one. A split into blocks needs no check."""
     parts = [part for part in split if part]
     if len(parts) > 1 and (found := dependence_of(*parts)) and found.kind != "drift":
         training = torch.arange(len(found.source)) < len(split.train)
@@ -171,7 +171,7 @@ def leaks(split: Split) -> Iterator[Caution]:
 
 
 def time_series(data: Data) -> Iterator[Caution]:
-    """Each row's outputs are much like the last one's, and no sorted column says that this is a sweep."""
+    """Warn if the rows look like a time series: neighbours have similar outputs, and no column is sorted."""
     if data.values is None or data.labels is not None or data.runs is not None or len(data) < _MIN_ROWS:
         return
     # A record with a column of times was regrouped into functions, nearly all of one point.

@@ -23,7 +23,8 @@ from pyro_ops.training.loop import Trainer
 
 Channels = Float[Tensor, " channels"]
 
-# Of a typical function's error: a likelihood needs some noise, and this is 1% of the variance.
+# A likelihood needs some noise, so it is at least this share of a typical function's error. That is 1% of the
+# variance.
 MIN_NOISE = 0.1
 _RESOLUTION = 1e-6  # in standard units; white error below it is single precision's, not the data's
 _FIELD_STEPS = 600
@@ -31,7 +32,10 @@ _MAX_JUDGED, _MAX_PAIRED = 400, 5000
 
 
 def judged(state: FitState) -> Data:
-    """The validation functions or, failing those, some training ones, whose errors are too small."""
+    """The validation functions.
+
+    If there are none, some training ones, although their errors are too small.
+    """
     return state.split.validation or state.split.train[:: -(-len(state.split.train) // _MAX_JUDGED)]
 
 
@@ -42,7 +46,7 @@ def errors_of(model: Surrogate, latents: Latents, data: Data) -> tuple[Field, Fi
 
 
 def typical_error(errors: Field) -> Channels:
-    """The median function's root mean square. A mean would be the hardest function's alone."""
+    """The median of the functions' root-mean-square errors. The hardest function would dominate a mean."""
     points = (~errors.isnan()).sum(1).clamp(min=1)
     # The median of χ²/points (Wilson and Hilferty), so that few points do not understate plain noise.
     powers = errors.double().square().nanmean(1) / (1 - 2 / (9 * points)) ** 3

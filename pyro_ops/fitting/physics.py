@@ -26,8 +26,10 @@ from pyro_ops.physics.misfit import misfits, root_mean_square, sample_of, sample
 from pyro_ops.physics.residual import equations_of
 from pyro_ops.physics.units import with_output_units
 
-_FEW_SOLUTIONS = 4 * MIN_TO_SPLIT  # of fewer, the share held out could calibrate nothing
-_HELD_OUT = 24  # unsolved functions that stop training, and twice as many calibrate. Each costs a correction
+_FEW_SOLUTIONS = 4 * MIN_TO_SPLIT  # with fewer, too few would be held out to calibrate
+# This many functions without solutions are held out to stop training, and twice as many to calibrate. Each
+# costs one estimate of its error.
+_HELD_OUT = 24
 _PILOT_STEPS, _MAX_PILOTS = 300, 4
 _ILL_SCALED = 3.0  # the factor by which a solution may differ from its standard unit
 
@@ -37,7 +39,10 @@ def stages_with_residuals() -> list[Stage]:
 
 
 def hold_out_inputs(state: FitState) -> FitState:
-    """A residual tests a function that has no solution, so a few solutions are all kept for training."""
+    """Hold out functions with solutions if there are plenty, and otherwise ones without.
+
+    Their residuals can test those, so a few known solutions are all kept for training.
+    """
     data = state.split.train
     solved = data.has_outputs.cpu()
     plenty = solved.sum() >= min(_FEW_SOLUTIONS, len(data) / 2)
@@ -66,7 +71,11 @@ def build(state: FitState) -> FitState:
 
 
 def _guide_for_means(model: Surrogate) -> str:
-    """Latent scales have no point estimate. The Gauss–Newton guide trains with almost no spread."""
+    """A guide that trains only the means.
+
+    Under a hyperprior there is no point estimate, so the Gauss–Newton guide stands in: it trains with almost
+    no spread.
+    """
     return "gauss-newton" if model.hyperprior else "point"
 
 
@@ -109,7 +118,7 @@ def _rescaled(model: Surrogate, latents: Latents, data: Data) -> Surrogate | Non
 
 
 def train_on_terms(state: FitState) -> FitState:
-    """The step that is kept has the least loss on the held-out functions."""
+    """Train on all the terms, and keep the step with the least loss on the held-out functions."""
     model, (data, validation, _) = state.model, state.split
     counts = {term.name: term.seen(model, source).sum((0, 1)) for term, source in sources(model, data)}
     held = samples(model, validation) if validation else {}

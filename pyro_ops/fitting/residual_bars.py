@@ -54,7 +54,7 @@ def size_error_bars(state: FitState) -> FitState:
 
 
 def _with_outputs(state: FitState, latents: Latents) -> FitState:
-    """A held-out function's channels that have no outputs get a draw of them, given its own residuals."""
+    """Fill in each held-out function's missing outputs with a draw of its solution, given its residuals."""
     model, (train, validation, calibration) = state.model, state.split
     assert isinstance(model, Linearisable)
     if not validation:
@@ -79,7 +79,7 @@ def _with_outputs(state: FitState, latents: Latents) -> FitState:
 
 
 def _output_noise(model: Linearisable, latents: Latents, train: Data) -> Tensor:
-    """The intervals are for a new observation, so a stand-in for one must be as noisy."""
+    """The noise to add to an estimated solution, since the intervals are for a new, noisy observation."""
     if model.terms[0].measured:
         return white_noise(model, latents, train)
     noise = model.noise(latents, train[:1].batch())
@@ -109,7 +109,7 @@ def _too_few_points(state: FitState, latents: Latents) -> Iterator[Caution]:
 
 
 def _errors(found: Corrected, names: tuple[str, ...]) -> tuple[Field, list[Caution]]:
-    """A draw of the solution less the network's, and the reasons to doubt it."""
+    """A draw of the true solution minus the network's, and any warnings about it."""
     spread = root_mean_square(found.network - found.network.mean((0, 1))).clamp(min=_FLAT)
     error, slack = (root_mean_square(part) / spread for part in (found.correction, found.slack))
     free, cautions = slack > error.clamp(min=_LARGE), []

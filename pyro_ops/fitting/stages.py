@@ -38,7 +38,7 @@ _MIN_FOR_R2 = 4  # functions
 
 @singledispatch
 def stages_for(model: Surrogate, request: Request) -> list[Stage]:
-    """A model that is not fitted this way registers its own list."""
+    """The usual stages of a fit. A model that is fitted in another way registers its own list."""
     return [split, check_network, train_network, size_error_bars, allow_for_few, assemble, calibrate, score]
 
 
@@ -68,9 +68,7 @@ def with_model(state: FitState, model: Surrogate) -> FitState:
     request, parts = state.request, state.split
     model.to(state.run.device)
     parts = Split(parts.train.to(model.device), *(part and part.to(model.device) for part in parts[1:]))
-    own, given = model.default_coords, parts.train.coords
-    if own is not None and given is not None and torch.equal(own, given.double()):
-        parts.train.coords = own  # so that a model can recognise its own points by identity
+    model.share_coords_with(parts.train)
     state = state.but(model=model, split=parts)
     if checkpoint := state.run.checkpoint:
         settings = {"data": fingerprint(parts.train, parts.validation), "seed": state.run.seed}
@@ -84,7 +82,7 @@ def with_model(state: FitState, model: Surrogate) -> FitState:
 
 
 def _failure(state: FitState, linearised: bool) -> RuntimeError | None:
-    """What goes wrong when the network runs on several draws at once, as prediction will ask of it."""
+    """The error, if any, from running the network on several draws at once, as a prediction will."""
     model, data = state.model, state.split.train[:2]
     with isolated(0, model.device), torch.no_grad():
         latents = {name: torch.stack([value] * 2) for name, value in model.initial_values().items()}
@@ -111,7 +109,7 @@ def check_network(state: FitState) -> FitState:
 
 
 def train_network(state: FitState) -> FitState:
-    """A drift that the curvature will set needs only the means, as the Gauss–Newton guide does."""
+    """Train by SVI. If the curvature will set a path guide's drift, only the means need training."""
     request = state.request
     if request.guide == SDEPath.kind and has_solvable_drift(state.model) and not _failure(state, True):
         return train(state.but(request=replace(request, guide=GaussNewton.kind))).but(request=request)
@@ -137,7 +135,8 @@ def _error_bar_stages(state: FitState) -> list[Stage]:
         return []
     if guide == MeanField.kind and GaussNewton.kind in model.guides and not _failure(state, True):
         return [*from_curvature, widen_posterior, to_mean_field]
-    return [fit_noise_field, widen_noise]  # no other guide can take up smooth error, so the noise does
+    # The other guides' variances cannot represent a smooth error, so the noise has to.
+    return [fit_noise_field, widen_noise]
 
 
 def assemble(state: FitState) -> FitState:

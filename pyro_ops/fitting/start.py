@@ -36,7 +36,8 @@ def held_out_anew(state: FitState, usual: Split, calibrating: bool) -> tuple[Spl
     wanted = len(data) - len(usual.train)
     if isinstance(state.request.validation, Data) or not wanted:
         return usual, []
-    space = None if start.summary.get("streamed") else start.domain.space  # which knows only the sample
+    # A streamed fit recorded only its sample, so it cannot say what it was trained on.
+    space = None if start.summary.get("streamed") else start.domain.space
     unseen = None if space is None else ~space.trained_on(fingerprints(start.model, data.fields))
     if unseen is None or not unseen.any():
         claim = "the held-out functions may have trained the starting model"

@@ -36,7 +36,7 @@ class Request:
     residuals: tuple[Residual, ...] = ()
 
     def gives(self, option: str) -> bool:
-        """By its name in `fit`."""
+        """Whether the user gave this option, which is named as in `fit`."""
         name = "rate" if option == "learning_rate" else option
         return self.schedule.get(name, getattr(self, name, None)) is not None
 
@@ -76,7 +76,7 @@ class FitState:
 
     @property
     def alpha(self) -> float:
-        """The one that was chosen or given; until then, KL's."""
+        """The α that was chosen or given, or 1 until then."""
         return self.summary.get("alpha", self.request.alpha or 1.0)
 
     def seconds(self, share: float) -> float | None:

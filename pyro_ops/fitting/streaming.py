@@ -7,8 +7,6 @@ functions that the split did not set aside.
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import torch
-
 from pyro_ops.data import Data
 from pyro_ops.errors import Caution
 from pyro_ops.fitting.state import FitState, Request
@@ -26,9 +24,8 @@ def trainer_for(state: FitState) -> Callable[..., Trainer]:
 
 
 def _prepared(model: Surrogate, data: Data) -> Data:
-    data, own = model.observed(data).to(model.device), model.default_coords
-    if own is not None and data.coords is not None and torch.equal(own, data.coords.double()):
-        data.coords = own  # so that a model can recognise its own points by identity
+    data = model.observed(data).to(model.device)
+    model.share_coords_with(data)
     return data
 
 

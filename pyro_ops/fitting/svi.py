@@ -43,7 +43,7 @@ _PASSES_OVER_WEIGHTS = 10
 
 
 def train(state: FitState, name: str = "fitting", error: Error | None = None) -> FitState:
-    """The Gauss–Newton guide starts as a mean-field one, and a noise field as one level."""
+    """Run SVI. The Gauss–Newton guide is trained as a mean-field one, and a noise field as a single level."""
     model, choice, schedule = state.model, state.request.guide, state.schedule
     if isinstance(choice, str):
         if FIELD in model.priors() and not schedule.plain_svi:
@@ -134,7 +134,7 @@ def held_out_error(model: Surrogate, latents: Latents, data: Data, with_noise: b
         return math.inf
     if with_noise:
         return float((errors / moments.std.square() / 2 + moments.std.log()).nanmean())
-    # Squares would let one hard function choose an early, noisy step for all the others.
+    # With squared errors, one hard function could select an early, noisy step for all the others.
     return float((errors.nanmean(1).sqrt().nanmean(0) + 1e-8).log().nanmean())
 
 

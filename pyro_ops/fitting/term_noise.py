@@ -85,7 +85,8 @@ def balanced(model: Surrogate, data: Data, latents: Latents, trained: bool = Fal
     levels = {name: ratio * own for name, own in sensitivities.items()}
     if trained and (name := model.terms[0].name) in levels:
         levels[name] = levels[name].hypot(white_noise(model, latents, data))
-    # As much as a term whose noise was given, and enough to outweigh the prior.
+    # N is the size of a term whose noise was given, if there is one. It is at least the number of weights, so
+    # that the terms outweigh the prior.
     each = min(given, default=sum(int(own.sum()) for own in counts.values()))
     each = max(each, sum(own.numel() for own in latents.values()))
     return with_levels(model, {name: own * (counts[name] / each).sqrt() for name, own in levels.items()})

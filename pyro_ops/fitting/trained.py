@@ -100,7 +100,7 @@ def _read(name: str, given: Any, most: int, progress: bool, layout: dict[str, An
 
 @stages.stages_for.register
 def _stages(model: TrainedModule, request: Request) -> list[Stage]:
-    """Spelled out, so that no stage which trains can come in from the usual list."""
+    """They are listed in full, so that no stage which trains can come in from the usual list."""
     own = [check_module, check_held_out, keep_weights, measure_discrepancy]
     sizing = [stages.size_error_bars, stages.allow_for_few, stages.assemble, stages.calibrate]
     return [stages.split, *own, *sizing, stages.score]
@@ -142,7 +142,7 @@ def check_module(state: FitState) -> FitState:
 
 
 def keep_weights(state: FitState) -> FitState:
-    """In place of training. A noise field is fitted later, as it is after training."""
+    """Keep the module's weights, in place of training. A noise field is still fitted later."""
     model, train = state.model, state.split.train
     if model.options.get("noise") == "field":
         model = model.with_noise("learned")
@@ -155,7 +155,7 @@ def keep_weights(state: FitState) -> FitState:
 
 
 def check_held_out(state: FitState) -> FitState:
-    """Unlike a fit, this cannot know what the module was trained on, except from its user."""
+    """Warn unless the user gave validation functions that differ from the training ones."""
     given, train = state.request.validation, state.split.train
     if isinstance(given, Data):
         assert train.values is not None and given.values is not None

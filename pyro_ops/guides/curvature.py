@@ -107,7 +107,7 @@ def kronecker_curvature(
 def _leading_directions(
     gradients: Iterable[Tensor], most: int
 ) -> tuple[Float[Tensor, "leading weights"], Float[Tensor, "rest weights"]]:
-    """The gradients' principal directions, and the strongest part of what those leave of them."""
+    """The gradients' leading principal components, and the next few after them."""
     rows = torch.stack(list(gradients)).double()
     powers, mixtures = torch.linalg.eigh(rows @ rows.T)
     count = max(1, min(most, int((powers > _RESOLVED * powers[-1]).sum())))

@@ -48,7 +48,7 @@ class Eigenbasis(nn.Module):
 
     @property
     def sizes(self) -> list[int]:
-        """The runs of weights that must share their prior's scale."""
+        """The sizes of the consecutive blocks of weights that must share one prior scale."""
         if self.leading:
             return [self.size]
         runs = [[site.shape] if site.one_scale else site.matrices for site in self.sites]

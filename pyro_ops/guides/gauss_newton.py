@@ -138,7 +138,7 @@ class GaussNewton(GaussianGuide):
         return {"dense": self.dense, "diagonal": self.diagonal, "leading": self.basis.leading}
 
     def by_site(self, weights: Float[Tensor, "*draws weights"], factors: Tensor | None = None) -> Latents:
-        """Each site's part times its factor: by default, in its present units."""
+        """Split flat weights by site, and scale each by its factor: by default, to the site's units."""
         if factors is None and self.latent_scales is not None:
             weights = weights * self.latent_scales
         pairs = zip(
@@ -165,16 +165,21 @@ class GaussNewton(GaussianGuide):
         weights = self.basis(self.scale * centred_noise(draws, self.loc, generator), back=True)
         return self.by_site(weights) | self.noise.deviations(draws, generator)
 
-    def evident_prior(self, curvature_weight: float) -> Float[Tensor, " weights"]:
-        """The `prior` that maximises the evidence, with the curvature so weighted: one scale a block."""
+    def empirical_bayes_prior(self, curvature_weight: float) -> Float[Tensor, " weights"]:
+        """The prior scale of each block that maximises the marginal likelihood, at this weight of the
+        curvature.
+        """
         sizes = self.basis.sizes
         blocks = zip(self.loc.split(sizes), (curvature_weight * self.curvature).split(sizes), strict=True)
-        return torch.cat([torch.full_like(loc, _most_evident_scale(loc, own)) for loc, own in blocks])
+        return torch.cat([torch.full_like(loc, _empirical_bayes_scale(loc, own)) for loc, own in blocks])
 
     def suited_prior(self, model: Linearisable, curvature_weight: float) -> Float[Tensor, " weights"]:
-        """The evident prior, raised to the least that the model allows. Call it before any `solve`."""
+        """The empirical Bayes prior, raised to the least that the model allows.
+
+        Call it before any `solve`.
+        """
         least = [block.max().expand_as(block) for block in model.least_prior().split(self.basis.sizes)]
-        return self.evident_prior(curvature_weight).maximum(torch.cat(least))
+        return self.empirical_bayes_prior(curvature_weight).maximum(torch.cat(least))
 
     def solve(self, model: Linearisable, alpha: float, prior_weight: float) -> None:
         """Give the linearised model `prior`, and set the scales to the optimum of `RenyiPriorELBO(alpha)`."""
@@ -187,15 +192,15 @@ class GaussNewton(GaussianGuide):
         self.scale.copy_(prior * variance.sqrt())
 
 
-def _most_evident_scale(weights: Float[Tensor, " weights"], curvature: Float[Tensor, " weights"]) -> float:
-    """The prior scale that maximises the Laplace approximation to the evidence (MacKay 1992)."""
+def _empirical_bayes_scale(weights: Float[Tensor, " weights"], curvature: Float[Tensor, " weights"]) -> float:
+    """The prior scale that maximises the Laplace approximation to the marginal likelihood (MacKay 1992)."""
     length, low, high = float(weights.square().sum()), math.log(1e-6), math.log(1e3)
     for _ in range(25):
         middle = (low + high) / 2
         variance = math.exp(2 * middle)
         determined = float((1 - 1 / (1 + variance * curvature)).sum())
         low, high = (low, middle) if variance * determined > length else (middle, high)
-    # Where the data determine nothing, the evidence is flat and the weights' own size is all there is.
+    # Where the data determine nothing, the marginal likelihood is flat, so the weights' norm caps the scale.
     return min(math.exp(high), max(length**0.5, 1e-6))
 
 

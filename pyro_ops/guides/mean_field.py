@@ -58,7 +58,7 @@ class MeanField(AutoNormal, GaussianGuide):
             self.set_moments(site, loc, torch.full_like(scale, _INITIAL_HYPER_SCALE))
 
     def forward(self, *_: Any, **__: Any) -> dict[str, Tensor]:
-        """Without `AutoNormal`'s auxiliary sites, which would only cost time."""
+        """Sample each site directly. `AutoNormal`'s auxiliary sites would only cost time."""
         locs, scales = self.locs, self.scales
         laws = {site: dist.Normal(getattr(locs, site), getattr(scales, site)) for site in self.sites}
         laws = {site: law.to_event(law.loc.ndim) for site, law in laws.items()}

@@ -1,4 +1,4 @@
-"""What a sensor that gave no reading may have read."""
+"""Estimates of the readings that sensors failed to give."""
 
 from pyro_ops.imputation.sensors import SensorModel, filled_in
 

@@ -38,7 +38,7 @@ def _moments(rows: Rows) -> tuple[Float[Tensor, " sensors"], Float[Tensor, " sen
 
 
 def _knee_and_bounds(rows: Rows) -> Float[Tensor, "3 sensors"]:
-    """For the sensors of one quantity."""
+    """The knee of one quantity's asinh transform (0 for none), and its lower and upper bounds."""
     values = rows[~rows.isnan()]
     low, high = map(float, values.aminmax())
     logarithms = values.log()

@@ -92,7 +92,7 @@ class LocationScale(Likelihood):
         return self.field is not None
 
     def pin_level(self, mean: Float[Tensor, " channels"], scale: Float[Tensor, " channels"]) -> None:
-        """Make a measurement of log σ its prior. Under the vague one, σ would take up smooth error too.
+        """Use the measured log σ as its prior. Under the vague prior, σ would absorb the smooth error too.
 
         The floor stays. With less noise, the inputs' own rounding would pass for evidence about the weights.
         """
@@ -122,7 +122,7 @@ class Gaussian(LocationScale):
 
 
 class Laplace(LocationScale):
-    """Its loss is the absolute error, so a few hard functions do not decide the fit for all the others."""
+    """Laplace noise. Its loss is the absolute error, so a few hard functions do not dominate the fit."""
 
     variance, information = 2.0, 1.0
 

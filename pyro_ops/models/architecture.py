@@ -86,5 +86,5 @@ class Architecture(Linearisable):
         return default_schedule(2000, min(len(data), 32))
 
     def block(self, data: Data, draws: int) -> Block:
-        """Whole functions, since a network may mix its points."""
+        """A block holds whole functions, since a network may mix its points."""
         return Block(min(draws, 8), max(1, _BLOCK_CELLS // data.points), data.points)

@@ -250,7 +250,10 @@ class DeepONet(Architecture):
         return self.features(self.scaling.coords(locations))
 
     def _is_own_grid(self, locations: Float[Tensor, "points dim"]) -> bool:
-        """By identity, because comparing values at each step would make a GPU wait."""
+        """Whether these are the training points.
+
+        It tests identity, since comparing values would make a GPU wait.
+        """
         own = self.default_coords
         return own is not None and locations.is_set_to(own)
 

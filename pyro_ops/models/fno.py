@@ -171,7 +171,10 @@ class FNO(Architecture):
         return super().placed(data)
 
     def _cells(self, batch: Batch) -> Float[Tensor, "distinct axes"]:
-        """Empty at the grid's own points, where there is nothing to interpolate."""
+        """The points' positions in grid cells.
+
+        It is empty at the grid's own points, which need no interpolation.
+        """
         own, asked = self.default_coords, batch.locations
         if batch.index is None and (asked is own or torch.equal(asked.double(), own)):
             return own[:0]

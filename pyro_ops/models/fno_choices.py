@@ -39,7 +39,7 @@ def obstacle(data: Data) -> str | None:
 
 
 def default_size(shape: Shape, channels: int) -> dict[str, int]:
-    """For a given time, depth buys more accuracy than width does."""
+    """The default size. For a given time, depth gains more accuracy than width does."""
     modes = min(_MODES[len(shape)], max(2, 3 * max(shape) // 8))
     return {"width": max(16, 4 * min(channels, 6), 2 * channels), "depth": 6, "modes": modes}
 
@@ -63,7 +63,7 @@ def fno_schedule(functions: int, network: SpectralOperator) -> Schedule:
 
 
 def fno_block(network: SpectralOperator, points: int, draws: int) -> Block:
-    """Whole functions, since every point depends on all the others."""
+    """A block holds whole functions, since every point depends on all the others."""
     fields = max(1, _BLOCK_CELLS // (network.width * math.prod(network.grid)))
     at_once = min(draws, 8, fields)
     return Block(at_once, max(1, fields // at_once), points)

@@ -121,7 +121,7 @@ class Linearisable(Surrogate):
         return self._with_other_sites(self.by_site(self.anchor.clone()))
 
     def site_units(self) -> Float[Tensor, " sites"]:
-        """How far a unit of each site moves the weights, but for a constant: σ for Brownian increments."""
+        """The factor by which each site is multiplied, up to a constant: σ for a path, and otherwise 1."""
         paths, one = self.weight_paths(), self.scaling.varies.new_ones(())
         return torch.stack([one * (paths[site].unit if site in paths else 1) for site in self.layout()])
 
@@ -148,7 +148,7 @@ class Linearisable(Surrogate):
                 path.fitted_scale = factor * path.scale
 
     def set_prior(self, scales: dict[str, Tensor]) -> None:
-        """The standard deviation of each site times its unit. A path's sets σ, and so changes its unit."""
+        """Set each site's prior scale, measured in units of the weights. For a path, this sets σ."""
         paths = self.weight_paths()
         for site, scale in scales.items():
             if site in paths:

@@ -87,9 +87,10 @@ def operator_schedule(data: Data, network: OperatorNetwork, point_cost: int) -> 
 
 
 def operator_block(data: Data, draws: int, signature: Signature, fixed_trunk: bool = False) -> Block:
-    """Square enough that neither branch nor trunk is run again for little.
+    """A block with enough functions and points that neither the branch nor the trunk is rerun too often.
 
-    The branch runs once a block, so a block's points grow with the sensors, and a fixed trunk takes them all.
+    The branch runs once for each block. So a block has more points if there are more sensors, and all of them
+    if the trunk is fixed.
     """
     own_points = data.coords is not None and data.coords.ndim == 3
     sensors = sum(map(math.prod, signature.input_shapes))

@@ -30,7 +30,7 @@ def is_sampled_function(field: Shaped[Tensor, "functions *sensors"]) -> bool:
 
 
 class Affine(nn.Module):
-    """user = shift + scale · standard, kept in double precision so that a large offset costs no digits."""
+    """user = shift + scale · standard, in double precision so that a large offset loses no digits."""
 
     shift: Tensor
     scale: Tensor

@@ -170,12 +170,12 @@ class Surrogate(nn.Module, ABC):
         return None
 
     def cautions(self, data: Data) -> list[Caution]:
-        """Reasons to doubt a prediction for `data` that only this kind of model knows of."""
+        """Warnings about a prediction for `data` that are particular to this kind of model."""
         return []
 
     @classmethod
     def learnable(cls, data: Any) -> Any:
-        """`data` itself or, if residuals could stand in for its absent outputs, with a gap for each."""
+        """`data`, with NaN for absent outputs if this model could be fitted to residuals instead."""
         _refuse_records(data)
         return data.with_gaps() if cls.differentiable and isinstance(data, Data) else data
 
@@ -253,6 +253,15 @@ class Surrogate(nn.Module, ABC):
             )
         return data
 
+    def share_coords_with(self, data: Data) -> None:
+        """If `data` is at the training points, give it this model's own tensor of them, in place.
+
+        The model then recognises those points by identity, without comparing them at every step.
+        """
+        own = self.default_coords
+        if own is not None and data.coords is not None and torch.equal(own, data.coords.double()):
+            data.coords = own
+
     def observed(self, data: Data) -> Data:
         """As `conform`, for data that must have outputs."""
         data = self.conform(data)
@@ -267,7 +276,7 @@ class Surrogate(nn.Module, ABC):
         return output if self.classes else output * self.scaling.varies
 
     def noise(self, latents: Latents, batch: Batch) -> Noise | None:
-        """In standard units, for a batch in the user's."""
+        """The noise's scale in standard units, for a batch in the user's units."""
         if self.classes:
             return None
         noise = self.likelihood.noise(latents, self.scaling(batch) if self.likelihood.reads_batch else batch)

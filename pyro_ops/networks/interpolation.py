@@ -28,7 +28,10 @@ class Interpolator:
         self._left_out: Values | None = None
 
     def remoteness(self, queries: Float[np.ndarray, "queries dim"]) -> tuple[np.ndarray, np.ndarray]:
-        """The nearest point, and the distance to it in its own spacings: 0 on it, a half between two."""
+        """The nearest point, and the distance to it over the local spacing.
+
+        That is 0.5 midway between two.
+        """
         distance, nearest = self.tree.query(queries)
         distance = distance / self.spacing[nearest]
         return nearest, np.where(distance > _SAME_POINT, distance, 0)

@@ -23,7 +23,7 @@ def _as_real(value: Tensor) -> Tensor:
 
 
 def _in_place_of(own: Tensor, numbers: Float[Tensor, " numbers"]) -> Tensor:
-    """Single-precision numbers in the shape and type of a parameter."""
+    """Give flat single-precision numbers the shape and type of the parameter `own`."""
     real = _as_real(own)
     value = numbers.view(real.shape)
     if real.dtype == torch.float64:

@@ -81,7 +81,7 @@ class Part(nn.Module, ABC):
     def expanded(
         self, sites: Sites, site_steps: Sites, at: Weights, steps: Weights, *inputs: Tensor
     ) -> Expanded:
-        """`given`, expanded about a single draw. A subclass may write it out, for speed."""
+        """The first-order expansion of `given` about one draw. A subclass may write it out, for speed."""
 
         def changed(site_step: Sites, step: Tensor) -> tuple[Tensor, Tensor]:
             direction = {name: own[None] for name, own in site_step.items()}, step[None]

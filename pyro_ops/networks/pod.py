@@ -19,7 +19,7 @@ _ROUNDING = 1e-6
 
 
 def noise_floor(strengths: Float[Tensor, " modes"], shape: tuple[int, ...]) -> float:
-    """The strength that white noise gives a mode, if the spectrum ends as flat as such noise's; else 0."""
+    """The singular value that white noise gives a mode, or 0 if the spectrum's tail is not flat."""
     if len(strengths) < 16:
         return 0.0
     generator = torch.Generator().manual_seed(0)
@@ -49,7 +49,7 @@ def principal_modes(
     _, strengths, modes = torch.linalg.svd(rows, full_matrices=False)
     weakest = max(_ROUNDING * float(strengths[0]), 2 * noise_floor(strengths, rows.shape))
     kept = max(1, min(most, int((strengths > weakest).sum())))
-    # Half-way between equal sizes and the sizes in the data, so that one prior suits every mode.
+    # The modes' sizes are half-way between equal and those in the data, so that one prior suits them all.
     sizes = (strengths[:kept] / strengths[0]).nan_to_num(1.0).sqrt() * rows.shape[1] ** 0.5
     return (modes[:kept].T * sizes).unflatten(0, values.shape[1:]).float()
 

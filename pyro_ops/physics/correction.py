@@ -87,7 +87,10 @@ def _normal_equations(
 def _solved(
     product: Float[Tensor, "columns columns"], rows: int, least_variance: float
 ) -> Float[Tensor, "3 directions"]:
-    """The c of the correction, the deviation and the slack. The ridge is σ²/s²."""
+    """The coefficients c of the correction, the deviation and the slack of a `Corrected`.
+
+    The ridge is σ²/s².
+    """
     powers, axes = torch.linalg.eigh(product[:-1, :-1])
     powers, along, squares = powers.clamp(min=0), product[-1, :-1] @ axes, product[-1, -1]
     ridges = _RIDGES.to(powers) * powers.sum().clamp(min=1e-100)

@@ -14,7 +14,10 @@ _CELLS_AT_ONCE = 2**21
 
 
 def sample_of(source: Data, functions: int = _FUNCTIONS, points: int = _POINTS) -> Data:
-    """Always the same one. The points are random, since every nth of a flattened grid may be one line."""
+    """A fixed sample of the source.
+
+    Its points are random, since every nth point of a grid may be one line.
+    """
     source = source[:: -(-len(source) // functions)]
     assert source.values is not None and source.coords is not None
     if source.points <= points:
@@ -36,7 +39,7 @@ def samples(model: Surrogate, data: Data) -> dict[str, tuple[Term, Data]]:
 def misfits(
     model: Surrogate, latents: Latents, term: Term, source: Data
 ) -> Float[Tensor, "draws functions points channels"]:
-    """The functional less what was observed, in the user's units, and NaN in the gaps."""
+    """The functional minus what was observed, in the user's units, with NaN in the gaps."""
     draws, size = len(next(iter(latents.values()))), max(1, _CELLS_AT_ONCE // (len(source) * source.points))
     chunks = (
         {name: own[start : start + size] for name, own in latents.items()} for start in range(0, draws, size)

@@ -155,7 +155,7 @@ class Equation(Term):
         return residuals
 
     def schedule(self, schedule: Schedule, data: Data) -> Schedule:
-        """An equation never runs out of evidence, so accuracy is limited only by the steps."""
+        """A fixed, long schedule, since an equation's accuracy is limited by the steps and not by data."""
         batch = min(schedule.batch or len(data), _FUNCTIONS_A_STEP)
         point_batch = min(schedule.point_batch or data.points, _POINTS_A_STEP)
         return replace(schedule, steps=_STEPS, batch=batch, point_batch=point_batch)

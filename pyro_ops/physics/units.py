@@ -83,7 +83,10 @@ def _centre(model: Surrogate, data: Data) -> Channels:
 
 
 def _amplitudes(model: Surrogate, data: Data, equation: Equation, shift: Channels) -> Channels:
-    """Zero for a channel on which the equation puts no demand."""
+    """For each channel, the amplitude of a wave that changes the residual by as much as its present size.
+
+    It is zero if there is none, or if the residual is zero already.
+    """
     sizes = torch.logspace(-_DECADES, _DECADES, 4 * _DECADES + 1, dtype=torch.float64, device=model.device)
     waves: Callable[[Rows], tuple[Residuals, bool]] = partial(_residuals, model, data, equation, shift[None])
     at_centre = waves(0 * shift[None])[0]

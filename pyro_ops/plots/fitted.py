@@ -92,7 +92,10 @@ def panels(coords: Coords, surface: Surface | None = None) -> int:
 def draw_prediction(
     coords: Coords, predicted: Predicted, axes: Sequence[Axes], name: str, surface: Surface | None = None
 ) -> None:
-    """`predicted` has one axis. Good error bars are too thin to see, so a second panel shows them alone."""
+    """Draw one predicted function.
+
+    Good error bars are too thin to see, so a second panel shows them alone.
+    """
     truth, mean, half, whole = predicted.truth, predicted.mean, predicted.interval.T, predicted.band.T
     name = printable(name)
     if panels(coords, surface) == 4:

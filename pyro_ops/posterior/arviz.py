@@ -139,7 +139,7 @@ def _data_for(posterior: Parts, data: Data | None) -> Data:
 
 
 def _stored(posterior: Parts, draws: int | None) -> Latents:
-    """Each chain thinned to at most `draws`. None is repeated, which would pass for more evidence."""
+    """Each chain, thinned to at most `draws`. No draw is repeated, since ArviZ would count it as new."""
     assert isinstance(posterior.predictors.guide, Draws)
     chains = posterior.chains or 1
     length = posterior.predictors.guide.draws // chains
@@ -169,7 +169,7 @@ def _prior_draws(model: Surrogate) -> Iterator[Latents]:
 
 
 def _warn_of_unlisted_sites(model: Surrogate, data: Data) -> None:
-    """Those that a user's subclass samples by itself. A posterior holds no draws of them."""
+    """Warn of sites that a user's subclass samples by itself. A posterior holds no draws of them."""
     if type(model) in MODELS.values():
         return
     with isolated(0, model.device), torch.no_grad():

@@ -103,7 +103,7 @@ class Builder:
             return self._at_shown({"obs": by_chain(labels, chains, self.dims[:1])})
         drawn = adjusted(self.model, drawn, adjustment) if adjustment else drawn
         values = self.model.likelihood.distribution(drawn.mean, drawn.noise).sample()
-        # Like is compared with like: nothing is replicated where nothing was observed.
+        # Replicates are NaN wherever the data are, so that the two can be compared.
         values = decode(values, self.data.output_columns).masked_fill(self._unobserved(), torch.nan)
         if self.no_answer is not None:
             values = values.masked_fill(self.no_answer, torch.nan)

@@ -30,7 +30,10 @@ def allowing_for(level: float, functions: int) -> float:
 def covering_quantile(
     values: Float[Tensor, "cells channels"], level: float, functions: int
 ) -> Float[Tensor, " channels"]:
-    """The value that `level` of new ones stay within, judged from so many functions. NaN is left out."""
+    """The bound that a share `level` of new values stay below, judged from so many functions.
+
+    NaN is left out.
+    """
     ordered = values[:: -(-len(values) // _MAX_RANKED)].sort(0).values
     last = ((~ordered.isnan()).sum(0, keepdim=True) - 1).clamp(min=0)
     return ordered.gather(0, (allowing_for(level, functions) * last.double()).ceil().long())[0]
@@ -88,7 +91,7 @@ class Calibration:
 
 
 def _growth(scores: Float[Tensor, "functions points channels"]) -> Float[Tensor, ""] | None:
-    """The power of the points by which a function's worst score grows, from a random quarter of them to all.
+    """The exponent g in: worst score ∝ points^g. It compares a random quarter of the points with all of them.
 
     The growth slows as points crowd together, so extending it errs on the wide side.
     """

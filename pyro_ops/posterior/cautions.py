@@ -1,4 +1,4 @@
-"""Reasons to doubt a prediction."""
+"""Warnings that a prediction may be unreliable."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.posterior.calibration import Calibration, functions_needed
 from pyro_ops.posterior.novelty import Novelty
 
-# The kinds of a fit's cautions that are not repeated. Any other kind is.
+# A posterior repeats its fit's warnings whenever it is used, except for these kinds.
 OF_READING = frozenset({"reading"})
 # Failed runs bear on questions about the whole design space, but not on the error bars of given inputs.
 OF_READING_OR_SCREENING = OF_READING | {"failed-runs"}
@@ -79,10 +79,11 @@ def of_points(model: Surrogate, data: Data) -> Iterator[Caution]:
 
 
 def of_extent(model: Surrogate, data: Data) -> Iterator[Caution]:
-    """Without coordinates, another number of samples is read as the same extent, divided differently.
+    """Warn if inputs without coordinates have another number of samples than in training.
 
-    That is wrong for a longer or a shorter record. There is no doubt if the axis is periodic, or if all of
-    several axes have changed, since a record grows along one.
+    They are taken to span the same extent, which is wrong for a longer or a shorter record. There is no
+    warning if the axis is periodic, or if all of several axes have changed, since a record grows along only
+    one.
     """
     if isinstance(model, FNO) and data.assumed_extent:
         given, own, periods = data.input_grid, model.domain.shape, model.domain.periods

@@ -41,7 +41,7 @@ class Domain:
     def cautions(
         self, model: Surrogate, data: Data, novelty: Float[Tensor, " functions"]
     ) -> Iterator[Caution]:
-        """The ways in which `data` leaves it."""
+        """Warnings of each way in which `data` lies outside what training covered."""
         yield from cautions.of_inputs(novelty)
         yield from cautions.of_ranges(model, data, self.novelty)
         if not model.classes:

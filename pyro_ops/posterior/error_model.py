@@ -82,7 +82,7 @@ def fitted_adjustment(errors: Field, moments: Moments, term: str) -> Adjustment 
     # A function's errors move together, so the sample is of functions.
     each = inside.nanmean(1)
     coverage, functions = each.nanmean(0), (~each.isnan()).sum(0)
-    # No share that averages LEVEL can vary by more than a yes or no does.
+    # A share whose mean is LEVEL has at most the variance of a Bernoulli variable with that mean.
     scatter = (each - coverage).square().nansum(0) / (functions - 1).clamp(min=1)
     short = coverage + 2 * (scatter.clamp(max=LEVEL * (1 - LEVEL)) / functions).sqrt() < LEVEL
     variances = moments[:0:-1] if term == "noise" else moments[1:]
@@ -122,7 +122,7 @@ class ErrorModel:
         square = torch.where((factor := calibration.factor()) > _MIN_FACTOR, factor, 1).square()
         rescaling = Adjustment.of(epistemic=square, noise=torch.ones_like(square) if given_noise else square)
         if self.alpha_given:
-            # Narrowing may take back the excess, but nothing of the posterior's own variance.
+            # Calibration may remove the excess variance, but never narrows the posterior's own.
             own = self.adjustment.excess if self.adjustment else 0
             excess = (square - 1).maximum(-rescaling.noise * own)
             rescaling = rescaling._replace(epistemic=torch.ones_like(square), excess=excess)
@@ -151,7 +151,7 @@ class ErrorModel:
         return self.rescaling(uncalibrated) if self.rescaling else uncalibrated
 
     def widths(self, level: float, calibrated: bool = True, points: int = 1) -> Widths:
-        """In the standard deviations of a predictor that is `calibrated` likewise."""
+        """The half-widths, in standard deviations of a predictor with the same `calibrated`."""
         require_level(level)
         if not (calibrated and self.calibration):
             return Widths.gaussian(level)

@@ -15,7 +15,8 @@ from pyro_ops.networks.branch import flattened
 
 _FUNCTIONS, _FOLDS = 1200, 4
 _COMPONENTS, _CLASSIFIER_COMPONENTS = 48, 256  # pictures vary in far more ways than a solver's inputs
-_RESOLUTION = 1e-3  # in standard units; a smaller difference, such as rounding in a text file, is no news
+# This is in standard units. A smaller difference, such as rounding in a text file, is ignored.
+_RESOLUTION = 1e-3
 _MARGIN = 1.5
 _FALSE_ALARMS, _UNSEEN_WANTED = 1e-3, 300
 _AT_ONCE = 2**22
@@ -53,8 +54,9 @@ def _rest(rows: Rows, centre: Tensor, components: Tensor) -> Float[Tensor, " fun
 
 
 def rare_value(sample: Float[Tensor, " functions"]) -> Float[Tensor, ""]:
-    """What one new distance in a thousand exceeds, if the largest tenth of their squares has an exponential
-    tail, as a Gaussian's have.
+    """The distance that one new function in a thousand exceeds.
+
+    The largest tenth of the squared distances is taken to have an exponential tail, as a Gaussian's have.
 
     This is a prediction limit: it allows for the error in the tail's length. A small sample cannot reach
     that far, and gets the value that one in ten samples like it would exceed.
@@ -66,8 +68,11 @@ def rare_value(sample: Float[Tensor, " functions"]) -> Float[Tensor, ""]:
 
 
 def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
-    """A sample falls short of its distribution's ends, by more the smaller it is and the thinner its tails.
-    The margins allow for that, between 2% and 10% of the range."""
+    """The parameters' training ranges, and margins of 2% to 10% of each.
+
+    A sample falls short of its distribution's ends. The margin is larger if the sample is small, or its tails
+    are thin.
+    """
     ordered = rows.sort(0).values
     # A tail's length is read from its last few values, and from more of them in a large sample.
     ends, inner = ordered[[0, -1]], min(max(2, len(rows) // 32), 8, len(rows) - 1)
@@ -78,12 +83,12 @@ def _ranges(rows: Float[Tensor, "functions sensors"]) -> tuple[Tensor, Tensor]:
 
 @dataclass
 class Novelty:
-    """A Mahalanobis distance along the inputs' principal components, with all that they miss as one more.
+    """A Mahalanobis distance along the inputs' principal components, and along their remainder.
 
-    Among so many components, a rougher or a larger function would count for little. So what they miss, and
-    the function's largest value, are also judged by themselves. Each is scaled so that functions like the
-    training ones stay below 1. Where a regression has a few parameters, one that passes its training range by
-    more than a small margin makes it above 1 too.
+    Among so many components, a rougher or a larger function would hardly show. So the remainder and the
+    function's largest value are also tested by themselves. Each measure is scaled so that functions like the
+    training ones stay below 1. In a regression with a few parameters, novelty is also above 1 if a parameter
+    passes its training range by more than a small margin.
     """
 
     centre: Float[Tensor, " sensors"]
@@ -144,7 +149,7 @@ class Novelty:
         return torch.cat([along, rest], 1)
 
     def _distances(self, rows: Rows) -> Float[Tensor, "functions 3"]:
-        """In all directions, in those that the components miss, and at the furthest sensor."""
+        """The Mahalanobis distance, its part in the remainder, and the largest departure at any sensor."""
         offsets = self._offsets(rows) / self.spreads
         return torch.stack([offsets.norm(dim=1), offsets[:, -1], (rows - self.centre).abs().amax(1)], 1)
 

@@ -70,9 +70,7 @@ class Predicting(Parts):
         if reduce is not None:
             self._require_regression("reduce", reduce)
         if above is not None and reduce is None:
-            raise InputError(
-                "above takes a number, and needs a value to compare; add --reduce max, min or mean"
-            )
+            raise InputError("--above compares one number for each function; add --reduce max, min or mean")
         channels = self.model.signature.output_columns
         limits = None if above is None else channel_limits(above, channels)
         for caution in () if above is None else limit_cautions(above, channels):
@@ -221,7 +219,7 @@ class Predicting(Parts):
     def cautions_for(
         self, data: Data, novelty: Float[Tensor, " functions"], level: float | None
     ) -> Iterator[Caution]:
-        """About conformed inputs, and about a band at `level`."""
+        """Warnings about conformed inputs, and about a band at `level`."""
         yield from self.domain.cautions(self.model, data, novelty)
         if level and not self.model.classes:
             yield from cautions.of_band(self.error_model.calibration, data, level)

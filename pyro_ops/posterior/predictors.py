@@ -38,7 +38,10 @@ class Predictors:
         unobserved: Unobserved | None = None,
         draws_for_mean: int | None = None,
     ) -> Predictor:
-        """`draws_for_mean` is for when `draws` are too few to show the mean that they are widened about."""
+        """A predictor with these draws.
+
+        If they are too few to estimate their mean, `draws_for_mean` estimate it.
+        """
 
         def drawn() -> Predictor:
             with plain_torch():
@@ -58,7 +61,7 @@ class Predictors:
         return kept[1].get(drawn, (draws, seed, id(adjustment), id(unobserved)))
 
     def solver_cautions(self, finer: Predictor, seed: int, data: Data) -> Iterator[Caution]:
-        """Whether `finer`, which came from `get` with that seed, depends on the refinement."""
+        """Warn if `finer`, which came from `get` with that seed, differs from the fitted solve."""
         if self.refinement:
             fitted = Predictors(self.model, self.guide).get(
                 finer.draws, seed, finer.adjustment, finer.unobserved

@@ -26,7 +26,7 @@ class Exceedance(Prediction):
 
 
 class Correction(NamedTuple):
-    """From the errors of reductions that the model had not seen, in predicted standard deviations.
+    """The bias and the spread of reductions on held-out functions, in predicted standard deviations.
 
     The peak of a rough draw lies above that of the mean, and a smooth model rounds a sharp peak off, so
     those errors need not be centred.
@@ -52,7 +52,8 @@ class Correction(NamedTuple):
         calibration, functions = Calibration.from_scores(self.sizes[:, None]), len(self.sizes)
         width = calibration.pointwise_width(level)
         if functions * (1 - level) < _MIN_IN_TAIL:
-            # The quantile then rests on one or two functions. Student's rests on all, but on thin tails too.
+            # With few functions, the empirical quantile depends on only one or two. Student's uses them all,
+            # but assumes thin tails.
             student = self.sizes.square().nanmean(0).sqrt() * stdtrit(functions, (1 + level) / 2)
             width = (width * student.nan_to_num(gaussian_width(level))).sqrt()
         width = width if self.narrows else width.clamp(min=gaussian_width(level))
@@ -105,7 +106,7 @@ def reduced_prediction(
     if above is None:
         return prediction
     given = torch.tensor(above, dtype=torch.float64, device=model.device)
-    # Every value of a logarithm's exponential lies above a limit that is not positive.
+    # A channel that was fitted by its logarithm is positive, so it exceeds any limit that is not.
     limit = model.scaling.outputs(encode(given, model.signature.output_columns)).cpu().nan_to_num(-math.inf)
     limit = limit.masked_fill(given.isnan().cpu(), math.nan)
     probability = torch.special.ndtr((moments.mean - limit).double() / (widening * moments.std))

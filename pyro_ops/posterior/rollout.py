@@ -77,7 +77,10 @@ def roll_out(
     seed: int,
     progress: bool,
 ) -> Rollout:
-    """`known` is the `climate`, and `widths` are those of one step."""
+    """Run the ensemble for `steps`.
+
+    `known` is the result of `climate`, and `widths` are those of one step.
+    """
     model, count = predictor.model, predictor.draws
     assert starts.coords is not None
     bound, variance = _BLOWN_UP * max(known["largest"], 1.0), torch.tensor(known["variance"]).float()
@@ -150,7 +153,7 @@ def _ensemble(
 
 
 def _of_members(batch: Batch, members: slice) -> Batch:
-    """From fields `(members, runs, …)`, some members' runs as one batch of functions."""
+    """Some members' runs as one batch of functions, from fields of shape `(members, runs, …)`."""
     return batch._replace(fields=tuple(own[members].flatten(0, 1) for own in batch.fields))
 
 

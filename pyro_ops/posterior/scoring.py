@@ -28,7 +28,7 @@ class Scoring(Parts):
 
     @plain_torch()
     def calibrate(self, data: Data) -> None:
-        """Set the intervals and bands from functions that have served nothing else."""
+        """Set the intervals and bands, from functions that played no part in training or validation."""
         if self.model.classes:
             raise InputError("a classifier has no intervals to calibrate")
         data = screened(self.model.observed(data), self.model.scaling.outputs)

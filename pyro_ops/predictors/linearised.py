@@ -82,8 +82,11 @@ class Linearised(Predictor):
         return (mean + widening * changes for mean, changes in self._expansions(batch, at_once))
 
     def resampled(self, outputs: Output) -> Output:
-        """Outputs are linear in the deviations, so any unit combination of them is another Gaussian draw.
-        A softmax's mean needs more draws than its argument's covariance does."""
+        """More draws, as random combinations of those in `outputs`.
+
+        The outputs are linear in the deviations, so any combination of unit length is another Gaussian draw.
+        The mean of a softmax needs more draws than the covariance of its logits does.
+        """
         if not 1 < self.draws < _COMBINATIONS:
             return outputs
         generator, mean = torch.Generator().manual_seed(0), outputs.mean(0)

@@ -32,7 +32,7 @@ class Predictor:
     latents: Latents
     adjustment: Adjustment | None = None
     unobserved: Unobserved | None = None  # where `blocks` gives NaN
-    # A predictor with more draws, for when these are too few to show the mean that they are widened about.
+    # A predictor with more draws, which estimates the mean if this one has too few.
     centred_on: "Predictor | None" = None
     exact_mean: ClassVar[bool] = False  # whether the mean is the same for any draws
 
@@ -64,7 +64,7 @@ class Predictor:
         return self._mean_and_variance(batch, at_once)[0]
 
     def resampled(self, outputs: Output) -> Output:
-        """From every draw's outputs, as many draws of their distribution as can be had for little."""
+        """More draws from the distribution of `outputs`, if a subclass can make them cheaply."""
         return outputs
 
     def moments(self, batch: Batch, at_once: int) -> Moments:

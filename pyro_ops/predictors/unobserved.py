@@ -36,7 +36,8 @@ class Unobserved:
         if counts.all():
             return None
         locations = model.scaling.coords(locations.to(model.device)).cpu()
-        # Modes hold a value for each point, so they learn nothing of one from its neighbours.
+        # A model with modes has a separate value for each point, so it learns nothing about a point from its
+        # neighbours.
         tabulated = any(isinstance(module, Modes) for module in model.modules())
         missing = counts == 0
         if not tabulated:

@@ -160,7 +160,7 @@ def _ranked_functions(
 
 
 def _across_functions(data: Data, predict: Callable[[Data], Predicted]) -> tuple[list[View], list[str]]:
-    """A few numbers for each input make no curve, so each is shown over all the inputs."""
+    """Draw each output against the inputs, since a few numbers for each function do not make a curve."""
     some = data[:: -(-len(data) // _MAX_EXAMPLES)]
     given = Signature.restore(some)
     one_feature = sum(field[0].numel() for field in given.fields) == 1 and len(some) > 1

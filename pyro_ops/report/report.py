@@ -23,12 +23,12 @@ from pyro_ops.report.study import study
 
 _MAX_COLUMNS = 8
 _PREDICTIONS_CHECKED = 2000  # R-hat and ESS take about a millisecond each
-_USES = {"train": "train on", "validation": "stop by", "calibration": "calibrate on"}
+_COUNTED = {"train": "for training", "solved": "with a solution"}
 _MEANINGS = {
     "rmse": "Root-mean-square error, in the output’s units",
     "r2": "Share of the variation about the mean field that is predicted",
-    "nmse": "Squared error over squared norm, averaged over functions; outputs near zero inflate it",
     "worst_point_r2": "The lowest R² at any one point",
+    "nmse": "Squared error over squared norm, averaged over functions; outputs near zero inflate it",
     "pooled_nmse": "The same, with all functions pooled first",
     "accuracy": "Share of labels that are the likeliest class",
     "ece": "Mean gap between confidence and accuracy",
@@ -166,6 +166,7 @@ def _settings(posterior: Posterior) -> list[tuple[str, Any]]:
     }
     unit = "Examples" if posterior.model.classes else "Functions"
     rows |= {
-        f"{unit} to {_USES.get(use, use)}": size or None for use, size in summary.get("functions", {}).items()
+        f"{unit} {_COUNTED.get(use, f'for {use}')}": size or None
+        for use, size in summary.get("functions", {}).items()
     }
     return [(name, value) for name, value in rows.items() if value is not None]

@@ -52,7 +52,8 @@ def stepping(posterior: Posterior, data: Data, level: float, draws: int | None, 
     horizon = np.median(result.horizon)
     skill = "throughout" if np.isinf(horizon) else f"until step {horizon:.0f}"
     note = (
-        f"{len(runs)} runs, each stepped {steps} times from its first frame. The median run is predicted"
-        f" better than by the climate {skill}. {evidence} The rest of this page is about a single step."
+        f"{len(runs)} runs, each stepped {steps} times from its first frame. In the median run, the"
+        f" prediction beats the long-run average {skill}. {evidence} The rest of this page is about a single"
+        " step."
     )
     return Stepping([embedded(ax, f"{ax.get_ylabel()} against the step") for ax in axes], note, findings)

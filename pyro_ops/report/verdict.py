@@ -33,7 +33,7 @@ def ranked(findings: Iterable[Finding]) -> tuple[str, list[Finding]]:
 
 
 def _tolerance(level: float) -> float:
-    """Two points at a level of 95%."""
+    """The shortfall of coverage that is tolerated: 0.02 at a level of 0.95."""
     return min(0.05, 0.4 * (1 - level))
 
 

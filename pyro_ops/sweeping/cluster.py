@@ -18,7 +18,7 @@ _PATIENCE = 10  # seconds
 
 
 def _require_listening(address: str) -> None:
-    """Ray itself tries a dead address for many minutes."""
+    """Refuse an address at which nothing listens. Ray itself would try it for many minutes."""
     parts = urlsplit(f"//{address.removeprefix('ray://')}")
     if not parts.hostname or not parts.port:
         raise ValueError("it is not HOST:PORT")
@@ -61,7 +61,7 @@ def _cuda_works() -> bool:
 
 
 def _cuda_gpus(ray: Any) -> float:
-    """Ray counts any maker's GPU, whether the workers' torch can use it or not, so a worker is asked."""
+    """The GPUs that torch can use. A worker is asked, because Ray counts every maker's GPUs."""
     gpus = ray.cluster_resources().get("GPU", 0)
     return gpus if gpus and ray.get(ray.remote(num_cpus=0, num_gpus=1)(_cuda_works).remote()) else 0
 

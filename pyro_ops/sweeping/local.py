@@ -24,7 +24,8 @@ def locally(study: Study, trials: list[Trial], workers: int) -> Generator[Outcom
             left.remove(outcome.trial)
             yield outcome
     except TerminatedWorkerError:
-        # One dead worker ends them all. Going on singly finds the culprit, and cures a lack of memory.
+        # One dead worker ends the whole pool. Running the rest one at a time finds the trial that killed it,
+        # and needs less memory.
         for trial in left:
             try:
                 yield from _in_workers(study, [trial], workers)

@@ -57,7 +57,8 @@ def attempt(study: Study, trial: Trial) -> Outcome:
         return failure(trial, error)
     summary = posterior.summary
     if summary["interrupted"]:
-        # `fit` held the signal back to keep its model, but a shortened run must not pass for a whole one.
+        # `fit` caught the signal in order to keep its model, but an interrupted run must not count as
+        # finished.
         signal.raise_signal(summary["interrupted"])
         raise KeyboardInterrupt
     row = trial._asdict() | {"status": "finished", "steps": summary["steps"], "seconds": summary["seconds"]}

@@ -30,9 +30,12 @@ def pace(schedule: Schedule, step: int, done: float) -> Pace:
 
 
 def _front_loaded(step: int, done: float) -> Pace:
-    """While the error falls a thousandfold, old gradients mislead and large steps pay. Later the batches'
-    noise is the limit, which small steps and long averages remove. Going by the step's number serves a
-    short fit and a long one alike, even when a time limit leaves the length unknown."""
+    """A schedule with large steps and short averages early, and small steps and long averages later.
+
+    Early on the error falls a thousandfold, so old gradients mislead. Later the batches' noise limits the
+    accuracy. The schedule follows the step's number, so it serves short and long fits alike, even when a time
+    limit leaves the length unknown.
+    """
     rate = min(step / _RISING_STEPS, 1, (_PEAK_STEPS / step) ** 0.5) * (1 - done)
     beta = 1 - 1 / min(max(_SHORTEST_MEMORY, _REMEMBERED_SHARE * step), _LONGEST_MEMORY)
     return Pace(rate, (beta, beta))

@@ -61,7 +61,9 @@ def test_a_given_alpha_is_kept_and_a_smaller_one_doubts_more():
 
 
 def test_a_prior_so_wide_that_the_draws_disagree_at_random_is_narrowed(monkeypatch):
-    monkeypatch.setattr(GaussNewton, "evident_prior", lambda guide, _: torch.full_like(guide.loc, 30.0))
+    monkeypatch.setattr(
+        GaussNewton, "empirical_bayes_prior", lambda guide, _: torch.full_like(guide.loc, 30.0)
+    )
     generator, labels = np.random.default_rng(0), np.arange(500) % 5
     data = Data(generator.normal(size=(5, 20))[labels] + generator.normal(size=(500, 20)), outputs=labels)
     posterior = pyro_ops.fit(SDENet(data, width=8, depth=2), data[:300], steps=40, progress=False)

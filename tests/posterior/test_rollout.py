@@ -111,7 +111,7 @@ def test_the_commands_fit_step_and_report(tmp_path, monkeypatch):
         return result
 
     run("fit train.npz --trajectories --out model --modes 3 --width 6 --depth 1 --steps 300")
-    assert "better than the climate for all 6" in run("rollout model test.npz --steps 6 --out a.npz").stdout
+    assert "long-run average for all 6" in run("rollout model test.npz --steps 6 --out a.npz").stdout
     truth, result = travelling(8, 7, seed=1)[0][:, 1:], np.load("a.npz")
     assert abs(result["mean"] - truth).mean() < 0.02
     assert ((result["lower"] < truth) & (truth < result["upper"])).mean((0, 2)).min() > 0.8

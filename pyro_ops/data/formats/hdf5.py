@@ -55,7 +55,7 @@ def _is_bare_dimension(dataset: h5py.Dataset) -> bool:
 
 
 def _size(dataset: h5py.Dataset) -> int:
-    """A chunk is unpacked whole, and may be declared larger than its array."""
+    """The memory that reading takes. A chunk is unpacked whole, and may be declared larger than its array."""
     return max(declared(shape or (), dataset.dtype, list).size for shape in (dataset.shape, dataset.chunks))
 
 

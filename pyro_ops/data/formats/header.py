@@ -111,7 +111,7 @@ def _split_number(body: cells.Lines, width: int, named: int) -> int | None:
 
 
 def _columns(top: list[str], width: int, longest: int, delimiter: str) -> list[Column]:
-    """From the lines above the data, which may also be titles, comments and units."""
+    """The columns' names, from the lines above the data. Those may also hold titles, comments and units."""
     if names := solvers.stated_names(top, width):
         return list(map(Column.headed, names))
     rows = []
@@ -121,7 +121,8 @@ def _columns(top: list[str], width: int, longest: int, delimiter: str) -> list[C
             row = row[1:] if delimiter == " " and row[0] in "#%" else [row[0].lstrip("#% ") or "#", *row[1:]]
         if width <= _filled(row) <= longest and not (comment and any(cell.endswith(":") for cell in row)):
             rows.append((bool(comment), row[: _filled(row)]))
-    # Other notes may follow a header; but above a single column, every title fits too.
+    # The first line that fits is the header, since notes may follow it. For a single column every title fits
+    # too, so there the last one is taken.
     headers = [item for item in rows if not item[1][0].startswith(("(", "[")) or item is rows[0]]
     headers = [item for item in headers if item[0] and item[1][0] == "Time"] or headers
     headers = [item for item in headers if not item[0]] or headers

@@ -24,7 +24,7 @@ _DEFAULT_FILLS = {
 
 
 def default_fill(name: str, stored: np.ndarray, attributes: dict[str, Any]) -> dict[str, Any]:
-    """The attribute that a NetCDF variable leaves unsaid, if it holds any values that were never written."""
+    """NetCDF's default fill value as an attribute, if the variable has none and holds unwritten values."""
     fill = _DEFAULT_FILLS.get(stored.dtype.str[1:])
     if fill is None or {"_FillValue", "_Unsigned"} & attributes.keys():
         return {}

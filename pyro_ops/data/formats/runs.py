@@ -43,7 +43,7 @@ class Runs(Contents):
         return self._entry(name, entry)
 
     def coordinates_of(self, name: str) -> tuple[str, ...]:
-        """A table's results share theirs, however they are named."""
+        """The names of a result's coordinates. All the results in a table have the same ones."""
         shared = next(iter(self.positions.values()), ()) if isinstance(self.first, Table) else ()
         return self.first.coordinates_of(name) or (shared if name not in self else ())
 

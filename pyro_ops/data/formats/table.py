@@ -59,7 +59,7 @@ class Table(Contents):
         return cls(parse(*lines_of(text), options), options)
 
     def with_first_row_swapped(self) -> "Table":
-        """With a doubtful first row as data if it was the header, and as the header if it was data."""
+        """The other reading of an ambiguous first row: as data if it was the header, or the reverse."""
         table = Table(self.parsed._replace(doubtful_header=not self.parsed.doubtful_header), self.options)
         table.sheets = self.sheets
         return table
@@ -104,7 +104,7 @@ class Table(Contents):
         self.positions = dict.fromkeys(results if names else (), names)
 
     def first_column(self) -> Labelled | None:
-        """If it could be what the run was swept over: a column of numbers that is not one of a group."""
+        """The first column, if it could be the swept coordinate: it holds numbers, and is in no group."""
         first, *rest = self.data_columns or self.listed
         if rest and len(self.lines) > 2 and (not self.columns or [first] in self.groups.values()):
             with suppress(InputError):
@@ -145,7 +145,7 @@ class Table(Contents):
 
     @property
     def skips_first_column(self) -> bool:
-        """Whether the ranges look as if they were meant to step over an index that they do not count."""
+        """Whether the user's ranges start at 1 as if to skip the index, although ranges do not count it."""
         firsts = {self._within(part)[0] for part in self.ranges}
         stepped_over = self.listed[0] > 0 and self.listed[0] not in self.set_aside
         return bool(firsts) and stepped_over and [min(firsts)] == self.listed[1:2]
@@ -220,7 +220,10 @@ class Table(Contents):
         return Labelled(np.stack(values, 1) if values[1:] else values[0], columns * bool(named), ids=self.ids)
 
     def _load_span(self, positions: list[int]) -> Labelled:
-        """Without the columns that are set aside, unless one was asked for by itself."""
+        """Load a range of columns.
+
+        Counters, remarks and dates are left out, unless one is asked for alone.
+        """
         kept = [position for position in positions if position not in self.set_aside or not positions[1:]]
         if not kept:
             raise InputError(
