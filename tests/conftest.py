@@ -49,3 +49,19 @@ def small_operator():
         return Data(inputs, y[..., None], outputs)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def brief_kernels():
+    """The kernel model's tuning and sampling are cut short, for tests of what is built on it."""
+    constants = {
+        "fitting.cross_validation._RETUNING_STEPS": 1,
+        "fitting.kernel_study.TUNING_STEPS": 10,
+        "models.kernel._FIRST_STEPS": 1,
+        "models.kernel._KERNEL_DRAWS": (2, 2),
+        "networks.kernel_posterior.STEPS": 0,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in constants.items():
+            patch.setattr(f"pyro_ops.{name}", value)
+        yield

@@ -15,11 +15,13 @@ from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Moments, Predictor, each_draw
 from pyro_ops.predictors.blocks import blanked, on_device
 from pyro_ops.predictors.completions import calibration_std, completed_means
+from pyro_ops.predictors.low_rank import LowRankPredictor
 from pyro_ops.predictors.sampled import slices
 
 REDUCTIONS = ("max", "min", "mean")
 _CELLS = 2**23
 _MAX_NOISE_POINTS = 1024
+_MAX_DRAWN_WHOLE = 4096  # points. With fewer, many functions at once are quicker than one at a time
 RESOLUTION = 1e-6  # of single precision, in standard units
 Reduced = Float[Tensor, "*draws functions 1 channels"]
 
@@ -58,6 +60,27 @@ def draw_blocks(
         yield own, draws if points is None else draws[:, :, points]
 
 
+def reduced_blocks(
+    predictor: Predictor, data: Data, how: str, progress: bool = False
+) -> Iterator[tuple[Data, Reduced]]:
+    """Some functions at a time, with each draw's reduction."""
+    model = predictor.model
+    linear = how != "mean" or not any(column.transformed for column in model.signature.output_columns)
+    if not (isinstance(predictor, LowRankPredictor) and linear and data.points > _MAX_DRAWN_WHOLE):
+        for own, draws in draw_blocks(predictor, data, progress=progress):
+            yield own, reduce(model, draws, how)
+        return
+    for function in tqdm(range(len(data)), desc="predicting", disable=not progress, delay=2, leave=False):
+        own = data[function : function + 1]
+        with torch.no_grad():
+            channels = predictor.low_rank(on_device(own.batch(), model.device))
+        means = blanked(predictor, own, torch.stack([part.mean for part in channels], 1)[None])[0][0]
+        if own.padding is not None:
+            means = means.masked_fill(own.padding[0, :, None].to(means.device), torch.nan)
+        draws = [part._replace(mean=mean).reduced(how) for part, mean in zip(channels, means.T, strict=True)]
+        yield own, torch.stack(draws, 1)[:, None, None].cpu()
+
+
 def moments(draws: Reduced, noise_variance: Tensor) -> Moments:
     variance, mean = torch.var_mean(draws, 0, correction=int(len(draws) > 1))
     return Moments(mean, variance + RESOLUTION**2, noise_variance.expand_as(mean))
@@ -82,11 +105,13 @@ def reduced(
 ) -> tuple[Moments, Reduced]:
     """The moments and the draws. `as_noise` times the draws' variance at a point is added to the noise's."""
     blocks = []
-    for own, draws in draw_blocks(predictor, data, progress=progress):
-        noise = _noise_variance(predictor, own)
-        if as_noise is not None:
-            noise = noise + as_noise * draws.var(0, correction=0).nanmean(1, keepdim=True)
-        blocks.append((reduce(predictor.model, draws, how), noise))
+    if as_noise is None:
+        for own, draws in reduced_blocks(predictor, data, how, progress):
+            blocks.append((draws, _noise_variance(predictor, own)))
+    else:
+        for own, draws in draw_blocks(predictor, data, progress=progress):
+            excess = as_noise * draws.var(0, correction=0).nanmean(1, keepdim=True)
+            blocks.append((reduce(predictor.model, draws, how), _noise_variance(predictor, own) + excess))
     draws = torch.cat([draws for draws, _ in blocks], 1)
     return moments(draws, torch.cat([noise for _, noise in blocks])), draws
 

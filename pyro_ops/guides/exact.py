@@ -16,6 +16,7 @@ from pyro_ops.models.architecture import Means
 from pyro_ops.models.kernel import BRANCH, REMAINDER, Conditioned, Expansion, KernelDeepONet
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Predictor
+from pyro_ops.predictors.low_rank import LowRank, LowRankPredictor
 from pyro_ops.predictors.sampled import Field
 
 
@@ -85,7 +86,7 @@ class Exact(Guide):
 
 
 @dataclass
-class _ClosedForm(Predictor):
+class _ClosedForm(LowRankPredictor):
     """The Gaussian with the mixture's mean and variance. It runs the kernels and the read-out once for all
     draws of the remainder, and needs none for a variance."""
 
@@ -102,6 +103,16 @@ class _ClosedForm(Predictor):
         expansion = self._expansion(batch)
         for weights in self.latents[REMAINDER].split(at_once):
             yield expansion.mean + expansion.remainder(weights)
+
+    def low_rank(self, batch: Batch) -> list[LowRank]:
+        mean, scale, modes, directions = self._expansion(batch)
+        weights = self.latents[REMAINDER]
+        if self.adjustment:
+            widening = self.adjustment.widening.to(weights.device)
+            weights = self.shift + widening[:, None, None] * (weights - self.shift)
+        coefficients = torch.einsum("dcam,ca->cdm", weights, directions[..., 0])
+        modes = modes if modes.ndim == 3 else modes[0]
+        return list(map(LowRank, mean[0, 0].T, scale[0, 0].T, modes.unbind(1), coefficients))
 
     def mean(self, batch: Batch, at_once: int) -> Field:
         if self.shift.any():  # the guide was trained further

@@ -201,9 +201,9 @@ class KernelDeepONet(Surrogate):
     def set_modes(self, site: str, modes: Basis) -> None:
         if site == REMAINDER:  # a unit variance at a typical point, since the branch gives the size
             modes = modes / modes.square().sum(-1).mean(0).sqrt().clamp(min=1e-300)[:, None]
-        self.trunk.modes[..., self._columns(site)] = modes
+        self.trunk.modes[..., self.columns(site)] = modes
 
-    def _columns(self, site: str) -> slice:
+    def columns(self, site: str) -> slice:
         start = 1 + self.rank * (BRANCH, REMAINDER, CORRECTION).index(site)
         return slice(start, start + self.rank)
 
@@ -227,9 +227,9 @@ class KernelDeepONet(Surrogate):
         if self.kernel_draws:
             floor = levels.Floor(self.branch.runs, levels.Sizes(self.between_levels, self.interactions))
             hyper = self.hyperparameters(latents)
-        branch = self.branch.processes(latents[BRANCH], modes[..., self._columns(BRANCH)], hyper)
+        branch = self.branch.processes(latents[BRANCH], modes[..., self.columns(BRANCH)], hyper)
         if self.correction:
-            correction = self.correction.processes(latents[CORRECTION], modes[..., self._columns(CORRECTION)])
+            correction = self.correction.processes(latents[CORRECTION], modes[..., self.columns(CORRECTION)])
         return Conditioned(branch, floor, latents.get(WEIGHTS), correction)
 
     def without_remainder(self, given: Conditioned, batch: Batch) -> Means:
@@ -240,11 +240,11 @@ class KernelDeepONet(Surrogate):
         """The modes at the points, and the departure from the mean field, given the branch's coefficients."""
         trunk = self.trunk(batch.locations).unflatten(1, self.trunk.modes.shape[1:])
         trunk = trunk if batch.index is None else trunk[batch.index]
-        departure = _at_points(coefficients[None], trunk[..., self._columns(BRANCH)])
+        departure = _at_points(coefficients[None], trunk[..., self.columns(BRANCH)])
         if self.readout and given.correction:
             coefficients = given.correction.mean(self.parameters_of(batch))
             corrected = self.readout(given.readout, batch) - trunk[..., 0]
-            corrected = corrected + _at_points(coefficients[None], trunk[..., self._columns(CORRECTION)])
+            corrected = corrected + _at_points(coefficients[None], trunk[..., self.columns(CORRECTION)])
             departure = torch.lerp(departure, corrected, self.share)
         return trunk, departure
 
@@ -257,7 +257,7 @@ class KernelDeepONet(Surrogate):
         variance = (variance + self.unresolved).float()[:, None] + 1e-16
         scale = (variance * (1 + self.focus * departure.square())).sqrt()
         directions = self.branch.directions(runs).float()
-        return Expansion(trunk[..., 0] + departure, scale, trunk[..., self._columns(REMAINDER)], directions)
+        return Expansion(trunk[..., 0] + departure, scale, trunk[..., self.columns(REMAINDER)], directions)
 
     def network_output(self, latents: Latents, batch: Batch) -> Means:
         outputs = []
@@ -271,7 +271,7 @@ class KernelDeepONet(Surrogate):
         locations = self.scaling.coords(batch.locations)
         if torch.equal(locations, self.trunk.locations):
             return None
-        errors = self.trunk.errors(locations)[..., : self._columns(BRANCH).stop]
+        errors = self.trunk.errors(locations)[..., : self.columns(BRANCH).stop]
         std = (1 - self.share) * errors.norm(dim=-1)
         return std[None] if batch.index is None else std[batch.index]
 

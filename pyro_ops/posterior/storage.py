@@ -24,6 +24,7 @@ from pyro_ops.likelihoods import LocationScale
 from pyro_ops.models import MODELS, SDEDeepONet, SDENet, Surrogate
 from pyro_ops.models.image_networks import image_axes
 from pyro_ops.posterior.cautions import interrupted
+from pyro_ops.posterior.packing import packed, unpacked
 from pyro_ops.predictors import Adjustment
 
 FORMAT, VERSION = "pyro_ops", 3
@@ -124,6 +125,7 @@ def write(
         for name, tensor in state.items()
         if isinstance(tensor, Tensor)  # a user's module may add other things to its state
     }
+    tensors = packed(model, tensors)
     parts = {
         "signature": asdict(model.signature),
         "model": _described(model),
@@ -170,7 +172,8 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
         raise InputError(
             f"it has format version {version}, and this release reads up to {VERSION}; upgrade pyro_ops"
         )
-    tensors = safetensors.torch.load(Path(path).read_bytes())
+    stored = safetensors.torch.load(Path(path).read_bytes())
+    tensors = unpacked(stored)
     parts = json.loads(header["description"])
     sections: Sections = {"model": {}, "guide": {}}
     for key, tensor in tensors.items():
@@ -193,7 +196,7 @@ def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, S
         config.setdefault("solver", "euler")  # the only one in versions 1 and 2
     with _BUILDING, isolated(0, torch.device("cpu")):
         _require_plausible(build, signature, config, modules, parts["guide"]["config"], tensors)
-        if header["checksum"] != _checksum(header["description"], tensors):
+        if header["checksum"] != _checksum(header["description"], stored):
             raise ValueError("its checksum does not match")
         model = build(signature, **(config | modules))
         if "noise" in parts["model"]:
