@@ -16,21 +16,12 @@ from pyro_ops.data import Data
 from pyro_ops.decisions.candidates import input_columns
 from pyro_ops.decisions.digits import as_written, is_whole
 from pyro_ops.decisions.failures import SAFE
-from pyro_ops.decisions.forecast import Forecast
 from pyro_ops.decisions.optimising import Optimisation
 from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.search import Rows, Search
 from pyro_ops.decisions.space import fingerprints
 
 _GENERATIONS = 16
-
-
-def shortfall(
-    forecast: Forecast, ceilings: Float[np.ndarray, " limits"], level: float
-) -> Float[np.ndarray, " runs"]:
-    """How far the log chance of meeting every limit is below what `level` asks. It is 0 for a safe run."""
-    margins = (ceilings - forecast.mean[:, 1:]) / forecast.total_std[:, 1:]
-    return (math.log((1 + level) / 2) - special.log_ndtr(margins).sum(1)).clip(min=0)
 
 
 def best_safe(
@@ -41,7 +32,8 @@ def best_safe(
     def ranking(rows: Rows) -> list[np.ndarray]:
         forecast = search.forecast.of_runs(rows)
         doubtful = (search.success[rows] < SAFE) | np.isnan(forecast.mean).any(1)
-        return [doubtful, shortfall(forecast, ceilings, level), forecast.mean[:, 0]]
+        shortfall = (math.log((1 + level) / 2) - forecast.log_chance(ceilings)).clip(min=0)
+        return [doubtful, shortfall, forecast.mean[:, 0]]
 
     row = search.first(ranking, generations)
     return None if any(key[0] for key in ranking(np.array([row]))[:2]) else row

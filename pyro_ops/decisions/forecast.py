@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import special
 
 from pyro_ops.data import Data
 
@@ -30,6 +31,10 @@ class Forecast(NamedTuple):
     @property
     def total_std(self) -> Losses:
         return np.hypot(self.std, self.noise)
+
+    def log_chance(self, ceilings: Float[np.ndarray, " limits"]) -> Float[np.ndarray, " runs"]:
+        """That a run meets every limit."""
+        return special.log_ndtr((ceilings - self.mean[:, 1:]) / self.total_std[:, 1:]).sum(1)
 
 
 Forecaster = Callable[[Data], Forecast]  # of conformed inputs

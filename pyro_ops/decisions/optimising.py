@@ -23,6 +23,9 @@ from pyro_ops.models.surrogate import Surrogate
 _STARTS = 32  # of the best runs so far
 _GENERATIONS = (8, 4)  # for the first run of a batch, and for each later one
 _MAX_REFINED = 24  # runs of a batch. The later ones are chosen from all that the search has found by then
+# A further power of the chance of meeting the limits. Without it, a search finds where a Gaussian's tail
+# overstates that chance, and spends whole batches on large improvements that break a limit.
+_CAUTION = 3
 _LIKELY = 0.5  # the least chance of success, since any chance at all would outweigh a small improvement
 
 
@@ -71,8 +74,9 @@ class Optimisation:
         improvement = Improvement.of(self.goal.ceilings, self.incumbent(search), draws)
 
         def ranking(rows: Rows) -> list[np.ndarray]:
-            success = search.success[rows]
-            gain = improvement.log_gain(search.forecast.of_runs(rows)) + np.log(success.clip(min=1e-300))
+            success, forecast = search.success[rows], search.forecast.of_runs(rows)
+            gain = improvement.log_gain(forecast) + np.log(success.clip(min=1e-300))
+            gain += _CAUTION * forecast.log_chance(self.goal.ceilings)
             taken = ~search.is_new[rows] | np.isin(rows, chosen)
             return [taken, success < _LIKELY, -np.nan_to_num(gain, nan=-math.inf)]
 

@@ -137,6 +137,14 @@ class ErrorModel:
         """Whether calibration may make an interval narrower than the Gaussian one."""
         return not self.calibration or self.calibration.narrows is None or bool(self.calibration.narrows)
 
+    @property
+    def median_score(self) -> Channels:
+        """The held-out errors' median size in calibrated standard deviations, or NaN if there are none."""
+        if not self.calibration:
+            return torch.full((1,), math.nan)
+        unit = 1 if self.calibration.unit is None else self.calibration.unit
+        return self.calibration.quantiles.median(0).values / unit
+
     def adjustment_for(self, calibrated: bool) -> Adjustment | None:
         """What a predictor applies. It is the same object at every call, so predictors can be kept by it."""
         return self._with_factor if calibrated else self.adjustment

@@ -19,8 +19,15 @@ from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.posterior.parts import Parts
 from pyro_ops.posterior.reduced import Correction
 from pyro_ops.predictors.blocks import moments_of
+from pyro_ops.predictors.moments import Channels
 
 _TINY = 1e-30  # the standard deviation of what is known exactly, so that it can be divided by
+_NARROWEST = 0.1  # of the error bars, so that errors of zero cannot stop all exploring
+
+
+def _for_typical_errors(factor: Channels, median: Channels) -> Channels:
+    """An interval is sized by the worst errors. A batch that expected those everywhere would only explore."""
+    return (median / gaussian_width(0.5)).nan_to_num(math.inf).clamp(_NARROWEST * factor, factor)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Forecasts:
     goal: Goal
     level: float
     seed: int
-    joint: bool  # whether the correlations between runs are wanted, as they are for a batch
+    joint: bool  # for choosing a batch: with the correlations between runs, and sized by the median error
 
     def problem(self, space: DesignSpace, source: Region | Data) -> Optimisation:
         return Optimisation(
@@ -72,13 +79,14 @@ class Forecasts:
         if self._of_fields and errors.reductions:
             correction = Correction.of(errors.reductions, how, errors.narrows)
             moments = moments._replace(mean=moments.mean + correction.bias * moments.std)
-            widths = correction.widths(self.level)
+            widths, median = correction.widths(self.level), correction.sizes.nanmedian(0).values
         else:
-            moments, widths = errors.rescaled(moments), errors.widths(self.level)
+            moments, widths, median = errors.rescaled(moments), errors.widths(self.level), errors.median_score
+        factor = widths.pointwise / gaussian_width(self.level)
+        if self.joint:
+            factor = _for_typical_errors(factor, median)
         shift, scale = units.shift.cpu().double(), units.scale.cpu().double()
-        stds = (
-            scale * widths.pointwise / gaussian_width(self.level) * own[:, 0].sqrt() for own in moments[1:]
-        )
+        stds = (scale * factor * variance[:, 0].sqrt() for variance in moments[1:])
         return [shift + scale * moments.mean[:, 0], *stds, directions]
 
     def _of_input(self, data: Data, quantity: Quantity, draws: int) -> list[Tensor]:
