@@ -44,6 +44,15 @@ def study(split: str) -> Data:
     return Data(parameters, x[:, None], (1 + height) * np.exp(-20 * (x - centre) ** 2))
 
 
+def two_levels(split: str) -> Data:
+    """The same, with a coarse level that is too low. Every test run is fine."""
+    data = study(split)
+    fine = np.arange(len(data))[:, None] < (8 if split == "train" else len(data))
+    return Data(
+        {"p": data.inputs, "fine": 1.0 * fine}, data.coords, data.outputs.numpy() ** (0.8 + 0.2 * fine)
+    )
+
+
 def plates(split: str) -> Data:
     with tempfile.TemporaryDirectory() as folder:
         SHAPE_PROBLEMS["plate-holes"].write(Path(folder), split, 24, 220)
@@ -121,6 +130,7 @@ CASES = {
     "deeponet": Case(pyro_ops.DeepONet, operator, 400),
     "fno": Case(pyro_ops.FNO, grid, 150),
     "kernel": Case(partial(pyro_ops.KernelDeepONet, readout=True), study, 100),
+    "fidelity": Case(partial(pyro_ops.MultiFidelity, fidelity="fine:1", readout=False), two_levels, 1),
     "read-out": Case(pyro_ops.NonlinearReadout, study, 400),
     "shape": Case(partial(pyro_ops.ShapeOperator, width=16), plates, 300),
     "state-space": Case(pyro_ops.StateSpace, histories, 100),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pyro_ops.models import Architecture as Architecture
     from pyro_ops.models import DeepONet as DeepONet
     from pyro_ops.models import KernelDeepONet as KernelDeepONet
+    from pyro_ops.models import MultiFidelity as MultiFidelity
     from pyro_ops.models import NonlinearReadout as NonlinearReadout
     from pyro_ops.models import SDEDeepONet as SDEDeepONet
     from pyro_ops.models import SDENet as SDENet
@@ -49,6 +50,7 @@ _HOMES = {
     "FNO": "models",
     "model_for": "models",
     "KernelDeepONet": "models",
+    "MultiFidelity": "models",
     "NonlinearReadout": "models",
     "SDEDeepONet": "models",
     "SDENet": "models",

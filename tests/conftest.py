@@ -65,3 +65,17 @@ def brief_kernels():
         for name, value in constants.items():
             patch.setattr(f"pyro_ops.{name}", value)
         yield
+
+
+@pytest.fixture(scope="module")
+def brief_corrections():
+    """Likewise for the sampling of each level of fidelity's correction."""
+    constants = {
+        "fitting.correction._FOLDS": 2,
+        "networks.cokriging._PARTICLES": (48, 48),
+        "networks.tempering._MOVES": 2,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in constants.items():
+            patch.setattr(f"pyro_ops.{name}", value)
+        yield

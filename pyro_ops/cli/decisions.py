@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from pyro_ops.cli.data_options import Source
+from pyro_ops.cli.fidelity import cost_option
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.goal_options import REDUCTIONS, candidate_options, goal_options
 from pyro_ops.cli.text import aligned, escaped
@@ -88,6 +89,7 @@ def _answer(question: Callable[..., Any], model: Path, source: Source, **options
 @click.option("--out", required=True, metavar="NEXT.csv", type=Path, help="The table to write.")
 @goal_options
 @candidate_options
+@cost_option
 @_SEED
 def suggest(model: Path, count: int, out: Path, **options: Any) -> None:
     """Write the runs to simulate next: to improve on the best design, or to remove the most uncertainty."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import click
 
 from pyro_ops.cli.data_options import Source, data_options
+from pyro_ops.cli.fidelity import by_level
 from pyro_ops.cli.files import naming
 from pyro_ops.cli.prediction_options import prediction_options, refine_option
 from pyro_ops.cli.records import warm_up_keyword, warm_up_option
@@ -55,7 +56,7 @@ def evaluate(
             progress=True,
             **warm_up_keyword(posterior, warm_up),
         )
-    click.echo(json.dumps(scores) if as_json else table(scores))
+    click.echo(json.dumps(scores) if as_json else by_level(scores, table))
 
 
 def table(scores: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ import click
 
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.evaluate import table
+from pyro_ops.cli.fidelity import fitted_levels
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
 from pyro_ops.cli.records import identified
@@ -59,7 +60,8 @@ def fit(
         keywords["start"] = earlier
     with naming(source):
         model = settings.model(streamed or data) if start is None else keywords["start"].model
-        data = data if start is None else model.observed(data)
+        if start is not None:
+            model.observed(data)
     if isinstance(path := settings.fit_options.get("validation"), str):
         with naming(path):
             model.observed(keywords["validation"])
@@ -89,6 +91,8 @@ def fit(
         )
     if "state_space" in summary:
         click.echo("\n".join(identified(summary, table)))
+    elif "fidelity" in summary:
+        click.echo("\n".join(fitted_levels(summary, table)))
     elif "validation" in summary:
         click.echo(_held_out(summary))
     if summary["interrupted"]:

@@ -42,6 +42,7 @@ class Settings:
             ["guide"] if "guide" in self.fit_options else of_svi if of_svi and is_design_study(data) else []
         )
         has_own_model = isinstance(data, Records) or getattr(data, "only_meshes", False)
+        has_own_model |= "fidelity" in self.model_options
         if given and "modes" not in self.model_options and not has_own_model:
             click.echo(f"Chose --model deeponet: {flag(given[0])} is one of its options.", err=True)
             return build(MODELS["deeponet"], data, self.model_options)
@@ -91,6 +92,10 @@ _MODEL: dict[str, dict[str, Any]] = {
     "solver": {
         "type": click.Choice(["rk4", "midpoint", "euler"]),
         "help": "The solver of an SDE network.  [default: from the data]",
+    },
+    "fidelity": {
+        "metavar": "COLUMN:BEST",
+        "help": "The input that names each run's level of fidelity, and its best value, as in mesh:fine.",
     },
     "order": {"type": int, "help": "The number of states in a state-space model.  [default: from the data]"},
     "modes": {

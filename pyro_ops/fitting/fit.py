@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import singledispatch
 from pathlib import Path
 from typing import Any, Literal
 
@@ -118,7 +119,7 @@ def fit(
     )
     with forgiving_stderr(), isolated(run.seed, run.device), fewer_threads() as run.threads:
         try:
-            posterior, cautions = _fitted(
+            posterior, cautions = fitted(
                 model, data.sample if isinstance(data, Stream) else data, request, run
             )
         except torch.OutOfMemoryError as error:
@@ -130,8 +131,9 @@ def fit(
     return posterior
 
 
-def _fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[Posterior, list[Caution]]:
-    """The posterior, and what there is still to warn of."""
+@singledispatch
+def fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[Posterior, list[Caution]]:
+    """The posterior, and what there is still to warn of. A model of several fits registers its own."""
     needs_outputs = not request.residuals
 
     def observed(data: Data) -> Data:

@@ -13,7 +13,8 @@ from pyro_ops.data import Batch
 from pyro_ops.guides.base import Guide, centred_noise
 from pyro_ops.likelihoods import Latents
 from pyro_ops.models.architecture import Means
-from pyro_ops.models.kernel import BRANCH, REMAINDER, Conditioned, Expansion, KernelDeepONet
+from pyro_ops.models.expansion import REMAINDER, Expansion, OnOneMesh
+from pyro_ops.models.kernel import BRANCH
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.predictors import Predictor
 from pyro_ops.predictors.low_rank import LowRank, LowRankPredictor
@@ -29,7 +30,7 @@ class Exact(Guide):
 
     def __init__(self, model: Surrogate) -> None:
         super().__init__()
-        assert isinstance(model, KernelDeepONet)
+        assert isinstance(model, OnOneMesh)
         start, self.components = model.initial_values(), model.kernel_draws
         self.mixed = [*model.kernel_sites, BRANCH] if self.components else []  # with a value a component
         start |= {site: torch.stack([start[site]] * self.components) for site in self.mixed}
@@ -63,7 +64,7 @@ class Exact(Guide):
         }
 
     def predictor(self, model: Surrogate, draws: int, generator: torch.Generator | None = None) -> Predictor:
-        assert isinstance(model, KernelDeepONet)
+        assert isinstance(model, OnOneMesh)
         mixture = self.mixture()
         return _ClosedForm(
             model,
@@ -90,14 +91,14 @@ class _ClosedForm(LowRankPredictor):
     """The Gaussian with the mixture's mean and variance. It runs the kernels and the read-out once for all
     draws of the remainder, and needs none for a variance."""
 
-    model: KernelDeepONet
-    given: Conditioned = field(kw_only=True)
+    model: OnOneMesh
+    given: Any = field(kw_only=True)
     shift: Tensor = field(kw_only=True)  # the mean of the remainder's weights
     scale: Tensor = field(kw_only=True)
     exact_mean = True
 
     def tensors(self) -> list[Tensor]:
-        return [*super().tensors(), self.given.branch.root]
+        return [*super().tensors(), *self.given.tensors()]
 
     def outputs(self, batch: Batch, at_once: int) -> Iterator[Means]:
         expansion = self._expansion(batch)

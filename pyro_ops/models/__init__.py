@@ -3,6 +3,7 @@
 from pyro_ops.models.architecture import Architecture
 from pyro_ops.models.choice import MODELS, model_for
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.fidelity import MultiFidelity
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.kernel import KernelDeepONet
 from pyro_ops.models.readout import NonlinearReadout
@@ -19,6 +20,7 @@ __all__ = [
     "Architecture",
     "DeepONet",
     "KernelDeepONet",
+    "MultiFidelity",
     "NonlinearReadout",
     "SDEDeepONet",
     "SDENet",

@@ -12,6 +12,7 @@ from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, flag
 from pyro_ops.imputation import filled_in
 from pyro_ops.models.deeponet import DeepONet
+from pyro_ops.models.fidelity import MultiFidelity
 from pyro_ops.models.fno import FNO
 from pyro_ops.models.fno_choices import obstacle
 from pyro_ops.models.grid import Grid, on_grid
@@ -32,6 +33,7 @@ MODELS: dict[str, type[Surrogate]] = {
         DeepONet,
         FNO,
         KernelDeepONet,
+        MultiFidelity,
         NonlinearReadout,
         ShapeOperator,
         SDENet,
@@ -95,6 +97,8 @@ def _by_layout(data: Data) -> Choice | None:
 
 
 def _by_options(options: dict[str, Any]) -> Choice | None:
+    if "fidelity" in options:
+        return Choice(MultiFidelity, "--fidelity is one of its options")
     if "order" in options:
         return Choice(StateSpace, "--order is one of its options")
     if "modes" in options:

@@ -18,13 +18,14 @@ from torch import Tensor
 
 from pyro_ops.data import Batch, Data, Signature
 from pyro_ops.data.screening import findings
-from pyro_ops.errors import Caution, InputError
+from pyro_ops.errors import InputError
 from pyro_ops.likelihoods import Latents, NoiseOption
 from pyro_ops.models import readout as readouts
 from pyro_ops.models.architecture import WEIGHTS, Means
+from pyro_ops.models.expansion import REMAINDER, Expansion, OnOneMesh, at_points
 from pyro_ops.models.runs import Runs, nodes_correspond
 from pyro_ops.models.schedule import Schedule
-from pyro_ops.models.surrogate import Block, Surrogate, centred_normal
+from pyro_ops.models.surrogate import Block, centred_normal
 from pyro_ops.networks import kernel_posterior, levels
 from pyro_ops.networks.branch import flattened
 from pyro_ops.networks.kernel_branch import ANCHORS, Basis, Decomposition, Fields, KernelBranch, Processes
@@ -32,7 +33,7 @@ from pyro_ops.networks.part import Matrices
 from pyro_ops.networks.pod import Modes
 from pyro_ops.networks.readout import Readout
 
-BRANCH, CORRECTION, REMAINDER = "branch", "correction", "remainder"
+BRANCH, CORRECTION = "branch", "correction"
 MAX_RUNS, MAX_PARAMETERS = 2000, 48
 _MAX_MODES = 96
 _BLOCK_CELLS = 2**19
@@ -61,26 +62,11 @@ class Conditioned(NamedTuple):
     readout: Float[Tensor, "1 weights"] | None
     correction: Processes | None
 
-
-class Expansion(NamedTuple):
-    """The output is mean + scale · (coefficients of unit variance) · modes."""
-
-    mean: Means
-    scale: Means
-    modes: Float[Tensor, "*functions points channels modes"]
-    directions: Float[Tensor, "channels anchors functions"]
-
-    def remainder(self, weights: Float[Tensor, "draws channels anchors modes"]) -> Means:
-        return self.scale * _at_points(torch.einsum("dcam,caf->dfcm", weights, self.directions), self.modes)
+    def tensors(self) -> list[Tensor]:
+        return [self.branch.root]
 
 
-def _at_points(coefficients: Float[Tensor, "draws functions channels modes"], modes: Tensor) -> Means:
-    return torch.einsum(
-        "dfcm,pcm->dfpc" if modes.ndim == 3 else "dfcm,fpcm->dfpc", coefficients.float(), modes
-    )
-
-
-class KernelDeepONet(Surrogate):
+class KernelDeepONet(OnOneMesh):
     """For tens or hundreds of runs of a solver over a few parameters, on a mesh that is fixed or that moves
     node for node. `fit` cross-validates it and then trains it on every run.
 
@@ -91,8 +77,6 @@ class KernelDeepONet(Surrogate):
     """
 
     kind = "kernel"
-    guides = ("exact",)
-    pointwise = True
     ends: Float[Tensor, "2 parameters"]  # the standardised training ranges
     share: Float[Tensor, " channels"]  # of the read-out
     unresolved: Float[Tensor, " channels"]  # the variance in the kernels' nugget that is not noise
@@ -240,11 +224,11 @@ class KernelDeepONet(Surrogate):
         """The modes at the points, and the departure from the mean field, given the branch's coefficients."""
         trunk = self.trunk(batch.locations).unflatten(1, self.trunk.modes.shape[1:])
         trunk = trunk if batch.index is None else trunk[batch.index]
-        departure = _at_points(coefficients[None], trunk[..., self.columns(BRANCH)])
+        departure = at_points(coefficients[None], trunk[..., self.columns(BRANCH)])
         if self.readout and given.correction:
             coefficients = given.correction.mean(self.parameters_of(batch))
             corrected = self.readout(given.readout, batch) - trunk[..., 0]
-            corrected = corrected + _at_points(coefficients[None], trunk[..., self.columns(CORRECTION)])
+            corrected = corrected + at_points(coefficients[None], trunk[..., self.columns(CORRECTION)])
             departure = torch.lerp(departure, corrected, self.share)
         return trunk, departure
 
@@ -259,14 +243,6 @@ class KernelDeepONet(Surrogate):
         directions = self.branch.directions(runs).float()
         return Expansion(trunk[..., 0] + departure, scale, trunk[..., self.columns(REMAINDER)], directions)
 
-    def network_output(self, latents: Latents, batch: Batch) -> Means:
-        outputs = []
-        for draw in range(len(latents[REMAINDER])):  # each has kernels of its own to factorise
-            own = {site: value[draw : draw + 1] for site, value in latents.items()}
-            expansion = self.expansion(self.conditioned(own), batch)
-            outputs.append(expansion.mean + expansion.remainder(own[REMAINDER]))
-        return torch.cat(outputs)
-
     def interpolation_std(self, batch: Batch) -> Float[Tensor, "#functions #points channels"] | None:
         locations = self.scaling.coords(batch.locations)
         if torch.equal(locations, self.trunk.locations):
@@ -274,27 +250,6 @@ class KernelDeepONet(Surrogate):
         errors = self.trunk.errors(locations)[..., : self.columns(BRANCH).stop]
         std = (1 - self.share) * errors.norm(dim=-1)
         return std[None] if batch.index is None else std[batch.index]
-
-    def conform(self, data: Data) -> Data:
-        """On a mesh that moves, a point is known by its number, and stands at its mean position."""
-        data, nodes = super().conform(data), self.default_coords
-        assert data.coords is not None and nodes is not None
-        if not self.moving or data.coords is nodes:
-            return data
-        if data.points != len(nodes):
-            raise InputError(
-                f"the model was fitted on a mesh of {len(nodes):,} nodes that moves with the parameters, and"
-                f" this has {data.points:,} points; give the same nodes in the same order, or no coordinates"
-            )
-        return data.replace(coords=nodes.to(data.coords.device))
-
-    def cautions(self, data: Data) -> list[Caution]:
-        assert data.coords is not None
-        points = self.scaling.coords(data.coords.flatten(0, -2).to(self.device))
-        if torch.equal(points, self.trunk.locations) or not self.trunk.interpolates(points):
-            return []
-        claim = "these are not the training points, so the modes are interpolated"
-        return [Caution("interpolated-modes", claim, "std has a rough estimate of that error")]
 
     def config(self) -> dict[str, Any]:
         return self.options | {

@@ -19,7 +19,7 @@ from pyro_ops.posterior.novelty import Novelty
 # A posterior repeats its fit's warnings whenever it is used, except for these kinds.
 OF_READING = frozenset({"reading"})
 # Failed runs bear on questions about the whole design space, but not on the error bars of given inputs.
-OF_READING_OR_SCREENING = OF_READING | {"failed-runs"}
+OF_READING_OR_SCREENING = OF_READING | {"failed-runs", "unhelpful-level"}
 
 _MAX_NAMED = 5
 _BEYOND_COORDS = 1.05  # training coordinates span ±1

@@ -61,6 +61,7 @@ class Decisions(Parts):
         bounds: Mapping[str, Any] | None = None,
         steps: Mapping[str, float] | None = None,
         independent: bool = False,
+        costs: Mapping[Any, float] | None = None,
         seed: int = 0,
         progress: bool = False,
     ) -> Any:
@@ -80,10 +81,15 @@ class Decisions(Parts):
             bounds: `(low, high)` for any input, in place of its training range; or one value to hold it at.
             steps: the step of any input, by name, in place of the one that its runs show; 0 for any value.
             independent: vary each input by itself, whatever ties them together in the runs.
+            costs: of a run at each level of fidelity. With them, each run's level is chosen too.
         """
         import pandas  # slow to import, and needed nowhere else here
 
         self._require_regression("suggest", reduce or "max")
+        if costs is not None:
+            raise InputError(
+                "--cost chooses among levels of fidelity, and this model has one; fit with --fidelity"
+            )
         require_count(suggestion.MAX_COUNT, count=count)
         space = self._design_space()
         source = self._source(space, candidates, bounds, steps, independent)

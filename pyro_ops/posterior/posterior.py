@@ -133,9 +133,15 @@ class Posterior(Predicting, Scoring, Decisions):
 
     @plain_torch()
     def save(self, path: str | Path) -> None:
+        storage.write(path, self.model, self.predictors.guide, self.sections(), self.summary)
+
+    def sections(self) -> storage.Sections:
+        """What a model file holds besides the model and the guide."""
         extras = self.domain.sections() | self.error_model.sections()
-        extras |= {"sample_stats": self.sample_stats, "history": {"losses": torch.as_tensor(self.losses)}}
-        storage.write(path, self.model, self.predictors.guide, extras, self.summary)
+        return extras | {
+            "sample_stats": self.sample_stats,
+            "history": {"losses": torch.as_tensor(self.losses)},
+        }
 
 
 @singledispatch
@@ -165,11 +171,16 @@ def load(
     One that was fitted to residuals predicts without them, and needs `terms` only to compute them again.
     """
     with storage.blaming(path):
-        model, guide, extras, summary = storage.read(path, modules)
-        if residuals := residuals_for(model, terms):
-            blanks = at_shared_points(model, residuals[0].points)
-            model = restored(model, blanks, residuals, summary.get("terms", {}))
-        posterior = posterior_class(model).from_sections(model, guide, extras, summary)
-        posterior.losses = extras["history"]["losses"].numpy()
-        posterior.sample_stats = extras.get("sample_stats", {})
+        posterior = opened(Path(path), terms, modules)
     return posterior.to(device)
+
+
+def opened(source: Path | bytes, terms: Sequence[Residual], modules: dict[str, Any]) -> Posterior:
+    model, guide, extras, summary = storage.read(source, modules)
+    if residuals := residuals_for(model, terms):
+        blanks = at_shared_points(model, residuals[0].points)
+        model = restored(model, blanks, residuals, summary.get("terms", {}))
+    posterior = posterior_class(model).from_sections(model, guide, extras, summary)
+    posterior.losses = extras["history"]["losses"].numpy()
+    posterior.sample_stats = extras.get("sample_stats", {})
+    return posterior

@@ -118,6 +118,11 @@ def _as_stored(tensor: Tensor) -> Tensor:
 def write(
     path: str | Path, model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]
 ) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(contents(model, guide, extras, summary))
+
+
+def contents(model: Surrogate, guide: Guide, extras: Sections, summary: dict[str, Any]) -> bytes:
     sections = {"model": model.state_dict(), "guide": guide.state_dict(), **extras}
     tensors = {
         f"{section}/{name}": _as_stored(tensor)
@@ -134,10 +139,7 @@ def write(
     }
     description = json.dumps(parts, default=lambda number: number.item())
     header = {"format": FORMAT, "format_version": str(VERSION), "description": description}
-    with replacing(path) as draft:
-        draft.write_bytes(
-            safetensors.torch.save(tensors, header | {"checksum": _checksum(description, tensors)})
-        )
+    return safetensors.torch.save(tensors, header | {"checksum": _checksum(description, tensors)})
 
 
 @contextmanager
@@ -163,16 +165,24 @@ def blaming(path: str | Path) -> Iterator[None]:
         ) from error
 
 
-def read(path: str | Path, modules: dict[str, Any]) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
-    with safetensors.safe_open(path, "pt") as file:
-        header = file.metadata() or {}
+def _header(source: str | Path | bytes) -> dict[str, str]:
+    if isinstance(source, bytes):  # safetensors gives the metadata of a file alone
+        return json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])["__metadata__"]
+    with safetensors.safe_open(source, "pt") as file:
+        return file.metadata() or {}
+
+
+def read(
+    source: str | Path | bytes, modules: dict[str, Any]
+) -> tuple[Surrogate, Guide, Sections, dict[str, Any]]:
+    header = _header(source)
     if header.get("format") != FORMAT:
         raise InputError("this is not a pyro_ops model; give a file that `pyro-ops fit` wrote")
     if (version := int(header["format_version"])) > VERSION:
         raise InputError(
             f"it has format version {version}, and this release reads up to {VERSION}; upgrade pyro_ops"
         )
-    stored = safetensors.torch.load(Path(path).read_bytes())
+    stored = safetensors.torch.load(source if isinstance(source, bytes) else Path(source).read_bytes())
     tensors = unpacked(stored)
     parts = json.loads(header["description"])
     sections: Sections = {"model": {}, "guide": {}}

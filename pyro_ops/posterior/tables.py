@@ -7,7 +7,9 @@ import torch
 
 from pyro_ops.data import Data
 from pyro_ops.data.columns import Column
+from pyro_ops.data.fidelity import levels_of
 from pyro_ops.data.histories import NO_PARAMETERS
+from pyro_ops.models.fidelity import MultiFidelity
 from pyro_ops.models.surrogate import Surrogate
 from pyro_ops.spreadsheet import write_csv
 
@@ -65,6 +67,8 @@ def write_table(path: Path, arrays: Arrays, model: Surrogate, data: Data) -> Non
         }
     few_inputs = sum(field[0].numel() for field in signature.restore(data).fields) <= _MAX_INPUTS
     inputs = signature.input_table(data.fields) if few_inputs else {}
+    if isinstance(model, MultiFidelity) and (levels := levels_of(data)) is not None:
+        inputs[model.column] = levels
     table = {"function": functions} if data.ids is None else {"id": data.ids[functions]}
     given_inputs = {name: values[functions] for name, values in inputs.items() if name != NO_PARAMETERS.name}
     for part in (given_inputs, coords, fields, {"novelty": novelty}):

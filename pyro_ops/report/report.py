@@ -13,6 +13,7 @@ from pyro_ops.data.columns import curves
 from pyro_ops.data.screening import findings as without_failures
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import InputError
+from pyro_ops.models.fidelity import MultiFidelity
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.report import bodies, verdict
@@ -64,6 +65,7 @@ def write_report(
         return write_records_report(posterior, data, path, level, title, progress)
     model = posterior.model
     model.observed(data)
+    data = model.at_best_level(data) if isinstance(model, MultiFidelity) else data
     placed, failures = without_failures(model.placed(data), model.scaling.outputs)
     for caution in failures:
         caution.warn()
@@ -86,6 +88,7 @@ def write_report(
         *([design.finding] if design and design.finding else []),
         *body.findings,
         *of_inputs,
+        *verdict.levels(posterior.summary),
         *verdict.fitting(posterior.summary),
     ]
     headline, findings = verdict.ranked(findings)

@@ -170,6 +170,18 @@ def failed_runs(failures: Iterable[Caution]) -> Iterator[Finding]:
         yield Finding("caution", "Some of these functions may be failed runs.", f"In this data, {failure}.")
 
 
+def levels(summary: dict[str, Any]) -> Iterator[Finding]:
+    if fidelity := summary.get("fidelity"):
+        each = [
+            f"{level} has {own['runs']:,} runs"
+            + ("" if r2 is None else f" and R² {r2:.{digits_for(r2, 3)}g}")
+            for level, own in fidelity["levels"].items()
+            for r2 in [own["scores"]["r2"]]
+        ]
+        claim = f"This page counts only the runs where {fidelity['column']} is {fidelity['best']}."
+        yield Finding("pass", claim, f"By cross-validation in the fit, {'; '.join(each)}.")
+
+
 def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
     # The report checks Markov chains itself.
     yield from (_doubt(Caution(*own)) for own in summary.get("cautions", ()) if own[0] != "unconverged")

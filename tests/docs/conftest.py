@@ -25,6 +25,7 @@ CONSTANTS = {
     "pyro_ops.fitting.kernel_study.TUNING_STEPS": 4,
     "pyro_ops.models.kernel._KERNEL_DRAWS": (2, 2),
     "pyro_ops.networks.kernel_posterior.STEPS": 1,
+    "pyro_ops.networks.tempering._MAX_STAGES": 1,
     "pyro_ops.guides.curvature._AXIS_PROBES": 2,
     "pyro_ops.guides.curvature._PROBES": 3,
     "pyro_ops.mcmc.chain._CURVATURES": 2,

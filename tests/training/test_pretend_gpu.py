@@ -197,8 +197,19 @@ def test_a_shape_model_has_no_tensor_on_the_wrong_device(gpu):
     assert not sorted(gpu.faults)
 
 
+def test_levels_of_fidelity_have_no_tensor_on_the_wrong_device(gpu, tmp_path, brief_corrections):
+    loads, fine = np.random.default_rng(0).random((10, 1)), 1.0 * (np.arange(10) < 4)
+    data = Data({"load": loads, "fine": fine}, np.arange(3.0)[:, None], loads * [1, 2, 3] + fine[:, None])
+    with gpu:
+        model = pyro_ops.MultiFidelity(data, fidelity="fine:1")
+        pyro_ops.fit(model, data, device=gpu.device, progress=False).save(tmp_path / "model")
+        assert np.isfinite(pyro_ops.load(tmp_path / "model", device=gpu.device).predict(data).upper).all()
+    assert not sorted(gpu.faults)
+
+
 def test_every_model_is_among_the_cases():
-    assert {build for build, *_ in CASES.values()} | {pyro_ops.ShapeOperator} == set(MODELS.values())
+    tested_apart = {pyro_ops.ShapeOperator, pyro_ops.MultiFidelity}
+    assert {build for build, *_ in CASES.values()} | tested_apart == set(MODELS.values())
 
 
 def test_the_host_waits_only_every_50_steps(gpu, counting):

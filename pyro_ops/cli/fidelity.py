@@ -1,0 +1,48 @@
+"""What the commands take and say where runs are at several levels of fidelity."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from pyro_ops.cli.text import escaped
+
+Table = Callable[[dict[str, Any]], str]
+
+
+def _costs(_context: Any, _option: Any, given: tuple[str, ...]) -> dict[str, float] | None:
+    try:
+        return {level: float(cost) for level, cost in (each.rsplit("=", 1) for each in given)} or None
+    except ValueError:
+        raise click.BadParameter("give a level and the cost of a run at it, as in coarse=1") from None
+
+
+cost_option = click.option(
+    "--cost",
+    "costs",
+    multiple=True,
+    metavar="VALUE=COST",
+    callback=_costs,
+    help="The cost of a run at one level of fidelity. Give each level's, and the levels are chosen too.",
+)
+
+
+def fitted_levels(summary: dict[str, Any], table: Table) -> Iterator[str]:
+    column, best, levels = (summary["fidelity"][key] for key in ("column", "best", "levels"))
+    for level, own in levels.items():
+        yield escaped(f"On the {own['runs']} runs where {column} is {level}, by cross-validation:")
+        yield table(own["scores"])
+        if helps := own.get("helps"):
+            chances = (f"{chance:.2f}" + f" for {name}" * (len(helps) > 1) for name, chance in helps.items())
+            yield escaped(f"The {own['corrects']} runs help with probability {', '.join(chances)}.")
+    if not summary["cross_validated"]:
+        yield "On the runs that were given for validation:"
+        yield by_level(summary["validation"], table)
+    yield escaped(f"Predictions are for {best}, unless the data gives another {column}.")
+
+
+def by_level(scores: dict[str, Any], table: Table) -> str:
+    """A table for each level, or just one for a model without levels."""
+    if "fidelities" not in scores:
+        return table(scores)
+    return "\n\n".join(f"At {escaped(level)}:\n{table(own)}" for level, own in scores["fidelities"].items())
