@@ -1,11 +1,20 @@
 """What the commands take and say where runs are at several levels of fidelity."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from pyro_ops.cli.data_options import Source
+from pyro_ops.cli.files import naming
+from pyro_ops.cli.fit_options import Settings
 from pyro_ops.cli.text import escaped
+from pyro_ops.errors import InputError
+
+if TYPE_CHECKING:
+    from pyro_ops.data import Data
 
 Table = Callable[[dict[str, Any]], str]
 
@@ -25,6 +34,39 @@ cost_option = click.option(
     callback=_costs,
     help="The cost of a run at one level of fidelity. Give each level's, and the levels are chosen too.",
 )
+
+
+cheaper_option = click.option(
+    "--cheaper",
+    multiple=True,
+    metavar="FILE",
+    help="Runs at a lower level of fidelity than DATA's, under the same names. Repeat it for several levels.",
+)
+
+
+def with_cheaper(
+    data: "Data", source: Source, files: tuple[str, ...], settings: Settings
+) -> tuple["Data", Settings]:
+    """Each file is a level, which takes the file's name."""
+    from pyro_ops.data import Signature
+    from pyro_ops.data.fidelity import joined_levels, level_name
+    from pyro_ops.meshes.run_mesh import distinct_names
+
+    if source.path is None or "fidelity" in settings.model_options:
+        raise InputError(
+            "--cheaper is for levels in separate files, with the best as DATA;"
+            " where an input names each run's level, give --fidelity alone"
+        )
+    names = distinct_names([Path(file) for file in (source.path, *files)])
+    best, *others = (level_name(name.replace(":", "_")) for name in names)
+    signature = Signature.of(data)
+    parts = {best: signature.conform(data, data.coords)}
+    for level, file in zip(others, files, strict=True):
+        read = source.read_other(file)
+        with naming(file):
+            parts[level] = signature.conform(read, data.coords)
+    options = settings.model_options | {"fidelity": f"fidelity:{best}"}
+    return joined_levels(parts), replace(settings, model_options=options)
 
 
 def fitted_levels(summary: dict[str, Any], table: Table) -> Iterator[str]:

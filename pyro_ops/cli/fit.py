@@ -10,7 +10,7 @@ import click
 
 from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.evaluate import table
-from pyro_ops.cli.fidelity import fitted_levels
+from pyro_ops.cli.fidelity import cheaper_option, fitted_levels, with_cheaper
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
 from pyro_ops.cli.records import identified
@@ -21,6 +21,7 @@ from pyro_ops.errors import InputError, flag
 @data_options
 @click.option("--out", required=True, metavar="MODEL", type=Path, help="The model file to write.")
 @fit_options
+@cheaper_option
 @click.option(
     "--resume", is_flag=True, help="Continue from MODEL.checkpoint, which an unfinished fit leaves."
 )
@@ -37,13 +38,14 @@ def fit(
     source: Source,
     out: Path,
     settings: Settings,
+    cheaper: tuple[str, ...],
     resume: bool,
     start: Path | None,
     stream: bool,
     buffer_mb: float | None,
 ) -> None:
     """Fit a surrogate to DATA."""
-    require_output(out, source, settings.fit_options.get("validation"), is_model=True)
+    require_output(out, source, settings.fit_options.get("validation"), *cheaper, is_model=True)
     import pyro_ops
     from pyro_ops.training.process_group import launched
 
@@ -58,6 +60,9 @@ def fit(
     if earlier is not None:
         _require_same_logarithms(start, earlier, data)
         keywords["start"] = earlier
+    if cheaper and streamed:
+        raise InputError("levels of fidelity are fitted in memory; leave out --stream")
+    data, settings = with_cheaper(data, source, cheaper, settings) if cheaper else (data, settings)
     with naming(source):
         model = settings.model(streamed or data) if start is None else keywords["start"].model
         if start is not None:

@@ -2,16 +2,19 @@
 
 from collections import Counter
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 import torch
 from jaxtyping import Int, Shaped
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyro_ops.data.columns import Column, place_of
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.matching import flat
 from pyro_ops.errors import InputError, few
+from pyro_ops.meshes.run_mesh import RunMesh
 
 LEVELS = Column("the level of fidelity")  # the key under which a `Data` sets them aside
 
@@ -86,20 +89,61 @@ def rows_at(data: Data, *levels: str) -> Int[Tensor, " rows"]:
     return torch.from_numpy(np.flatnonzero(np.isin(data.set_aside[LEVELS], levels)))
 
 
+def joined_levels(parts: dict[str, Data]) -> Data:
+    """One data set from each level's own. They are conformed to one signature, and the best comes first."""
+    each, best = list(parts.values()), next(iter(parts.values()))
+    coords, sizes = [cast(Tensor, own.coords) for own in each], [len(own) for own in each]
+    ids = [
+        f"{level}/{name}"
+        for level, own in parts.items()
+        for name in (range(len(own)) if own.ids is None else own.ids)
+    ]
+    points = max(own.points for own in each)
+    values = [
+        pad(cast(Tensor, own.values).double(), (0, 0, 0, points - own.points), value=torch.nan)
+        for own in each
+    ]
+    data = best.replace(
+        fields=tuple(
+            torch.cat([part.double() for part in own])
+            for own in zip(*(own.fields for own in each), strict=True)
+        ),
+        values=torch.cat(values),
+        ids=np.array(ids),
+        set_aside={LEVELS: np.repeat(list(parts), sizes)},
+        labels=None,
+        rows=None,
+        meshes=None,
+    )
+    if all(own.ndim == 2 and torch.equal(own, coords[0]) for own in coords):
+        return data
+    # A shorter run repeats its last point, which is marked as padding.
+    places = torch.arange(points)
+    filled = [
+        own.expand(size, -1, -1)[:, places.clamp(max=own.shape[-2] - 1)].double()
+        for own, size in zip(coords, sizes, strict=True)
+    ]
+    padding = [
+        (places >= own.points).expand(len(own), -1)
+        if own.padding is None
+        else pad(own.padding, (0, points - own.points), value=True)
+        for own in each
+    ]
+    shape = best.point_shape if best.points == points else (points,)
+    meshes = np.repeat(np.array([RunMesh(own.mesh or {}) for own in each]), sizes)
+    return data.replace(
+        coords=torch.cat(filled), padding=torch.cat(padding), point_shape=shape, mesh=None, meshes=meshes
+    )
+
+
 def on_own_mesh(data: Data) -> Data:
     """Runs of one level, without the padding that other levels' meshes gave them."""
-    if data.coords is None or data.coords.ndim == 2:
+    coords, padding = data.coords, data.padding
+    if coords is None or coords.ndim == 2 or (padding is not None and (padding != padding[0]).any()):
         return data
-    if data.padding is not None and (data.padding == data.padding[0]).all():
-        real = ~data.padding[0]
-        values = None if data.values is None else data.values[:, real]
-        rows = None if data.rows is None else data.rows[:, real]
-        shape = (int(real.sum()),)
-        data = data.replace(
-            coords=data.coords[:, real], values=values, rows=rows, point_shape=shape, padding=None
-        )
-    assert data.coords is not None
-    if data.padding is None and data.mesh is None and data.meshes is not None:
-        data = data.replace(mesh=data.meshes[0].mesh)
-    assert data.coords is not None
-    return data.replace(coords=data.coords[0]) if (data.coords == data.coords[0]).all() else data
+    if padding is not None and padding.any():
+        coords, real = coords[:, ~padding[0]], ~padding[0]
+        values, rows = (None if own is None else own[:, real] for own in (data.values, data.rows))
+        data = data.replace(values=values, rows=rows, point_shape=(coords.shape[1],))
+    mesh = data.mesh or (None if data.meshes is None else data.meshes[0].mesh or None)
+    return data.replace(coords=coords[0] if (coords == coords[0]).all() else coords, padding=None, mesh=mesh)

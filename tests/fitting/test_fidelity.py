@@ -173,6 +173,24 @@ def test_fields_on_different_meshes_from_the_command_line(tmp_path, monkeypatch)
     }
 
 
+def test_levels_in_separate_files_keep_the_best_one_s_grid(tmp_path):
+    for name, runs, side, gain in (("best", NEW[:6], 4, 1), ("rough", NEW[6:18], 3, 0.5)):
+        grid = np.add.outer(np.linspace(0, 1, side), np.linspace(1, 3, side))
+        np.savez(
+            tmp_path / name,
+            inputs=runs,
+            outputs=gain * (runs.a + 2 * runs.b).to_numpy()[:, None, None] * grid,
+        )
+    files = [tmp_path / "best.npz", "--grid-endpoint", "--cheaper", tmp_path / "rough.npz"]
+    said = run("fit", *files, "--out", tmp_path / "model").stdout
+    assert (
+        "On the 12 runs where fidelity is rough" in said and "rough runs help with probability 1.00" in said
+    )
+    truth = 1.5 * np.add.outer(np.linspace(0, 1, 4), np.linspace(1, 3, 4))
+    np.testing.assert_allclose(pyro_ops.load(tmp_path / "model").mean([[0.5, 0.5]])[0], truth, rtol=0.01)
+    assert "choose another" in run("fit", *files, "--out", files[-1], status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("fidelity", "rows", "message"),
     [
