@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pyro_ops.isolation import isolated
 from pyro_ops.mcmc.density import Density, Position
-from pyro_ops.mcmc.kernel import SITE, StridingNUTS
 from pyro_ops.mcmc.leapfrog import Root, compiled_leapfrog
+from pyro_ops.nuts_kernel import SITE, StridingNUTS
 
 _CURVATURES = 16  # positions at which the curvature is averaged
 _JITTER = 0.1  # of the prior's scale, so that chains start apart even where a model's start is fixed

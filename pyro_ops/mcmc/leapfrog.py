@@ -1,32 +1,15 @@
 """One leapfrog step on a density, compiled: on a small network, Python costs five times the arithmetic."""
 
 import warnings
-from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from pyro_ops.mcmc.density import Density, Position
-
-Root = Float[Tensor, "latents latents"]  # position = root @ whitened
-
-
-class Phase(NamedTuple):
-    """In whitened coordinates."""
-
-    position: Position
-    momentum: Position
-    gradient: Position
-    potential: Float[Tensor, ""]
-
-
-# (position, momentum, gradient, step size, root) to the fields of a `Phase`.
-Leapfrog = Callable[[Position, Position, Position, Float[Tensor, ""], Root], tuple[Tensor, ...]]
+from pyro_ops.mcmc.density import Density
+from pyro_ops.nuts_kernel import Leapfrog, Root
 
 
 def plain_leapfrog(density: Density) -> Leapfrog:

@@ -1,20 +1,34 @@
 """Pyro's NUTS kernel with several leapfrog steps in each leaf, and the statistics that it does not keep."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
 from pyro.infer import NUTS
 from torch import Tensor
 
-from pyro_ops.mcmc.density import Position
-from pyro_ops.mcmc.leapfrog import Leapfrog, Phase, Root
-
 SITE = "whitened"
 _MAX_DOUBLINGS = 8  # a trajectory is under 2⁸ leapfrog steps
 _MAX_IN_LEAF = 4  # doublings
 _LONGEST_LEAF = 1.2  # in time; a standard normal's trajectory turns back after π
+
+Position = Float[Tensor, " latents"]
+Root = Float[Tensor, "latents latents"]  # position = root @ whitened
+
+
+class Phase(NamedTuple):
+    """In whitened coordinates."""
+
+    position: Position
+    momentum: Position
+    gradient: Position
+    potential: Float[Tensor, ""]
+
+
+# (position, momentum, gradient, step size, root) to the fields of a `Phase`.
+Leapfrog = Callable[[Position, Position, Position, Float[Tensor, ""], Root], tuple[Tensor, ...]]
 
 
 class StridingNUTS(NUTS):

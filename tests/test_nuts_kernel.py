@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pyro_ops.mcmc.kernel import SITE, StridingNUTS
+from pyro_ops.nuts_kernel import SITE, StridingNUTS
 
 
 def log_gamma_leapfrog(position, momentum, gradient, size, _):
