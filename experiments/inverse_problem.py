@@ -53,6 +53,8 @@ def laplace(likelihood, modes, readings):
 class Compiled:
     """A model's potential, traced for speed as `pyro_ops.nuts` traces a network's."""
 
+    compilable = True
+
     def __init__(self, model, shape):
         self.model, self.shape, self.loc = model, shape, torch.zeros(shape.numel())
         with pyro.validation_enabled(False):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyro_ops.errors import ReliabilityWarning as ReliabilityWarning
     from pyro_ops.fitting import error_bars as error_bars
     from pyro_ops.fitting import fit as fit
+    from pyro_ops.inference.result import Inference as Inference
     from pyro_ops.mcmc import nuts as nuts
     from pyro_ops.models import FNO as FNO
     from pyro_ops.models import Architecture as Architecture
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pyro_ops.posterior import load as load
     from pyro_ops.posterior.arviz import convergence as convergence
     from pyro_ops.report import write_report as write_report
+    from pyro_ops.report.inference import write_inference as write_inference
     from pyro_ops.sweeping import sweep as sweep
 
 # Names load on first use, because importing torch would cost `pyro-ops --help` seconds.
@@ -57,6 +59,7 @@ _HOMES = {
     "StateSpace": "models",
     "ShapeOperator": "models",
     "FitError": "errors",
+    "Inference": "inference.result",
     "InputError": "errors",
     "Posterior": "posterior",
     "Prediction": "posterior",
@@ -70,6 +73,7 @@ _HOMES = {
     "nuts": "mcmc",
     "load": "posterior",
     "sweep": "sweeping",
+    "write_inference": "report.inference",
     "write_report": "report",
 }
 _MODULES = ("data", "guides", "likelihoods", "plots", "problems")

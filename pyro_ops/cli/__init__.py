@@ -15,6 +15,7 @@ from pyro_ops.cli.evaluate import evaluate
 from pyro_ops.cli.export import export
 from pyro_ops.cli.fit import fit
 from pyro_ops.cli.generate import generate
+from pyro_ops.cli.infer import infer
 from pyro_ops.cli.inspect import inspect
 from pyro_ops.cli.predict import predict
 from pyro_ops.cli.report import report
@@ -30,7 +31,7 @@ _JOBS = {
     "Fit a model to your data": [inspect, fit, sweep],
     "See how far to trust it": [evaluate, report, compare],
     "Predict with it": [predict, rollout, export],
-    "Decide with it": [sensitivity, suggest, best],
+    "Decide with it": [sensitivity, suggest, best, infer],
     "Try a test problem": [generate],
 }
 

@@ -1,7 +1,7 @@
 """A fitted surrogate as a part of the user's own Pyro model."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro.distributions as dist
 import torch
@@ -34,6 +34,14 @@ def at_shared_points(model: Surrogate, coords: Any) -> Data:
     return template
 
 
+class Gaussian(NamedTuple):
+    """Its covariance is diag(variance) + factor factorᵀ. The factors also correlate different functions."""
+
+    mean: Float[Tensor, "functions outputs"]
+    variance: Float[Tensor, "functions outputs"]
+    factor: Float[Tensor, "functions outputs draws"]
+
+
 class Embedding:
     """Made by `Posterior.embed`. It has no sample sites and draws nothing when it is called.
 
@@ -54,6 +62,7 @@ class Embedding:
             raise InputError("no training run has a value at these points; give coords where they have")
         self._outputs = slice(None) if self.observed.all() else self.observed.to(model.device)
         self._predictor, self._widening = predictor, widening.to(model.device)
+        self.draws = predictor.draws
 
     @plain_torch()
     def __call__(
@@ -66,27 +75,9 @@ class Embedding:
         A category is its position in the sorted words. A fitted logarithm is undone to first order.
         """
         batch_shape, fields = self._fields(inputs)
-        units, columns = self.model.scaling.outputs, self.model.signature.output_columns
-        fields = tuple(map(encode, fields, self.model.signature.input_columns))
-        predictor, batch = self._predictor, self._batch._replace(fields=fields)
-        standard = next(predictor.widened(batch, predictor.draws))
-
-        def flat(array: Tensor) -> Tensor:
-            return array.expand(standard.shape[1:]).reshape(*batch_shape, -1)[..., self._outputs]
-
-        centre = standard.double().mean(0)
-        scale = decoded_std(units.restore(centre), units.scale * self._widening, columns)
-        deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)[..., self._outputs]
-        factor = deviations.movedim(0, -1).reshape(*batch_shape, -1, len(standard))
-        own_variance = predictor.undrawn_variance(batch, predictor.draws).double()
-        if (interpolation := self.model.interpolation_std(batch)) is not None:
-            widening = predictor.adjustment.widening.to(scale.device) if predictor.adjustment else 1
-            own_variance = own_variance + (widening * interpolation).square()
-        variance = flat(scale.square() * own_variance) + noise**2
-        mean, dtype = (
-            flat(decode(units.restore(centre), columns)),
-            torch.promote_types(inputs[0].dtype, torch.float32),
-        )
+        parts = self.moments(tuple(map(encode, fields, self.model.signature.input_columns)))
+        mean, variance, factor = (part.reshape(*batch_shape, *part.shape[1:]) for part in parts)
+        variance, dtype = variance + noise**2, torch.promote_types(inputs[0].dtype, torch.float32)
         if mean.shape[-1] > _MAX_DENSE:
             return dist.LowRankMultivariateNormal(
                 mean.to(dtype), factor.to(dtype), variance.to(dtype), validate_args=False
@@ -94,6 +85,25 @@ class Embedding:
         # Factored in double precision. An input that overflows gives NaN, which a sampler rejects.
         root = torch.linalg.cholesky_ex(factor @ factor.mT + variance.diag_embed()).L
         return dist.MultivariateNormal(mean.to(dtype), scale_tril=root.to(dtype), validate_args=False)
+
+    def moments(self, fields: tuple[Tensor, ...]) -> Gaussian:
+        """For inputs as the model reads them, with any transforms applied."""
+        units, columns = self.model.scaling.outputs, self.model.signature.output_columns
+        predictor, batch = self._predictor, self._batch._replace(fields=fields)
+        standard = next(predictor.widened(batch, predictor.draws))
+
+        def flat(array: Tensor) -> Tensor:
+            return array.expand(standard.shape[1:]).flatten(1)[..., self._outputs]
+
+        centre = standard.double().mean(0)
+        scale = decoded_std(units.restore(centre), units.scale * self._widening, columns)
+        deviations = (scale / len(standard) ** 0.5 * (standard - centre)).flatten(2)[..., self._outputs]
+        own_variance = predictor.undrawn_variance(batch, predictor.draws).double()
+        if (interpolation := self.model.interpolation_std(batch)) is not None:
+            widening = predictor.adjustment.widening.to(scale.device) if predictor.adjustment else 1
+            own_variance = own_variance + (widening * interpolation).square()
+        mean = decode(units.restore(centre), columns)
+        return Gaussian(flat(mean), flat(scale.square() * own_variance), deviations.movedim(0, -1))
 
     def _fields(self, inputs: tuple[Tensor, ...]) -> tuple[torch.Size, tuple[Tensor, ...]]:
         given = [tuple(array.shape) if isinstance(array, Tensor) else None for array in inputs]

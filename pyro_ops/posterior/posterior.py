@@ -25,6 +25,7 @@ from pyro_ops.posterior.domain import Domain
 from pyro_ops.posterior.embedding import at_shared_points
 from pyro_ops.posterior.error_model import ErrorModel
 from pyro_ops.posterior.export import export
+from pyro_ops.posterior.inferring import Inferring
 from pyro_ops.posterior.predicting import Predicting
 from pyro_ops.posterior.predictors import Predictors
 from pyro_ops.posterior.rollout import climate
@@ -34,7 +35,7 @@ from pyro_ops.predictors.refined import refinement_for
 _KEPT_DRAWS = 256  # of a guide that is not ours, and so cannot be rebuilt from a file
 
 
-class Posterior(Predicting, Scoring, Decisions):
+class Posterior(Inferring, Predicting, Scoring, Decisions):
     """What `fit`, `nuts` and `load` return. `Parts` lists its attributes."""
 
     @classmethod

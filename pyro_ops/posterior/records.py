@@ -365,7 +365,7 @@ class RecordsPosterior(Posterior):
             " for a peak and its chance of exceeding a limit, predict with --reduce absmax --above X"
         )
 
-    predictor = calibrate = embed = sensitivity = suggest = best = refined = _design_space = _refuse
+    predictor = calibrate = embed = sensitivity = suggest = best = infer = refined = _design_space = _refuse
 
 
 @posterior_class.register

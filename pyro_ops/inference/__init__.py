@@ -1,0 +1,1 @@
+"""From measurements to the posterior of a surrogate's unknown inputs."""
