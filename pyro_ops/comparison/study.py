@@ -17,7 +17,7 @@ from pyro_ops.comparison.page import write_comparison
 from pyro_ops.comparison.variational import Fitter
 from pyro_ops.data import Data
 from pyro_ops.devices import plain_torch
-from pyro_ops.errors import require_count, require_positive
+from pyro_ops.errors import InputError, require_count, require_positive
 from pyro_ops.fitting.holdout import hold_out
 from pyro_ops.guides import GaussNewton, MeanField
 from pyro_ops.isolation import isolated
@@ -25,7 +25,7 @@ from pyro_ops.likelihoods import LocationScale
 from pyro_ops.mcmc import nuts
 from pyro_ops.mcmc.nuts import observed, require_settings
 from pyro_ops.mcmc.size import latent_count, require_small, shrunk
-from pyro_ops.models import Surrogate
+from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.posterior import Posterior
 from pyro_ops.threads import fewer_threads
 
@@ -95,6 +95,8 @@ def compare(
         max_seconds: for each method.
     """
     require_settings(model, chains, draws, warmup, max_seconds, workers, seed)
+    if isinstance(model, StateSpace):
+        raise InputError("compare does not take a state-space model; use fit and nuts, and evaluate each")
     require_count(10**6, steps=steps)
     require_count(1000, particles=particles)
     require_positive(learning_rate=learning_rate)

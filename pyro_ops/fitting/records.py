@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from tqdm.auto import tqdm
 
@@ -18,26 +18,30 @@ from pyro_ops.data.histories import SHORTEST, Records
 from pyro_ops.errors import Caution, FitError, InputError, few
 from pyro_ops.fitting.stages import stages_for
 from pyro_ops.fitting.state import FitState, Request, Stage
+from pyro_ops.fitting.svi import objective_for, parameter_groups, step_loss
+from pyro_ops.guides import MeanField, Point
 from pyro_ops.guides.dense import DenseGaussNewton, lower_root
+from pyro_ops.guides.foreign import adopt
 from pyro_ops.models import StateSpace
-from pyro_ops.posterior.calibration import LEVEL, Calibration
+from pyro_ops.posterior.calibration import LEVEL
 from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.posterior.records_errors import FreeRunErrors, peak_factors, reductions_of
 from pyro_ops.statespace.free_run import Moments, Visited
+from pyro_ops.statespace.held_out import FEW_INDEPENDENT, HeldOut, blocks_of_time, warm_up_for
 from pyro_ops.statespace.marquardt import Estimate, Quadratic
 from pyro_ops.statespace.noise import Noise
-from pyro_ops.statespace.search import HeldOut, Search, warm_up_for
+from pyro_ops.statespace.search import Search
 from pyro_ops.statespace.windows import Windows
+from pyro_ops.training.loop import Trainer
 
 _HELD_OUT, _MANY_RECORDS, _MOST_HELD_OUT = 0.2, 10, 200
-_BLOCKS, _USUAL_BLOCK = (3, 8), 256
-_FEWEST_SAMPLES, _FEW_INDEPENDENT = 64, 50
+_FEWEST_SAMPLES = 64
 _ALIKE = 0.02  # the spread of the records' first outputs, in standard units
 _LEAST_ALPHA, _USELESS_R2 = 1e-4, 0.1
 
 
 class _Split(NamedTuple):
-    training: Windows
+    training: Records
     tested: Records  # the records that hold anything that is held out
     blocks: Int[np.ndarray, "times records"]  # of `tested`: which block each sample is in, or −1
     kind: str  # "records", "blocks", or "nothing" if the training samples stand in for them
@@ -45,9 +49,8 @@ class _Split(NamedTuple):
 
 @stages_for.register
 def _stages(model: StateSpace, request: Request) -> list[Stage]:
-    if not isinstance(request.guide, str) or request.start:
-        what = "start" if request.start else "a guide of your own"
-        raise InputError(f"a state-space model cannot be fitted with {what}; leave it out")
+    if request.start:
+        raise InputError("a state-space model cannot be fitted with start; leave it out")
     return [take_units, identify]
 
 
@@ -66,50 +69,36 @@ def take_units(state: FitState) -> FitState:
     ]:
         raise InputError(f"{few(constant)} never changes, so there is nothing to identify; leave it out")
     reason = "Levenberg–Marquardt chooses its own steps, on all the records"
-    return state.but(model=model).ignoring(reason, "batch", "learning_rate", "particles", "prior_weight")
-
-
-def _blocks_of_time(
-    seen: Bool[np.ndarray, "times records"], share: float
-) -> Int[np.ndarray, "times records"]:
-    """The last `share` of each of a few equal stretches of every record. The run goes on through them."""
-    blocks, total = np.full(seen.shape, -1), seen.sum()
-    wanted = np.clip(share * total // _USUAL_BLOCK, *_BLOCKS)
-    for record, own in enumerate(seen.T):
-        times = np.flatnonzero(own)
-        stretch, phase = np.divmod(
-            np.arange(len(times)) * np.ceil(wanted * len(times) / total) / len(times), 1
-        )
-        held = phase >= 1 - share
-        blocks[times[held], record] = blocks.max() + 1 + stretch[held]
-    return blocks
+    unused = ("batch", "learning_rate", "particles", "prior_weight") * isinstance(state.request.guide, str)
+    return state.but(model=model).ignoring(reason, *unused)
 
 
 def _split(state: FitState, model: StateSpace) -> _Split:
     data, asked = model.placed(state.split.train), state.request.validation
-    every = model.standard(data)
 
     def whole(tested: Any) -> Int[np.ndarray, "times records"]:
         return np.where(model.standard(tested).seen.any(-1), np.arange(len(tested)), -1)
 
     if isinstance(asked, Data):
-        return _Split(every, model.placed(asked), whole(asked), "records")
+        return _Split(data, model.placed(asked), whole(asked), "records")
     if asked is not None and not (isinstance(asked, Real) and 0 <= asked <= 0.5):
         raise InputError(f"validation takes other records, or a fraction from 0 to 0.5, not {asked!r}")
     share = _HELD_OUT if asked is None else asked
     if not share:
-        return _Split(every, data, whole(data), "nothing")
+        return _Split(data, data, whole(data), "nothing")
     groups = copies(data.signals, data.fields[0]).cpu().numpy()  # repeats of a test stay on one side
     if (distinct := len(np.unique(groups))) >= _MANY_RECORDS:
         order = np.random.default_rng(state.request.split_seed).permutation(np.unique(groups))
         held = np.isin(groups, order[: np.clip(round(share * distinct), 1, _MOST_HELD_OUT)])
-        tested = model.placed(data[torch.from_numpy(np.flatnonzero(held))])
-        return _Split(every.chosen(~held), tested, whole(tested), "records")
-    if (blocks := _blocks_of_time(every.seen.max(-1), share)).max() < 0:
+        training, tested = (
+            model.placed(data[torch.from_numpy(np.flatnonzero(own))]) for own in (~held, held)
+        )
+        return _Split(training, tested, whole(tested), "records")
+    if (blocks := blocks_of_time(model.standard(data), share)).max() < 0:
         raise InputError(f"a validation fraction of {share:g} holds out no sample; raise it")
-    return _Split(
-        every._replace(outputs=np.where(blocks[..., None] < 0, every.outputs, np.nan)), data, blocks, "blocks"
-    )
+    assert data.values is not None
+    kept = data.values.where(torch.from_numpy(blocks.T[..., None] < 0), torch.nan)
+    return _Split(model.placed(data.replace(values=kept)), data, blocks, "blocks")
 
 
 def _start_alike(records: Windows) -> bool:
@@ -118,16 +107,39 @@ def _start_alike(records: Windows) -> bool:
     return len(first) >= _MANY_RECORDS and bool(((~np.isnan(first)).all()) and first.std(0).max() < _ALIKE)
 
 
-def _posterior(
-    model: StateSpace, estimate: Estimate, alpha: float, errors: FreeRunErrors
-) -> RecordsPosterior:
-    guide = DenseGaussNewton(model)
+def _posterior(state: FitState, estimate: Estimate, errors: FreeRunErrors) -> RecordsPosterior:
+    """With one of our own guides, each of which has a closed form in the Gauss–Newton expansion."""
+    model, kind = state.model, state.request.guide
+    assert isinstance(model, StateSpace)
     model.adopt(estimate)
-    root = torch.from_numpy(Quadratic(estimate).covariance_root(estimate.scales))
+    guide, quadratic = DenseGaussNewton(model), Quadratic(estimate)
+    if kind == MeanField.kind:
+        guide.root = (
+            torch.from_numpy(quadratic.eliminated()[0].diagonal().clip(0) + estimate.scales**-2)
+            .rsqrt()
+            .diag()
+        )
+    else:
+        guide.root = lower_root(torch.from_numpy(quadratic.covariance_root(estimate.scales))) * (
+            kind != Point.kind
+        )
+    guide.root /= state.alpha**0.5
     guide.loc.copy_(torch.from_numpy(estimate.network.weights))
-    guide.root.copy_(lower_root(root) / alpha**0.5)
     guide.log_noise.copy_(torch.from_numpy(np.log(errors.noise.level)))
     return RecordsPosterior.of(model, guide, errors, Visited.of(estimate.run, estimate.windows.seen.max(-1)))
+
+
+def _with_own_guide(state: FitState, start: Any, data: Records) -> Any:
+    """The posterior under a user's guide, which SVI trains from the likeliest values of the guide `start`."""
+    model, schedule, choice = state.model, state.schedule, state.request.guide
+    assert not isinstance(choice, str)
+    guide = adopt(choice, model, data, start.likeliest(data))
+    loss, groups = (
+        step_loss(model, guide, objective_for(schedule, state.alpha)),
+        parameter_groups(model, [guide], schedule),
+    )
+    Trainer("fitting the guide", loss, groups, data, schedule, state.run).train(state.seconds(1.0))
+    return RecordsPosterior.from_guide(model, guide, data)
 
 
 def _likeliest_spread(
@@ -147,17 +159,12 @@ def _likeliest_spread(
     return alpha or float(found[0]), found[1:]
 
 
-def _by_block(scores: np.ndarray, blocks: np.ndarray) -> Float[torch.Tensor, "blocks samples outputs"]:
-    parts = [torch.from_numpy(scores[blocks == block]) for block in np.unique(blocks[blocks >= 0])]
-    return torch.nn.utils.rnn.pad_sequence(parts, True, torch.nan).float()
-
-
 def _size_error_bars(
-    state: FitState, model: StateSpace, estimate: Estimate, split: _Split, search: Search
+    state: FitState, posterior: RecordsPosterior, estimate: Estimate, split: _Split, search: Search
 ) -> tuple[FitState, FreeRunErrors]:
     """From the free run of a model that has seen nothing of what is held out."""
     held_out, optimism = search.held_out, search.optimism(estimate)
-    posterior = _posterior(model, estimate, 1.0, FreeRunErrors(estimate.noise))
+    model, guide = posterior.model, posterior.predictors.guide
     warm_up, truth = 0 if estimate.from_origin else warm_up_for(held_out.records.outputs), held_out.scored
     moments = posterior.free_run(split.tested, warm_up).moments()
     errors = optimism * (moments.mean - truth)
@@ -165,18 +172,19 @@ def _size_error_bars(
         raise FitError(
             "every model that was tried blew up on the held-out runs; check that the system is stable"
         )
-    alpha, level = _likeliest_spread(errors, moments, estimate.noise.level, state.request.alpha)
+    solved = isinstance(guide, DenseGaussNewton) and state.request.guide != Point.kind  # again for each α
+    fixed = None if solved and state.request.alpha is None else 1.0
+    alpha, level = _likeliest_spread(errors, moments, estimate.noise.level, fixed)
     moments, result = (
         moments._replace(from_weights=moments.from_weights / alpha),
         FreeRunErrors(Noise.of(errors)._replace(level=level)),
     )
     if state.request.calibrate and split.kind != "nothing":
-        scores = np.abs(errors) / np.sqrt(moments.from_weights + moments.from_start + level**2)
-        calibration = Calibration.from_scores(_by_block(scores, split.blocks))
-        result = replace(result, calibration=calibration, whole_records=split.kind == "records")
-        names = model.signature.channel_names
-        state = state.noting(conformal_factor=dict(zip(names, calibration.factor().tolist(), strict=True)))
-    posterior.errors, posterior.predictors.guide.root = result, posterior.predictors.guide.root / alpha**0.5
+        result = result.calibrated(errors, moments, split.blocks, split.kind == "records")
+        state = state.noting(conformal_factor=result.factors(model.signature.channel_names))
+    posterior.errors = result
+    if solved:
+        guide.root = guide.root / alpha**0.5
     if result.whole_records and len(split.tested) >= _MANY_RECORDS:
         units, inside = model.scaling.outputs, ~np.isnan(truth).any(-1)
         own = np.ma.masked_array(
@@ -188,14 +196,16 @@ def _size_error_bars(
         drawn = posterior.reductions(split.tested, moments.mean, warm_up, 64, inside=inside)[:, 1]
         result = replace(result, peak_factors=peak_factors(actual, drawn))
     independent = ((~np.isnan(errors)).sum((0, 1)) / result.noise.span).min()
-    if split.kind != "nothing" and independent < _FEW_INDEPENDENT:
+    if split.kind != "nothing" and independent < FEW_INDEPENDENT:
         claim = f"what was held out is worth only about {max(independent, 1):.0f} independent samples"
         state = state.doubting(
             Caution("few-samples", claim, "errors on new records may be well outside the intervals")
         )
     scores = posterior.scores(truth, moments, LEVEL, warm_up)
     state = state.noting(
-        alpha=alpha, ridge_nmse=None, **({} if split.kind == "nothing" else {"validation": scores})
+        alpha=alpha * state.alpha,
+        ridge_nmse=None,
+        **({} if split.kind == "nothing" else {"validation": scores}),
     )
     return state.doubting(*_doubts(scores, split, bool((np.isnan(errors) & ~np.isnan(truth)).any()))), result
 
@@ -234,22 +244,28 @@ def identify(state: FitState) -> FitState:
         return not (run.interrupt.received or late or len(losses) >= request.schedule.get("steps", np.inf))
 
     sizes = model.options["order"], model.options["width"]
-    search = Search(split.training, held_out, alike, *sizes, np.random.default_rng(run.seed), proceed)
+    random = np.random.default_rng(run.seed)
+    search = Search(model.standard(split.training), held_out, alike, *sizes, random, proceed)
     with bar:
-        linear = search.linear()
-        estimate = search.finished(search.nonlinear(linear), split.training)
-        linear_rmse = search.best_linear_rmse(linear) * model.scaling.outputs.scale.numpy()
+        linears = search.linear()
+        estimate = search.finished(search.nonlinear(linears), search.training)
+        linear_rmse = search.best_linear_rmse(linears) * model.scaling.outputs.scale.numpy()
         if not estimate.is_bounded:
             raise FitError("every model that was tried blew up on the training records; try a lower --order")
         model = model.rebuilt(state.split.train, order=estimate.network.order, width=estimate.network.width)
-        state, errors = _size_error_bars(state, model, estimate, split, search)
-        if split.kind != "nothing" and not isinstance(request.validation, Data):
+        state, ours = state.but(model=model), isinstance(request.guide, str)
+        posterior = _posterior(state, estimate, FreeRunErrors(estimate.noise))
+        posterior = posterior if ours else _with_own_guide(state, posterior.guide, split.training)
+        state, errors = _size_error_bars(state, posterior, estimate, split, search)
+        if ours and split.kind != "nothing" and not isinstance(request.validation, Data):
             estimate = search.finished(estimate, every)
-    posterior = _posterior(model, estimate, state.alpha, errors)
+    if ours:
+        posterior = _posterior(state, estimate, errors)
+        posterior.summary["guide"] = request.guide
     posterior.losses, posterior.data = np.array(losses), state.split.train
     chosen = {"order": model.order, "width": model.width, "trials": search.trials, "from_rest": alike}
     chosen |= {"held_out": split.kind, "blocks": len(np.unique(split.blocks[split.blocks >= 0]))}
     chosen["linear_rmse"] = dict(zip(model.signature.channel_names, linear_rmse.tolist(), strict=True))
     functions = {"train": len(every.record), "validation": len(split.tested), "calibration": 0}
     state = state.noting(state_space=chosen, functions=functions)
-    return state.but(model=model, posterior=posterior.to(run.device), losses=posterior.losses)
+    return state.but(posterior=posterior.to(run.device), losses=posterior.losses)

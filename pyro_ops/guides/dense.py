@@ -34,6 +34,12 @@ class DenseGaussNewton(Guide):
         self.register_buffer("root", model.prior_scales.diag())
         self.register_buffer("log_noise", model.training_noise[0].log())
 
+    def likeliest(self, data: Data) -> dict[str, Tensor]:
+        """A value for every site of `model(data)`, from which another guide or a chain can start."""
+        (model,) = self._model
+        states = torch.from_numpy(model.starting_states(self.loc, model.placed(data)).state)
+        return {WEIGHTS: self.loc, LEVEL: model.training_noise[0].log(), INITIAL_STATE: states.to(self.loc)}
+
     def centre(self) -> Latents:
         return {WEIGHTS: self.loc[None], LEVEL: self.log_noise[None]}
 
@@ -43,16 +49,18 @@ class DenseGaussNewton(Guide):
 
     def forward(self, data: Data, batch: Subsample = None, **_: Any) -> dict[str, Tensor]:
         (model,), device = self._model, self.loc.device
-        weights = pyro.sample(WEIGHTS, dist.MultivariateNormal(self.loc, scale_tril=self.root))
+        point = dist.Delta(self.loc, event_dim=1)
+        weights = pyro.sample(
+            WEIGHTS, dist.MultivariateNormal(self.loc, scale_tril=self.root) if self.root.any() else point
+        )
         level = pyro.sample(LEVEL, dist.Delta(self.log_noise, event_dim=1))
         record_plate, chosen = plate("records", len(data), batch, -1, device)
         data = model.placed(data)[chosen]
-        warm_up = 0 if data.values is None or model.from_origin else data.points
-        start = model.start(model.network(self.loc), model.standard(data), warm_up)
+        start = model.starting_states(self.loc, data)
         state, sensitivity = (torch.from_numpy(part).to(device) for part in start)
         by_weights, own = sensitivity.split([len(self.loc), model.order], -1)
         law = model.initial_state_prior()
-        if warm_up or not model.from_origin:
+        if not model.from_origin:
             mean = state + (by_weights @ (weights - self.loc)[..., None])[..., 0]
             law = dist.MultivariateNormal(mean, scale_tril=lower_root(own))
         with record_plate:

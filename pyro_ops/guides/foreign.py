@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyro.infer.autoguide import init_to_value
-from torch import nn
+from torch import Tensor, nn
 
 from pyro_ops.data import Data
 from pyro_ops.errors import InputError
@@ -15,14 +15,19 @@ from pyro_ops.models.surrogate import Surrogate
 _INITIAL_SCALE = 1e-4
 
 
-def adopt(choice: Callable[..., Any], model: Surrogate, data: Data) -> nn.Module:
+def adopt(
+    choice: Callable[..., Any], model: Surrogate, data: Data, values: dict[str, Tensor] | None = None
+) -> nn.Module:
     """A guide with its parameters made, from an autoguide, its class, or a function of the model.
 
-    A class is started at the network's initial weights, because Pyro's defaults suit no network.
+    A class is started at `values` or the network's initial weights, as Pyro's defaults suit no network.
     """
     guide = choice
     if not isinstance(choice, nn.Module):
-        start = {"init_loc_fn": init_to_value(values=model.initial_values()), "init_scale": _INITIAL_SCALE}
+        start = {
+            "init_loc_fn": init_to_value(values=values or model.initial_values()),
+            "init_scale": _INITIAL_SCALE,
+        }
         accepted = inspect.signature(choice).parameters
         guide = choice(model, **{name: value for name, value in start.items() if name in accepted})
     if not isinstance(guide, nn.Module):

@@ -40,6 +40,8 @@ class Density:
     network and the terms. A model that says anything more, such as a `pyro.factor`, is traced instead.
     """
 
+    compilable = True  # whether it is all torch, so that its step can be traced
+
     def __init__(self, model: Surrogate, data: Data) -> None:
         assert data.values is not None
         self.model, self.data = model, data

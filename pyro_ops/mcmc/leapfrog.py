@@ -34,6 +34,8 @@ def compiled_leapfrog(density: Density) -> Leapfrog:
     A network that cannot be traced, or whose trace does not hold elsewhere, runs as it is, with a warning.
     """
     plain, size = plain_leapfrog(density), len(density.loc)
+    if not density.compilable:
+        return plain
     generator = torch.Generator().manual_seed(0)
 
     def arguments() -> tuple[Tensor, ...]:

@@ -16,9 +16,11 @@ from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_count, require_positive, require_seed
 from pyro_ops.guides import Draws
 from pyro_ops.isolation import isolated
+from pyro_ops.mcmc.density import Density
 from pyro_ops.mcmc.ensemble import Ensemble
 from pyro_ops.mcmc.leapfrog import compiled_leapfrog
 from pyro_ops.mcmc.noncentred import density_of
+from pyro_ops.mcmc.records import RecordsDensity
 from pyro_ops.mcmc.size import require_small
 from pyro_ops.metrics import MAX_DIVERGING, MAX_RHAT, MIN_ESS, converged
 from pyro_ops.models import StateSpace, Surrogate
@@ -80,7 +82,11 @@ def nuts(
     judged = [data] if check is None else [data, model.conform(check).to("cpu")]
     require_small(model, data)
 
-    density = density_of(copy.deepcopy(model).requires_grad_(False), data)
+    if isinstance(model, StateSpace):
+        density: Density = RecordsDensity(model, data, seed, progress)
+        model = density.model
+    else:
+        density = density_of(copy.deepcopy(model).requires_grad_(False), data)
     deadline, workers = began + (max_seconds or math.inf), min(chains, workers or joblib.cpu_count())
     try:
         with (
@@ -117,8 +123,6 @@ def require_settings(
         raise InputError(
             f"give one of this library's models, not {type(model).__name__}, or use pyro.infer.MCMC"
         )
-    if isinstance(model, StateSpace):
-        raise InputError("a state-space model cannot be sampled by nuts or compare; use fit")
     require_count(64, chains=chains, workers=workers)
     require_count(100_000, draws=draws, warmup=warmup)
     if draws is not None and draws < _MIN_DRAWS:

@@ -35,7 +35,7 @@ _MAX_SIGNALS = 64
 _SAME_RATE = 2e-3  # which forgives rounded times
 _ONLY_RECORDS = (
     "a state-space model runs through whole records, so this is not available for it; it has fit, predict,"
-    " evaluate, report, export and to_arviz"
+    " evaluate, nuts, report, export and to_arviz"
 )
 
 
@@ -91,7 +91,7 @@ class StateSpace(Surrogate):
     """
 
     kind = "state-space"
-    guides = ("gauss-newton",)
+    guides = ("gauss-newton", "mean-field", "point")
     input_ends: Float[Tensor, "2 inputs"]  # the lowest and highest in training, in the user's units
     output_ends: Float[Tensor, "2 outputs"]
     time_step: Float[Tensor, ""]  # NaN if training had no times
@@ -102,6 +102,7 @@ class StateSpace(Surrogate):
     state_precision: Float[Tensor, "order order"]
     typical_states: Float[Tensor, "typical order"]
     training_noise: Float[Tensor, "3 outputs"]  # the fields of a `Noise`
+    kept_errors: Float[Tensor, " outputs"]  # the share of each error that the next keeps; 0 unless it drifts
     from_origin: Float[Tensor, ""]  # 1 if all training records began alike, in the state zero
 
     def __init__(self, data: Data | Signature, order: int | None = None, width: int | None = None) -> None:
@@ -129,6 +130,7 @@ class StateSpace(Surrogate):
             "state_precision": torch.eye(self.order),
             "typical_states": torch.zeros(TYPICAL, self.order),
             "training_noise": torch.ones(3, outputs) * torch.tensor([[1.0], [1.0], [0.0]]),
+            "kept_errors": torch.zeros(outputs),
             "from_origin": torch.zeros(()),
         }
         for name, value in buffers.items():
@@ -205,7 +207,7 @@ class StateSpace(Surrogate):
 
     def network(self, weights: Float[Tensor, " weights"]) -> Recurrence:
         sizes = self.width, len(self.input_units.shift), self.signature.channels
-        return Recurrence(weights.detach().cpu().numpy(), self.rates.cpu().numpy(), *sizes)
+        return Recurrence(weights.detach().double().cpu().numpy(), self.rates.cpu().numpy(), *sizes)
 
     @property
     def state_prior(self) -> StatePrior:
@@ -219,12 +221,18 @@ class StateSpace(Surrogate):
             "rates": estimate.network.rates,
             "prior_mean": estimate.centre,
             "prior_scales": estimate.scales,
-            "training_noise": np.stack(estimate.noise),
+            "training_noise": np.stack(estimate.noise._replace(span=estimate.weighting.span)),
+            "kept_errors": estimate.noise.kept(estimate.drifts),
             "from_origin": np.array(float(estimate.from_origin)),
         }
         values |= zip(("state_mean", "state_precision", "typical_states"), estimate.state_prior, strict=True)
         for name, value in values.items():
             self.get_buffer(name).copy_(torch.from_numpy(value))
+
+    def starting_states(self, weights: Float[Tensor, " weights"], data: Records) -> Start:
+        """Of conformed records, given all their outputs."""
+        warm_up = 0 if data.values is None or self.from_origin else data.points
+        return self.start(self.network(weights), self.standard(data), warm_up)
 
     def start(self, network: Recurrence, records: Windows, warm_up: int) -> Start:
         """From the first `warm_up` outputs, or with none, from rest."""
@@ -249,7 +257,8 @@ class StateSpace(Surrogate):
     def forward(self, data: Data, batch: Subsample = None, point_batch: Subsample = None) -> Tensor:
         """Returns the free run in the user's units. `batch` subsamples the records.
 
-        Coloured noise says less than as much white noise, so each output's likelihood is scaled down.
+        Coloured noise says less than as much white noise, so each output's likelihood is scaled down. An
+        output that drifts keeps most of its last error.
         """
         if point_batch is not None:
             raise InputError(
@@ -276,7 +285,14 @@ class StateSpace(Surrogate):
                 pyro.sample("obs", dist.Normal(mean, noise, validate_args=False).to_event(2))
                 return mean
             seen = ~data.values.isnan()
-            law = dist.Normal(mean.where(seen, 0), noise, validate_args=False).mask(seen).to_event(2)
+            errors = (data.values.nan_to_num() - mean).where(seen, 0)
+            kept = (
+                self.kept_errors
+                * seen.roll(1, 1)
+                * (torch.arange(data.points, device=self.device) > 0)[:, None]
+            )
+            centre, noise = mean.where(seen, 0) + kept * errors.roll(1, -2), noise * (1 - kept**2).sqrt()
+            law = dist.Normal(centre, noise, validate_args=False).mask(seen).to_event(2)
             with poutine.scale(scale=1 / float(self.training_noise[1].max())):
                 pyro.sample("obs", law, obs=data.values.nan_to_num())
         return mean

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import singledispatch
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ def to_arviz(
     return container(arviz_groups(posterior, data, draws, pointwise))
 
 
+@singledispatch
 @plain_torch()
 def convergence(posterior: Parts, data: Data | None = None, *, progress: bool = True) -> Convergence:
     """The largest R-hat and the smallest bulk ESS over every prediction for `data`.

@@ -52,9 +52,17 @@ class Posterior(Inferring, Predicting, Scoring, Decisions):
         summary = {"guide": getattr(guide, "kind", type(guide).__name__), "draws": draws}
         if data.runs is not None and data.values is not None:
             summary["climate"] = climate(model, data)
+        kind = posterior_class(model)
+        posterior = (cls if issubclass(cls, kind) else kind)._unfitted(model, sampler, summary, data)
+        posterior.guide = guide
+        return posterior
+
+    @classmethod
+    def _unfitted(cls, model: Surrogate, guide: Guide, summary: dict[str, Any], data: Data) -> "Posterior":
+        """With the domain that `data` covers, and no calibration."""
         domain = Domain.of(model, data)
-        posterior = cls(model, sampler, domain.novelty, summary, data)
-        posterior.guide, posterior.domain = guide, domain
+        posterior = cls(model, guide, domain.novelty, summary, data)
+        posterior.domain = domain
         return posterior
 
     @classmethod

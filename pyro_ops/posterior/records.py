@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,8 +20,9 @@ from pyro_ops.data.histories import Records, records
 from pyro_ops.data.screening import screened
 from pyro_ops.devices import plain_torch
 from pyro_ops.errors import Caution, InputError, require_choice, require_count
-from pyro_ops.guides import Guide
+from pyro_ops.guides import Draws, Guide
 from pyro_ops.guides.dense import DenseGaussNewton
+from pyro_ops.likelihoods.regression import LEVEL
 from pyro_ops.metrics import RegressionScores, auroc
 from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.models.architecture import WEIGHTS
@@ -34,11 +36,17 @@ from pyro_ops.posterior.records_errors import REDUCTIONS, FreeRunErrors, reducti
 from pyro_ops.posterior.records_export import arviz_groups, export_step
 from pyro_ops.posterior.reduced import Exceedance
 from pyro_ops.statespace.free_run import FreeRun, Moments, Visited
+from pyro_ops.statespace.held_out import warm_up_for
 from pyro_ops.statespace.noise import Noise
-from pyro_ops.statespace.search import warm_up_for
+from pyro_ops.statespace.sampled_run import SampledRun
 
 _FIRST_SAMPLES, _NOT_AT_REST = 5, 5.0  # the second in standard deviations
 _FAR_BEYOND = 1.2  # a novelty at which even one sample is worth a warning, since it may be the peak
+
+
+def _reference(guide: Guide) -> Float[Tensor, " weights"]:
+    """The weights whose states novelty is measured in. The mean of draws need not be a good model."""
+    return guide.loc if isinstance(guide, DenseGaussNewton) else guide.draw(1)[WEIGHTS][0]
 
 
 class RecordsPosterior(Posterior):
@@ -54,6 +62,18 @@ class RecordsPosterior(Posterior):
     ) -> "RecordsPosterior":
         posterior = cls(model, guide, None, {"guide": "gauss-newton", "draws": 256})  # type: ignore[arg-type]
         posterior.errors, posterior.visited = errors, visited
+        return posterior
+
+    @classmethod
+    def _unfitted(cls, model: Any, guide: Guide, summary: dict[str, Any], data: Data) -> "RecordsPosterior":
+        if not isinstance(guide, DenseGaussNewton | Draws):
+            guide = Draws.holding(model, guide.draw(summary["draws"], torch.Generator().manual_seed(0)))
+        weights, records = _reference(guide), model.standard(data)
+        run = model.network(weights).run(records.inputs, model.starting_states(weights, data).state)
+        level = guide.centre()[LEVEL][0].double().exp().cpu().numpy()
+        errors = FreeRunErrors(Noise.of(run.outputs - records.outputs)._replace(level=level))
+        posterior = cls.of(model, guide, errors, Visited.of(run, ~data.padding.T.cpu().numpy()))
+        posterior.summary, posterior.data = summary, data
         return posterior
 
     @classmethod
@@ -81,6 +101,7 @@ class RecordsPosterior(Posterior):
             "free_run": {"whole_records": errors.whole_records, "peak_factors": errors.peak_factors},
             "calibration": {f.name: getattr(calibration, f.name) for f in fields(Calibration) if calibration},
             "history": {"losses": self.losses},
+            "sample_stats": self.sample_stats,
         }
         sections = {
             section: {name: torch.as_tensor(value) for name, value in own.items() if value is not None}
@@ -97,20 +118,17 @@ class RecordsPosterior(Posterior):
         if warm_up and data.values is None:
             raise InputError("--warm-up sets the state from the first outputs; name them with --outputs")
         model, guide = self.model, self.predictors.guide
-        assert isinstance(guide, DenseGaussNewton)
-        network, standard = model.network(guide.loc), model.standard(data)
+        network, standard = model.network(_reference(guide)), model.standard(data)
         if warm_up and not (seen := standard.seen[:warm_up].any((0, 2))).all():
             raise InputError(
                 f"record {seen.argmin()} has no output in its first {warm_up} samples; raise --warm-up"
             )
-        return FreeRun(
-            network,
-            guide.root.cpu().numpy(),
-            self.visited,
-            standard,
-            lambda some: model.start(network, some, warm_up),
-            lambda samples: bar is None or bar.update(samples),
-        )
+        rest = self.visited, standard, partial(model.start, warm_up=warm_up)
+        advance = (lambda samples: None) if bar is None else bar.update
+        if isinstance(guide, DenseGaussNewton):
+            return FreeRun(network, guide.root.cpu().numpy(), *rest, advance)
+        drawn = guide.get_buffer(WEIGHTS).double().cpu().numpy()
+        return SampledRun(network, np.eye(drawn.shape[1]), *rest, advance, draws=drawn)
 
     def moments(self, data: Records, warm_up: int, progress: bool, spread: bool = True) -> Moments:
         hidden = not progress
@@ -287,6 +305,21 @@ class RecordsPosterior(Posterior):
         return 0 if self.model.from_origin else warm_up_for(self.model.standard(data).outputs)
 
     @plain_torch()
+    def calibrate(self, data: Data) -> None:
+        """Set the intervals from records that have served nothing else. The band needs 19 of them."""
+        data = self.model.placed(screened(self.model.observed(data), self.model.scaling.outputs))
+        warm_up, truth = self.usual_warm_up(data), self.model.standard(data).outputs
+        moments = self.moments(data, warm_up, False)
+        truth[:warm_up] = np.nan
+        if (np.isnan(moments.mean) & ~np.isnan(truth)).any() or np.isnan(truth).all():
+            raise InputError("the run blows up on these records, or has no outputs to score; give others")
+        blocks = np.where(np.isnan(truth).all(-1), -1, np.arange(len(data)))
+        self.errors = replace(
+            self.errors.calibrated(moments.mean - truth, moments, blocks, True), peak_factors=None
+        )
+        self.summary["conformal_factor"] = self.errors.factors(self.model.signature.channel_names)
+
+    @plain_torch()
     def evaluate(
         self,
         data: Data,
@@ -340,6 +373,8 @@ class RecordsPosterior(Posterior):
             raise InputError(
                 "a state-space model is exported as one step of its mean; leave out coords and draws"
             )
+        if isinstance(self.predictors.guide, Draws):
+            raise InputError("these draws have no one step to export; export a fit with the default guide")
         require_writable(path)
         self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
         export_step(self.model, self.predictors.guide.centre()[WEIGHTS][0], path)
@@ -355,17 +390,21 @@ class RecordsPosterior(Posterior):
             raise InputError("give to_arviz the records to predict, and leave out pointwise")
         data = self.model.placed(data)
         run = self.free_run(data, 0 if data.values is None else self.usual_warm_up(data))
+        chains, guide = self.chains or 1, self.predictors.guide
+        length = guide.draws // chains if isinstance(guide, Draws) else None
+        draws = min(draws or length or self.summary["draws"], length or MAX_DRAWS)
         return container(
-            arviz_groups(self.model, data, run, self.errors.noise, draws or self.summary["draws"])
+            arviz_groups(self.model, data, run, self.errors.noise, chains, draws, self.sample_stats)
         )
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def predictor(self, *_: Any, **__: Any) -> NoReturn:
+        """All that asks about points or a design space starts here, so this is where it is refused."""
         raise InputError(
             "this is not available for a state-space model, which runs through whole records;"
             " for a peak and its chance of exceeding a limit, predict with --reduce absmax --above X"
         )
 
-    predictor = calibrate = embed = sensitivity = suggest = best = infer = refined = _design_space = _refuse
+    _design_space = predictor
 
 
 @posterior_class.register

@@ -1,16 +1,19 @@
 """What held-out free runs show of a state-space model's errors, at each time and in a record's reductions."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from pyro_ops.errors import InputError
 from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
+from pyro_ops.statespace.free_run import Moments
 from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.recurrence import Outputs
 
 REDUCTIONS = ("max", "min", "mean", "absmax")
 
@@ -23,6 +26,19 @@ class FreeRunErrors:
     calibration: Calibration | None = None
     whole_records: bool = False  # were held out, so that there is a band. Blocks of time cannot give one
     peak_factors: Float[np.ndarray, "reductions outputs"] | None = None
+
+    def calibrated(
+        self, errors: Outputs, moments: Moments, blocks: Int[np.ndarray, "times records"], whole_records: bool
+    ) -> "FreeRunErrors":
+        """On the errors of held-out runs. `blocks` says which block or record each sample is in, or −1."""
+        scores = np.abs(errors) / np.sqrt(moments.from_weights + moments.from_start + self.noise.level**2)
+        parts = [torch.from_numpy(scores[blocks == block]) for block in np.unique(blocks[blocks >= 0])]
+        by_block = torch.nn.utils.rnn.pad_sequence(parts, True, torch.nan).float()
+        return replace(self, calibration=Calibration.from_scores(by_block), whole_records=whole_records)
+
+    def factors(self, names: Sequence[str]) -> dict[str, float]:
+        assert self.calibration is not None
+        return dict(zip(names, self.calibration.factor().tolist(), strict=True))
 
     def widths(self, level: float, calibrated: bool, samples: int) -> tuple[Any, Any, float]:
         """The factor on the standard deviation; and in those, the interval's half-width and the band's."""

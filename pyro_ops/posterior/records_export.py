@@ -75,8 +75,17 @@ def export_step(model: StateSpace, weights: Float[torch.Tensor, " weights"], pat
         draft.write_bytes(file.SerializeToString())
 
 
-def arviz_groups(model: StateSpace, data: Records, run: FreeRun, noise: Noise, draws: int) -> dict[str, Any]:
-    """Each draw of the weights, with its uncalibrated run and coloured noise."""
+def arviz_groups(
+    model: StateSpace,
+    data: Records,
+    run: FreeRun,
+    noise: Noise,
+    chains: int,
+    length: int,
+    statistics: dict[str, torch.Tensor],
+) -> dict[str, Any]:
+    """`length` draws of the weights from each chain, with their uncalibrated runs and coloured noise."""
+    draws = chains * length
     if draws * run.records.outputs.size > _MAX_PREDICTIVE:
         raise InputError(
             f"{draws} draws of these records are too many numbers; give fewer, or shorter records"
@@ -91,13 +100,19 @@ def arviz_groups(model: StateSpace, data: Records, run: FreeRun, noise: Noise, d
     drawn[:, data.padding.cpu().numpy()] = np.nan
     weights, axes = run.network.weights + directions[: len(run.root)].T, ("record", "sample", "channel")
     variables: dict[str, dict[str, Any]] = {
-        "posterior": {"weights": (("chain", "draw", "weight"), weights[None])},
-        "posterior_predictive": {"obs": (("chain", "draw", *axes), drawn[None])},
+        "posterior": {"weights": (("chain", "draw", "weight"), weights.reshape(chains, length, -1))},
+        "posterior_predictive": {
+            "obs": (("chain", "draw", *axes), drawn.reshape(chains, length, *drawn.shape[1:]))
+        },
         "observed_data": {} if data.values is None else {"obs": (axes, data.values.cpu().numpy())},
+        "sample_stats": {
+            name: (("chain", "draw"), own.numpy()[:, np.arange(length) * own.shape[1] // length])
+            for name, own in statistics.items()
+        },
     }
     coords = {
-        "chain": np.arange(1),
-        "draw": np.arange(draws),
+        "chain": np.arange(chains),
+        "draw": np.arange(length),
         "channel": np.array(model.signature.channel_names),
     }
     return {

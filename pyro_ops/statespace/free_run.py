@@ -13,7 +13,7 @@ from pyro_ops.statespace.starts import Start
 from pyro_ops.statespace.windows import Windows
 
 _RECORDS_AT_ONCE, _SAMPLES_AT_ONCE, _DRAWN_AT_ONCE = 32, 2**14, 2**16
-_BLOWN_UP = 1000.0  # in novelty
+BLOWN_UP = 1000.0  # in novelty
 _MARGIN = 1.1
 
 
@@ -58,7 +58,7 @@ class FreeRun:
     root: Float[np.ndarray, "weights weights"]  # times its transpose, the weights' covariance
     visited: Visited
     records: Windows
-    start: Callable[[Windows], Start]
+    start: Callable[[Recurrence, Windows], Start]
     advance: Callable[[int], object] = lambda samples: None  # for a progress bar
 
     def _pieces(self) -> Iterator[tuple[slice, slice, Trajectory, np.ndarray]]:
@@ -67,7 +67,7 @@ class FreeRun:
         for first in range(0, count, _RECORDS_AT_ONCE):
             some = slice(first, first + _RECORDS_AT_ONCE)
             own = self.records.chosen(np.arange(count)[some])
-            (state, sensitivity), length = self.start(own), _SAMPLES_AT_ONCE // len(own.record)
+            (state, sensitivity), length = self.start(self.network, own), _SAMPLES_AT_ONCE // len(own.record)
             for begin in range(0, times, length):
                 run = self.network.run(own.inputs[begin : begin + length], state)
                 yield slice(begin, begin + length), some, run, sensitivity
@@ -85,7 +85,7 @@ class FreeRun:
                 whitened = jacobian[..., :size].reshape(-1, size) @ self.root
                 from_weights[stretch] = np.einsum("ij,ij->i", whitened, whitened).reshape(jacobian.shape[:3])
                 from_start[stretch] = (jacobian[..., size:] ** 2).sum(-1)
-        result.mean[np.maximum.accumulate(result.novelty, 0) > _BLOWN_UP] = np.nan
+        result.mean[np.maximum.accumulate(result.novelty, 0) > BLOWN_UP] = np.nan
         return result
 
     def directions(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "weights+order draws"]:

@@ -7,15 +7,27 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.blas import dsyrk
 
-from pyro_ops.statespace.noise import Noise
-from pyro_ops.statespace.recurrence import Outputs, Recurrence, States, Trajectory, Weights, unit_sensitivity
+from pyro_ops.statespace.noise import Noise, Weighting
+from pyro_ops.statespace.recurrence import (
+    ROWS_IN_LEAP,
+    Outputs,
+    Recurrence,
+    States,
+    Trajectory,
+    Weights,
+    singly,
+    unit_sensitivity,
+)
 from pyro_ops.statespace.starts import StatePrior
 from pyro_ops.statespace.windows import Windows
 
-_WINDOWS_AT_ONCE = 2**15  # times the rows and columns of one step's derivatives
+_WINDOWS_AT_ONCE = 2**15  # times the rows and columns of one leap's derivatives
+_SKETCHED_LEAP = 32  # samples
+_FEWEST_ROWS, _ROWS_A_WEIGHT, _ROWS_A_STATE = 4096, 12, 3  # of a sketch; the last is in each window
 _TRIALS, _RETUNE_EVERY = 12, 5
-_SCALES = (0.1, 100.0)  # the range of a prior's standard deviation
+_SCALES = (0.01, 100.0)  # the range of a prior's standard deviation
 _CONVERGED = 0.02  # nats gained in a step
 
 
@@ -25,11 +37,12 @@ class Estimate:
 
     network: Recurrence
     centre: Weights  # the prior's mean
-    group_scales: Float[np.ndarray, " 3"]  # its standard deviation for each of `groups`
+    group_scales: Float[np.ndarray, " groups"]  # its standard deviation for each of `groups`
     windows: Windows
     states: States
     from_origin: bool  # whether every record starts in the state zero
-    tempering: float = 1.0  # multiplies the log likelihood, for a model that would overfit
+    drifts: Bool[np.ndarray, " #outputs"] | bool = False  # whether an output's errors add up
+    least_noise: Float[np.ndarray, " #outputs"] | float = 0.0  # see `Weighting.of`
 
     @cached_property
     def run(self) -> Trajectory:
@@ -45,6 +58,12 @@ class Estimate:
         return Noise.of(np.where(self.windows.seen, self.errors, np.nan))
 
     @cached_property
+    def weighting(self) -> Weighting:
+        return Weighting.of(
+            np.where(self.windows.seen, self.errors, np.nan), self.noise, self.drifts, self.least_noise
+        )
+
+    @cached_property
     def state_prior(self) -> StatePrior:
         return StatePrior.of(self.run.states[self.windows.seen.any(-1)])
 
@@ -54,10 +73,12 @@ class Estimate:
 
     @property
     def groups(self) -> Int[np.ndarray, " weights"]:
-        """0 for the weights into the hidden units, 1 for the linear ones, 2 for those out of the units."""
+        """0 for the linear weights. Then one for what the units read of each element of z, and one for what
+        they add to each state and output, so that the evidence can switch any of those off."""
         network = self.network
-        outer = np.broadcast_to(1 + (np.arange(network.outer.shape[1]) >= network.read), network.outer.shape)
-        return np.concatenate([np.zeros(network.inner.size, int), outer.ravel()])
+        inner, outer = np.tile(1 + np.arange(network.read), network.width), np.zeros(network.outer.shape, int)
+        outer[:, network.read :] = 1 + network.read + np.arange(len(outer))[:, None]
+        return np.concatenate([inner, outer.ravel()])
 
     @property
     def scales(self) -> Weights:
@@ -72,38 +93,66 @@ class Estimate:
         return replace(self, network=network, states=self.states + states)
 
 
-class Quadratic:
-    """The Gauss–Newton expansion of the negative log posterior about an estimate."""
+def _rows(at: Estimate, sketched: bool) -> Iterator[tuple[slice, Float[np.ndarray, "leaps windows sums _"]]]:
+    """Of the whitened errors' Jacobian, for some windows at a time; or random sums of neighbouring rows.
 
-    def __init__(self, at: Estimate) -> None:
-        network, size, order = at.network, len(at.network.weights), at.network.order
-        self.at, self.precision, self.prior = at, at.tempering * at.noise.precision, at.state_prior
-        weighting = at.windows.seen * np.sqrt(self.precision)
-        self.of_weights = np.zeros((size, size))
+    A window's first rows are never summed, since they may be all that there is to know of its state.
+    """
+    network, (times, count, outputs) = at.network, at.errors.shape
+    size, order = len(network.weights), network.order
+    sums = max(_FEWEST_ROWS, _ROWS_A_WEIGHT * size) * _SKETCHED_LEAP // at.windows.samples + 1
+    sums = max(sums, _ROWS_A_STATE * order * _SKETCHED_LEAP // times + 1)
+    head = min(times, _SKETCHED_LEAP) if sketched and sums < ROWS_IN_LEAP else times
+    signs = (
+        2 * np.random.default_rng(0).integers(2, size=(times - head, count, sums, outputs), dtype=np.int8) - 1
+    )
+    parts = (slice(head), *singly(head, outputs)), (slice(head, None), _SKETCHED_LEAP, signs / sums**0.5)
+    at_once = max(
+        1, _WINDOWS_AT_ONCE // ((order + (sums if head < times else ROWS_IN_LEAP)) * (size + order))
+    )
+    for some in (slice(first, first + at_once) for first in range(0, count, at_once)):
+        sensitivity = unit_sensitivity(network, len(at.states[some]))
+        for when, steps, mixtures in parts[: 1 + (head < times)]:
+            run = Trajectory(
+                network, at.run.features[when, some], at.run.outputs[when, some], at.run.end[some]
+            )
+            own = at.weighting._replace(
+                now=at.weighting.now[when, some], before=at.weighting.before[when, some]
+            )
+            mixtures = np.broadcast_to(mixtures, (len(mixtures), count, *mixtures.shape[2:]))[:, some]
+            for _, rows in run.summed_jacobians(sensitivity, own.within_leaps(mixtures, steps), steps):
+                yield some, rows
+
+
+class Quadratic:
+    """The Gauss–Newton expansion of the negative log posterior about an estimate.
+
+    With `sketched`, the curvature comes from random sums of neighbouring errors, which is far quicker on long
+    records. The gradient is exact either way, so a descent ends in the same place.
+    """
+
+    def __init__(self, at: Estimate, sketched: bool = False) -> None:
+        size, order = len(at.network.weights), at.network.order
+        self.at, self.prior, self.weighting = at, at.state_prior, at.weighting
+        products = np.zeros((size + order, size + order), order="F")
         of_states = np.zeros((len(at.states), order, size + order))
-        at_once = max(1, _WINDOWS_AT_ONCE // ((order + network.outputs) * (size + order)))
-        for first in range(0, len(at.states), at_once):
-            some = slice(first, first + at_once)
-            run = Trajectory(network, at.run.features[:, some], at.run.outputs[:, some], at.run.end[some])
-            stretches = run.jacobians(unit_sensitivity(network, len(run.end)))
-            rows = np.empty((len(run.end), len(weighting), network.outputs, size + order))
-            for stretch, jacobian in stretches:
-                np.multiply(jacobian, weighting[stretch, some, :, None], rows[:, stretch].swapaxes(0, 1))
-            flat, by_window = rows.reshape(-1, size + order), rows.reshape(len(rows), -1, size + order)
-            self.of_weights += (flat.T @ flat)[:size, :size]
-            of_states[some] = by_window[..., size:].mT @ by_window
+        for windows, rows in _rows(at, sketched):
+            by_window = rows.swapaxes(0, 1).reshape(rows.shape[1], -1, size + order)
+            dsyrk(1.0, by_window.reshape(-1, size + order).T, 1.0, products, overwrite_c=True)
+            of_states[windows] += by_window[..., size:].mT @ by_window
+        self.of_weights = (products + np.triu(products, 1).T)[:size, :size]
         self.mixed = of_states[..., :size] * at.free[:, None, None]
         self.of_states = of_states[..., size:] + self.prior.precision
 
     def cost(self, estimate: Estimate) -> float:
         deviations = (estimate.network.weights - estimate.centre) / estimate.scales
-        of_data = (estimate.errors**2).sum((0, 1)) @ self.precision
+        of_data = (self.weighting.whitened(estimate.errors) ** 2).sum()
         total = (of_data + deviations @ deviations + self.prior.cost(estimate.states) @ estimate.free) / 2
         return float(total) if estimate.is_bounded else np.inf
 
     def gradient(self, estimate: Estimate) -> tuple[Weights, States]:
         """Of the cost at `estimate`, but through the Jacobian of the expansion."""
-        weights, states = self.at.run.pull_back(estimate.errors * self.precision)
+        weights, states = self.at.run.pull_back(self.weighting.gradient(estimate.errors))
         weights = weights + (estimate.network.weights - estimate.centre) / estimate.scales**2
         states = states + (estimate.states - self.prior.mean) @ self.prior.precision
         return weights, states * estimate.free[:, None]
@@ -125,12 +174,13 @@ class Quadratic:
         values, vectors = np.linalg.eigh(scales[:, None] * self.eliminated()[0] * scales)
         return scales[:, None] * vectors / np.sqrt(1 + np.maximum(values, 0))
 
-    def likelier_scales(self) -> Float[np.ndarray, " 3"]:
+    def likelier_scales(self) -> Float[np.ndarray, " groups"]:
         """One of MacKay's steps towards the prior under which the data is likeliest."""
         at = self.at
         determined = 1 - (self.covariance_root(at.scales) ** 2).sum(1) / at.scales**2
         squares, counts = (
-            np.bincount(at.groups, own, 3) for own in ((at.network.weights - at.centre) ** 2, determined)
+            np.bincount(at.groups, own, len(at.group_scales))
+            for own in ((at.network.weights - at.centre) ** 2, determined)
         )
         return np.sqrt((squares + at.group_scales**2) / (counts + 1)).clip(*_SCALES)
 
@@ -161,7 +211,7 @@ def descend(estimate: Estimate, tune_prior: bool = True) -> Iterator[Estimate]:
     damping, steps, slow = 1e-4, 0, 0
     while estimate.is_bounded and slow < 3:
         with np.errstate(all="ignore"):
-            quadratic, steps = Quadratic(estimate), steps + 1
+            quadratic, steps = Quadratic(estimate, sketched=True), steps + 1
             if not np.isfinite(quadratic.of_weights).all():
                 return
             cost, gradient = quadratic.cost(estimate), quadratic.gradient(estimate)

@@ -1,6 +1,6 @@
 """What a free run leaves unexplained, which is seldom white."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 from pyro_ops.statespace.recurrence import Outputs
 
 FLOOR = 1e-6  # in standard units, so that a fit to exact data stays well conditioned
+_MOST_KEPT = 0.999  # of the last error, so that a window's level still counts for a little
 
 
 def autocovariance(errors: Outputs, lags: int) -> Float[np.ndarray, "lags outputs"]:
@@ -31,17 +32,17 @@ class Noise(NamedTuple):
         lags, count = max(2, len(errors) // 4), np.maximum((~np.isnan(errors)).sum((0, 1)), 1)
         covariance = autocovariance(errors, lags)
         variance = covariance[0] + FLOOR**2
-        # Each estimate of ρ² is too large by about span / count.
-        span = (1 + 2 * ((covariance[1:] / variance) ** 2).sum(0)) / (1 + 2 * lags / count)
+        # Each estimate of ρ² is too large by about span / count, times the share of samples that have a pair.
+        paired = autocovariance(0 * errors + 1, lags).sum(0)
+        span = (1 + 2 * ((covariance[1:] / variance) ** 2).sum(0)) / (1 + 2 * paired / count)
         steps = np.diff(errors, axis=0)
         pairs = (~np.isnan(steps)).sum((0, 1))
         correlation = 1 - (np.nansum(steps**2, (0, 1)) / np.maximum(pairs, 1) + FLOOR**2) / (2 * variance)
         return cls(np.sqrt(variance), np.maximum(span, 1), np.clip(correlation, 0, 1 - 1e-8) * (pairs > 0))
 
-    @property
-    def precision(self) -> Float[np.ndarray, " outputs"]:
-        """Of one sample, as evidence about the weights."""
-        return 1 / (self.level**2 * self.span)
+    def kept(self, drifts: Any) -> Float[np.ndarray, " outputs"]:
+        """The share of an error that the likelihood expects the next one to keep."""
+        return np.minimum(self.correlation, _MOST_KEPT) * drifts
 
     def drawn(
         self, shape: tuple[int, ...], random: np.random.Generator, before: np.ndarray | None = None
@@ -65,3 +66,57 @@ class Noise(NamedTuple):
         values = np.where(seen[..., None], values, 0)
         news = values - kept * np.take_along_axis(values, np.maximum(previous, 0)[..., None], 0)
         return news * (seen[..., None] / (self.level[:, None] * np.sqrt(1 - kept**2)))
+
+
+class Weighting(NamedTuple):
+    """The likelihood: `now` times each error, less `before` times the one before it, is standard normal."""
+
+    now: Outputs  # zero where nothing was observed
+    before: Outputs
+    level: Float[np.ndarray, " outputs"]  # as for a `Noise`, but of the changes where an output drifts
+    span: Float[np.ndarray, " outputs"]
+
+    @classmethod
+    def of(cls, errors: Outputs, noise: Noise, drifts: Any, least_noise: Any) -> "Weighting":
+        """An output that `drifts` keeps every disturbance, so only the changes in its error are evidence.
+
+        A fit whitens its own errors, and would take that for more evidence. So their `size`
+        is taken to be `least_noise` at least.
+        """
+        seen, kept = ~np.isnan(errors), np.zeros(errors.shape)
+        kept[1:] = (seen[1:] & seen[:-1]) * noise.kept(drifts)
+        now = seen / np.sqrt(1 - kept**2)
+        if kept.any():
+            noise = Noise.of(
+                np.where(seen, cls(now, kept * now, *noise[:2]).whitened(np.nan_to_num(errors)), np.nan)
+            )
+        span = np.maximum(noise.span, (least_noise / noise.level) ** 2)
+        now /= noise.level * np.sqrt(span)
+        return cls(now, kept * now, noise.level, span)
+
+    @property
+    def size(self) -> Float[np.ndarray, " outputs"]:
+        """The standard deviation of white noise that would hide as much."""
+        return self.level * np.sqrt(self.span)
+
+    def whitened(self, errors: Outputs) -> Outputs:
+        result = self.now * errors
+        result[1:] -= self.before[1:] * errors[:-1]
+        return result
+
+    def gradient(self, errors: Outputs) -> Outputs:
+        """Of half the sum of the whitened errors' squares."""
+        news = self.whitened(errors)
+        result = self.now * news
+        result[:-1] -= (self.before * news)[1:]
+        return result
+
+    def within_leaps(
+        self, mixtures: Float[np.ndarray, "times #records sums outputs"], steps: int
+    ) -> Float[np.ndarray, "times records sums outputs"]:
+        """Mixtures of whitened errors, as mixtures of the errors. A change between two leaps is left out."""
+        inside = (np.arange(len(mixtures)) % steps > 0)[:, None, None] | (self.before == 0)
+        result = (self.now * inside)[:, :, None] * mixtures
+        if self.before.any():
+            result[:-1] -= (self.before * inside)[1:, :, None] * mixtures[1:]
+        return result

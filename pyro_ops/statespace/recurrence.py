@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +12,7 @@ Inputs = Float[np.ndarray, "times records inputs"]  # a record's parameters are 
 Outputs = Float[np.ndarray, "times records outputs"]
 States = Float[np.ndarray, "records order"]
 Weights = Float[np.ndarray, " weights"]
-_CACHED_NUMBERS = 2**17
+ROWS_IN_LEAP, _CACHED_NUMBERS = 16, 2**18
 
 
 def weight_count(order: int, width: int, inputs: int, outputs: int) -> int:
@@ -119,27 +120,59 @@ class Trajectory:
         `sensitivity` is the starting state's derivative in the weights, and then in anything else. It is
         advanced in place, so that a later trajectory can go on from it.
         """
-        network, (times, records, features) = self.network, self.features.shape
-        order, read, inner = network.order, network.read, network.inner.size
-        by_unit = np.repeat(network.step[:, read:], read, 1)
-        shape = (records, len(by_unit), sensitivity.shape[-1])
-        length, carried = max(4, _CACHED_NUMBERS // int(np.prod(shape))), np.empty(shape)
-        for begin in range(0, times, length):
-            stretch = slice(begin, min(begin + length, times))
-            own = self.features[stretch]
-            result = np.zeros((len(own), *shape))
-            units = np.einsum("tbh,tbk->tbhk", self._slopes[stretch], own[..., :read])
-            np.multiply(units.reshape(len(own), records, 1, inner), by_unit, result[..., :inner])
-            for row, gain in enumerate(network.gains):
-                result[:, :, row, inner + row * features : inner + (row + 1) * features] = gain * own
-            latest = sensitivity
-            for by_state, both, state in zip(
-                self._by_state[stretch], result, result[:, :, :order], strict=True
-            ):
-                both += np.matmul(by_state, latest, carried)
-                latest = state
+        times, records, outputs = self.outputs.shape
+        steps, mixtures = singly(times, outputs)
+        for stretch, sums in self.summed_jacobians(sensitivity, mixtures, steps):
+            by_time = sums.reshape(len(sums), records, steps, outputs, -1).swapaxes(1, 2)
+            yield stretch, by_time.reshape(-1, *by_time.shape[2:])[: stretch.stop - stretch.start]
+
+    def summed_jacobians(
+        self,
+        sensitivity: Float[np.ndarray, "records order columns"],
+        mixtures: Float[np.ndarray, "times #records sums outputs"],
+        steps: int,
+    ) -> Iterator[tuple[slice, Float[np.ndarray, "leaps records sums columns"]]]:
+        """As `jacobians`, but of a few weighted sums of the outputs in each leap of so many `steps`."""
+        network, times, (records, order, columns) = self.network, len(mixtures), sensitivity.shape
+        targets, inner = order + mixtures.shape[2], network.inner.size
+        in_leap = records * targets * (columns + steps * len(network.gains))
+        length, whole = steps * max(1, _CACHED_NUMBERS // in_leap), times - times % steps
+        for stretch in (slice(*ends) for ends in pairwise(sorted({*range(0, whole, length), whole, times}))):
+            by_start, by_inner, by_outer = self._leaps(stretch, mixtures, min(steps, times - stretch.start))
+            result, latest = np.empty((*by_start.shape[:-1], columns)), sensitivity
+            for number, both in enumerate(result):
+                np.matmul(by_start[number], latest, both)
+                both[..., :inner] += by_inner[number]
+                both[..., inner : len(network.weights)] += by_outer[number]
+                latest = both[:, :order]
             sensitivity[...] = latest
             yield stretch, result[:, :, order:]
+
+    def _leaps(
+        self, stretch: slice, mixtures: Float[np.ndarray, "times #records sums outputs"], steps: int
+    ) -> tuple[Float[np.ndarray, "leaps records order+sums _"], ...]:
+        """The derivatives of the state after each leap and of its sums, in the state before it, W and M.
+
+        The adjoint equation gives them for all leaps at once. Sums over a leap's steps are then matrix
+        products, and the state's large sensitivity is advanced once a leap and not once a step.
+        """
+        network, records = self.network, self.features.shape[1]
+        order, read = network.order, network.read
+        features, slopes, by_state, mixtures = (
+            own[stretch].reshape(len(own[stretch]) // steps, steps, *own.shape[1:]).swapaxes(1, 2)
+            for own in (self.features, self._slopes, self._by_state, mixtures)
+        )
+        targets, batch = order + mixtures.shape[-2], (len(features), records)
+        adjoint = np.zeros((*batch, steps, targets, len(network.gains)))
+        adjoint[..., order:, order:], adjoint[:, :, -1, :order, :order] = mixtures, np.eye(order)
+        for step in range(steps - 1, 0, -1):
+            np.matmul(adjoint[:, :, step], by_state[:, :, step], adjoint[:, :, step - 1, :, :order])
+        by_start = adjoint[:, :, 0] @ by_state[:, :, 0]
+        units = adjoint.reshape(-1, len(network.gains)) @ network.step[:, read:]
+        units = units.reshape(*batch, steps, targets, network.width) * slopes[..., None, :]
+        by_inner = units.reshape(*batch, steps, -1).mT @ features[..., :read]
+        by_outer = (adjoint.reshape(*batch, steps, -1) * np.tile(network.gains, targets)).mT @ features
+        return by_start, by_inner.reshape(*batch, targets, -1), by_outer.reshape(*batch, targets, -1)
 
     def pull_back(self, cotangent: Outputs) -> tuple[Weights, States]:
         """The gradient of Σ cotangent · outputs in the weights and in the start, by the adjoint equation."""
@@ -160,3 +193,10 @@ def unit_sensitivity(network: Recurrence, records: int) -> Float[np.ndarray, "re
     """For derivatives in the weights and then in the starting state."""
     size, order = len(network.weights), network.order
     return np.tile(np.eye(order, size + order, size), (records, 1, 1))
+
+
+def singly(times: int, outputs: int) -> tuple[int, Float[np.ndarray, "times 1 sums outputs"]]:
+    """The steps in a leap, and the mixtures under which each of its sums is one output at one time."""
+    steps = max(2, ROWS_IN_LEAP // outputs)
+    each = np.eye(steps * outputs, dtype=np.int8).reshape(steps, outputs, -1).mT
+    return steps, each[np.arange(times) % steps, None]

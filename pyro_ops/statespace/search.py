@@ -1,16 +1,16 @@
 """Choosing the order and the width: a linear model first, which then grows while held-out runs improve."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
+from pyro_ops.statespace.growth import grown, on_windows, standardised
+from pyro_ops.statespace.held_out import FEW_INDEPENDENT, HeldOut
 from pyro_ops.statespace.marquardt import Estimate, descend
-from pyro_ops.statespace.recurrence import Outputs, Recurrence
-from pyro_ops.statespace.starts import likeliest_states
 from pyro_ops.statespace.subspace import Subspace
 from pyro_ops.statespace.windows import Windows
 
@@ -19,120 +19,35 @@ _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _SHORT, _LONG = 256, 2048  # samples in a window. Short ones have fewer local minima, and long ones show drift
 _LINEAR_SAMPLES, _SEARCH_SAMPLES, _FINAL_SAMPLES = 2**13, 2**15, 2**18
 _FIRST_WIDTH, _FIRST_GAINS = 6, (0.5, 1.0, 2.0)
-_LINEAR_STEPS, _FIRST_STEPS, _ROUND_STEPS, _FINAL_STEPS = 12, 12, 30, 20
+_LINEAR_STEPS, _FIRST_STEPS, _ROUND_STEPS, _FINAL_STEPS = 12, 12, 30, 40
 _WORTHWHILE = 0.97  # of the held-out error, for a larger model to be kept
-# What is tried in turn: the states to add, whether to add half as many units again, and a tempering.
-_CHANGES = ((0, False, 0.1), (0, True, 1.0), (1, False, 1.0), (2, True, 1.0))
+# What is tried in turn: the states to add, and whether to add half as many units again.
+# With neither, an overfitted model is given a tenth of the evidence.
+_CHANGES = ((0, False), (0, True), (1, False), (2, True))
+_LUCK = 3.0  # over the independent samples held out, is the least gain in the log of the error that counts
+_MOST_BELIEVED = 5.0  # with few of those, the noise counts as no less than the linear model's over this
+_FAR = 3.0  # a ratio of held-out errors that overrules training, however little was held out
+_PERSISTENT = 0.7  # of an output's spread; see `_drifting`
 _MAX_OPTIMISM = 3.0  # so that one trial that blew up does not set every interval
 _OVERFITTING = 1.5  # the held-out error over the training error
-_MAX_WORK = 3e10  # see `_work`; about two minutes on one core
+_WORK, _WORK_A_VALUE = (50.0, 130.0), 1e-3  # the least and most for a search; see `_work`
 
 
 def _work(estimate: Estimate) -> float:
-    """Roughly the cost of a step. The search is limited by this, so that no result depends on the clock."""
-    network = estimate.network
-    size, rows = len(network.weights), network.order + network.outputs
-    return estimate.windows.samples * size * (rows + network.outputs * size / 60) + 1e4 * len(
-        estimate.run.outputs
-    )
+    """Roughly a step's CPU seconds. The search is limited by this, so that no result depends on the clock."""
+    network, times = estimate.network, len(estimate.windows.inputs)
+    size = len(network.weights)
+    arithmetic = estimate.windows.samples * (size * (network.order + 6) + 500) + 0.4 * size**3
+    return 1.5e-9 * arithmetic + 2e-5 * times
 
 
-def warm_up_for(outputs: Outputs) -> int:
-    """How many samples set the state of a held-out run."""
-    lengths = len(outputs) - (~np.isnan(outputs)).any(-1)[::-1].argmax(0)
-    return int(min(50, np.median(lengths) // 4))
-
-
-@dataclass
-class HeldOut:
-    """Whole records to run freely, and the outputs on which they are scored."""
-
-    records: Windows  # with the outputs that may set the state
-    scored: Outputs
-    blocks: Int[np.ndarray, "times records"]  # which block or record each sample is in, or −1
-
-    def errors(self, estimate: Estimate) -> Outputs:
-        network, (inputs, outputs, *_) = estimate.network, self.records
-        states = np.zeros((inputs.shape[1], network.order))
-        if not estimate.from_origin:
-            first = warm_up_for(outputs)
-            states = likeliest_states(
-                network, estimate.state_prior, estimate.noise, inputs[:first], outputs[:first]
-            )
-        run = network.run(inputs, states).outputs
-        return np.nan_to_num(run, nan=1e6).clip(-1e6, 1e6) - self.scored
-
-    def by_block(self, estimate: Estimate) -> Float[np.ndarray, "blocks outputs"]:
-        """The sum of squared errors."""
-        held = self.blocks >= 0
-        squares = np.nan_to_num(self.errors(estimate)[held] ** 2)
-        return np.stack([np.bincount(self.blocks[held], own) for own in squares.T], -1)
-
-    def rmse(self, estimate: Estimate) -> Float[np.ndarray, " outputs"]:
-        if not estimate.is_bounded:
-            return np.full(estimate.network.outputs, np.inf)
-        errors = self.errors(estimate)
-        return np.sqrt(np.nansum(errors**2, (0, 1)) / np.maximum((~np.isnan(errors)).sum((0, 1)), 1))
-
-    def score(self, estimate: Estimate) -> float:
-        """The geometric mean over the outputs, so that a noisy one does not hide the others."""
-        return float(np.exp(np.log(self.rmse(estimate) + 1e-6).mean()))
-
-
-def _resized(network: Recurrence, weights: np.ndarray, states: int, units: int) -> Recurrence:
-    """`weights` in the layout of a larger network, with zero for all that is new."""
-    own, order = network.with_weights(weights), network.order
-    inner = np.pad(np.insert(own.inner, [order] * states, 0, 1), ((0, units), (0, 0)))
-    outer = np.insert(np.insert(own.outer, [order] * states, 0, 1), [order] * states, 0, 0)
-    weights = np.concatenate([inner.ravel(), np.pad(outer, ((0, 0), (0, units))).ravel()])
-    rates = np.concatenate([network.rates, np.full(states, min(network.rates.max(), 0.7))])
-    return replace(network, weights=weights, rates=rates, width=network.width + units)
-
-
-def grown(estimate: Estimate, states: int, units: int, gain: float, random: np.random.Generator) -> Estimate:
-    """The same function with more states and hidden units, which nothing reads yet.
-
-    A new unit has a random direction, and a new state lags a random mixture, so each has a gradient.
-    """
-    old, order = estimate.network, estimate.network.order
-    network, centre = (_resized(old, weights, states, units) for weights in (old.weights, estimate.centre))
-    visited = estimate.run.features[estimate.windows.seen.any(-1)][:, : old.read - 1]
-    spread = np.where(visited.std(0) > 1e-9, visited.std(0), np.inf)
-
-    def mixtures(count: int, gain: float) -> np.ndarray:
-        slopes = gain * random.normal(size=(count, len(spread))) / (spread * len(spread) ** 0.5)
-        offsets = gain * random.normal(size=count) / 2 - slopes @ visited.mean(0)
-        return np.insert(np.column_stack([slopes, offsets]), [order] * states, 0, 1)
-
-    new = np.arange(order, order + states)
-    network.inner[old.width :] = mixtures(units, gain)
-    network.outer[new, : network.read] = mixtures(states, 1.0)
-    network.outer[new, new] = -1
-    centre.outer[new, : network.read] = network.outer[new, : network.read]
-    starts = np.pad(estimate.states, ((0, 0), (0, states)))
-    return replace(estimate, network=network, centre=centre.weights, states=starts)
-
-
-def on_windows(estimate: Estimate, windows: Windows) -> Estimate:
-    """Each window starts where an old one passes through its first sample, or else where its outputs say."""
-    old, network = estimate.windows, estimate.network
-    states, known = np.zeros((len(windows.record), network.order)), np.zeros(len(windows.record), bool)
-    for number, (record, begin) in enumerate(zip(windows.record, windows.begin, strict=True)):
-        passing = np.flatnonzero(
-            (old.record == record) & (old.begin <= begin) & (begin < old.begin + len(old.inputs))
-        )
-        if len(passing):
-            states[number], known[number] = (
-                estimate.run.states[begin - old.begin[passing[0]], passing[0]],
-                True,
-            )
-    result = replace(estimate, windows=windows, states=states)
-    if (wanted := ~known & result.free).any():
-        own = windows.chosen(wanted)
-        states[wanted] = likeliest_states(
-            network, estimate.state_prior, estimate.noise, own.inputs, own.outputs
-        )
-    return result
+def _drifting(linear: Estimate) -> Bool[np.ndarray, " outputs"]:
+    """The outputs that keep most of their offset from the start of a short window to its end, as a position
+    does. Averaging over its second half leaves out a lightly damped oscillation."""
+    run = linear.network.run(np.zeros((_SHORT, 1, linear.network.inputs)), 0 * linear.states[:1])
+    responses = run.start_jacobian()[:, 0] @ np.linalg.cholesky(np.linalg.inv(linear.state_prior.precision))
+    first, later = responses[0], responses[_SHORT // 2 :].mean(0)
+    return (later * first).sum(-1) > _PERSISTENT * (first**2).sum(-1)
 
 
 def _explains_more(larger: Estimate, smaller: Estimate) -> bool:
@@ -159,6 +74,10 @@ class Search:
     squares: list[Float[np.ndarray, "blocks outputs"]] = field(default_factory=list)  # of each trial
     work: float = 0.0
     stopped: bool = False
+
+    @property
+    def budget(self) -> float:
+        return float(np.clip(_WORK_A_VALUE * self.training.seen.sum(), *_WORK))
 
     def improved(self, estimate: Estimate, steps: int, tune_prior: bool = True) -> Estimate:
         for estimate in islice(descend(estimate, tune_prior), 0 if self.stopped else steps):  # noqa: B020
@@ -187,8 +106,22 @@ class Search:
         unflattered = squares[elsewhere.argmin(0), np.arange(len(own))].sum(0)
         return np.sqrt(unflattered / (own.sum(0) + 1e-12)).clip(1, _MAX_OPTIMISM)
 
-    def linear(self) -> Estimate:
-        """The lowest order that no higher one clearly beats."""
+    def linear(self) -> list[Estimate]:
+        """One or two to start from: the lowest order that no higher one clearly beats in training, and any
+        lower one whose held-out run is far better, since more states may only mimic a nonlinearity."""
+        found = list(self._of_rising_order())
+        if (drifts := _drifting(found[-1])).any():
+            found = [self.improved(replace(own, drifts=drifts), _LINEAR_STEPS, False) for own in found]
+        found = list(map(standardised, found))
+        scores = np.array(list(map(self.scored, found)))
+        best = found[scores.argmin()]
+        starts = [found[-1], best] if _FAR * scores.min() < scores[-1] else found[-1:]
+        if self.held_out.independent(best) < FEW_INDEPENDENT:
+            return [replace(own, least_noise=own.weighting.size / _MOST_BELIEVED) for own in starts]
+        return starts
+
+    def _of_rising_order(self) -> Iterator[Estimate]:
+        """Linear models, each of which clearly beats the last."""
         sample = self.training.cut(_LONG).thinned(_SEARCH_SAMPLES)
         subspace, windows = Subspace(sample), sample.cut(_SHORT).thinned(_LINEAR_SAMPLES)
         best, misses = None, 0
@@ -196,19 +129,19 @@ class Search:
             if best and (order > subspace.highest_order or misses == 2 or self.stopped):
                 break
             network = subspace.network(min(order, subspace.highest_order))
-            states = np.zeros((len(windows.record), network.order))
-            estimate = Estimate(network, network.weights, np.ones(3), windows, states, self.from_origin)
+            states, scales = (
+                np.zeros((len(windows.record), network.order)),
+                np.ones(1 + network.read + len(network.outer)),
+            )
+            estimate = Estimate(network, network.weights, scales, windows, states, self.from_origin)
             estimate = self.improved(self._started(estimate), _LINEAR_STEPS, tune_prior=False)
             if best and not _explains_more(estimate, best):  # the subspace method can start it badly
                 estimate = grown(best, order - best.network.order, 0, 1.0, self.random)
                 estimate = self.improved(estimate, _LINEAR_STEPS, tune_prior=False)
+            misses += 1
             if best is None or _explains_more(estimate, best):
                 best, misses = estimate, 0
-            else:
-                misses += 1
-        assert best is not None
-        self.scored(best)
-        return replace(best, centre=best.network.weights)
+                yield best
 
     @staticmethod
     def _started(linear: Estimate) -> Estimate:
@@ -218,8 +151,8 @@ class Search:
         states = np.linalg.solve(curvature, -np.einsum("tboi,tbo->bi", jacobian, linear.errors)[..., None])
         return replace(linear, states=states[..., 0] * linear.free[:, None])
 
-    def nonlinear(self, linear: Estimate) -> Estimate:
-        """The best that was found, which may be `linear` itself."""
+    def _with_units(self, linear: Estimate) -> Estimate:
+        """The best of a few first tries, trained on ever longer windows."""
         long = self.training.cut(_LONG).thinned(_SEARCH_SAMPLES)
         states = (self.order or linear.network.order) - linear.network.order
         width = _FIRST_WIDTH if self.width is None else self.width
@@ -227,36 +160,61 @@ class Search:
             self.improved(grown(linear, states, width, gain, self.random), _FIRST_STEPS)
             for gain in _FIRST_GAINS
         ]
-        first = min(firsts, key=lambda estimate: np.log(estimate.noise.level).sum())
+        first = min(firsts, key=lambda estimate: np.log(estimate.weighting.level).sum())
         first = self.improved(on_windows(first, long.cut(_SHORT)), _FIRST_STEPS)
         latest = self.improved(on_windows(first, long), _ROUND_STEPS)
-        latest = latest if latest.is_bounded else first
-        least, misses = self.scored(latest), 0
+        return latest if latest.is_bounded else first
+
+    def nonlinear(self, linears: list[Estimate]) -> Estimate:
+        """The best that was found, which may be one of `linears`."""
+        latest, misses = self._with_units(linears[0]), 0
+        self.scored(latest)
+        bar = self._bar(latest)
+
+        def consider(trial: Estimate) -> None:
+            nonlocal latest, bar, misses
+            if self.scored(trial) < bar:
+                latest, bar, misses = trial, self._bar(trial), 0
+
+        for linear in linears[1:]:
+            consider(self._with_units(linear))
         for change in cycle(_CHANGES):
-            if misses == len(_CHANGES) or self.work > _MAX_WORK or self.stopped:
+            if misses == len(_CHANGES) or self.work > self.budget or self.stopped:
                 break
             misses += 1
-            if trial := self._changed(latest, least, *change):
-                trial = self.improved(trial, _ROUND_STEPS)
-                if (score := self.scored(trial)) < _WORTHWHILE * least:
-                    latest, least, misses = trial, score, 0
+            if trial := self._changed(latest, *change):
+                consider(self.improved(trial, _ROUND_STEPS))
+        linear = min(linears, key=self.held_out.score)
         given = self.width is not None or latest.network.order == self.order != linear.network.order
-        return latest if given or least < _WORTHWHILE * self.held_out.score(linear) else linear
+        return latest if given or self._beats(latest, linear) else linear
 
-    def _changed(
-        self, estimate: Estimate, score: float, states: int, widen: bool, tempering: float
-    ) -> Estimate | None:
+    def _beats(self, nonlinear: Estimate, linear: Estimate) -> bool:
+        ratio = self.held_out.score(nonlinear) / self.held_out.score(linear)
+        if self.held_out.independent(linear) >= FEW_INDEPENDENT:
+            return ratio < _WORTHWHILE
+        gain = np.log(nonlinear.weighting.level / linear.weighting.level).mean()
+        return bool(ratio < _FAR and min(ratio, np.exp(gain)) < _WORTHWHILE)
+
+    def _bar(self, estimate: Estimate) -> float:
+        """The score that a rival must get under. The fewer samples it rests on, the more of it is luck."""
+        luck = _LUCK / self.held_out.independent(estimate)
+        return self.held_out.score(estimate) * min(_WORTHWHILE, float(np.exp(-luck)))
+
+    def _changed(self, estimate: Estimate, states: int, widen: bool) -> Estimate | None:
         """None if the change is not allowed, or would not help."""
-        if tempering < 1:
-            overfits = score > _OVERFITTING * np.exp(np.log(estimate.noise.level).mean())
-            return replace(estimate, tempering=tempering * estimate.tempering) if overfits else None
+        if not (states or widen):
+            overfits = np.log(self.held_out.rmse(estimate) / estimate.noise.level).mean() > np.log(
+                _OVERFITTING
+            )
+            return replace(estimate, least_noise=3 * estimate.weighting.size) if overfits else None
         network = estimate.network
         states = 0 if self.order else min(states, MAX_ORDER - network.order)
         units = min(-(-network.width // 2), MAX_WIDTH - network.width) if widen and self.width is None else 0
         return grown(estimate, states, units, 1.0, self.random) if states or units else None
 
-    def best_linear_rmse(self, linear: Estimate) -> Float[np.ndarray, " outputs"]:
-        """On what is held out, once `linear` has had the long windows that the nonlinear model had."""
+    def best_linear_rmse(self, linears: list[Estimate]) -> Float[np.ndarray, " outputs"]:
+        """On what is held out, once the best has had the long windows that the nonlinear model had."""
+        linear = min(linears, key=self.held_out.score)
         moved = on_windows(linear, self.training.cut(_LONG).thinned(_SEARCH_SAMPLES))
         moved = self.improved(moved, _LINEAR_STEPS, tune_prior=False)
         return np.minimum(self.held_out.rmse(moved), self.held_out.rmse(linear)).clip(max=1e6)
@@ -264,5 +222,5 @@ class Search:
     def finished(self, estimate: Estimate, records: Windows) -> Estimate:
         """Trained on all of `records`, unless their free run is then clearly worse."""
         moved = on_windows(estimate, records.cut(_LONG).thinned(_FINAL_SAMPLES))
-        moved = self.improved(moved, int(np.clip(_MAX_WORK / 2 / _work(moved), 3, _FINAL_STEPS)))
+        moved = self.improved(moved, int(np.clip(self.budget / 6 / _work(moved), 3, _FINAL_STEPS)))
         return moved if self.held_out.score(moved) < 1.25 * self.held_out.score(estimate) else estimate

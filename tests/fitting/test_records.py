@@ -8,6 +8,7 @@ import pyro
 import pytest
 import torch
 from click.testing import CliRunner
+from pyro.infer.autoguide import AutoLowRankMultivariateNormal
 from scipy.signal import lfilter
 
 import pyro_ops
@@ -203,6 +204,43 @@ def test_arviz_gets_draws_with_the_uncalibrated_spread(one):
     np.testing.assert_allclose(drawn.mean(0), expected.mean, atol=NOISE / 4)
 
 
+def lag(seed, length=120):
+    random = np.random.default_rng(seed)
+    load = random.normal(size=length)
+    return records(load, lfilter([0, 1], [1, -0.6], load) + 0.2 * random.normal(size=length))
+
+
+@pytest.mark.parametrize("guide", ["mean-field", "point", AutoLowRankMultivariateNormal])
+def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyro_ops.posterior.posterior._KEPT_DRAWS", 16)
+    posterior = pyro_ops.fit(StateSpace(lag(0), 1, 0), lag(0, 300), guide=guide, steps=40, progress=False)
+    posterior.save(tmp_path / "model")
+    scores = pyro_ops.load(tmp_path / "model").evaluate(lag(1, 600))
+    assert scores["rmse"] < 0.22 and 0.88 < scores["coverage"] < 0.995
+    assert posterior.draw(8)["weights"].diff(dim=0).any() == (guide != "point")
+
+
+def test_nuts_agrees_with_the_gauss_newton_guide_on_a_lag(monkeypatch):
+    monkeypatch.setattr("pyro_ops.mcmc.kernel._MAX_DOUBLINGS", 4)
+    monkeypatch.setattr("pyro_ops.mcmc.kernel._MAX_IN_LEAF", 2)
+    data, model, new = lag(0), StateSpace(lag(0), 1, 0), lag(1, 60)
+    sampled = pyro_ops.nuts(model, data, chains=1, draws=24, warmup=12, workers=1, progress=False)
+    fitted = pyro_ops.fit(model, data, alpha=1, progress=False)
+    exact, near = (own.predict(new, warm_up=10, calibrated=False) for own in (sampled, fitted))
+    assert np.abs(exact.mean - near.mean).mean() < near.epistemic_std.mean()
+    assert 0.6 < exact.epistemic_std.mean() / near.epistemic_std.mean() < 1.6
+    assert sampled.to_arviz(new, draws=4)["sample_stats"]["diverging"].shape == (1, 4)
+
+
+def test_calibrating_on_noisier_records_widens_the_intervals(folder):
+    posterior, tables = pyro_ops.load(folder / "model"), [rig(seed, 800) for seed in (3, 4)]
+    for table in tables:
+        table.y += 2 * (table.y - table.clean)
+    before = posterior.evaluate(measured(tables[1]))["coverage"]
+    posterior.calibrate(measured(tables[0]))
+    assert before < 0.7 and 0.9 < posterior.evaluate(measured(tables[1]))["coverage"] < 0.99
+
+
 def test_what_it_cannot_do_is_refused(one, tmp_path):
     table = rig(2, 100)
     data = measured(table)
@@ -212,10 +250,13 @@ def test_what_it_cannot_do_is_refused(one, tmp_path):
         "the parameters are": lambda: one.predict(records(table.u, parameters=[1.0])),
         "needs records": lambda: one.predict(pyro_ops.Data(np.ones((1, 100)))),
         "need --model state-space": lambda: pyro_ops.DeepONet(data),
-        "cannot be sampled": lambda: pyro_ops.nuts(one.model, data),
+        "compare does not take": lambda: pyro_ops.compare(one.model, data),
+        "too large for NUTS": lambda: pyro_ops.nuts(one.model, measured(rig(2, 5001))),
         "needs no sweep": lambda: pyro_ops.sweep(one.model, data, tmp_path),
-        "guide": lambda: pyro_ops.fit(one.model, data, guide="mean-field"),
+        "guide": lambda: pyro_ops.fit(one.model, data, guide="sde-path"),
         "not available": one.sensitivity,
+        "is not available": lambda: one.suggest(1),
+        "this is not available": one.embed,
         "needs 64": lambda: pyro_ops.fit(one.model, measured(table[:30])),
     }.items():
         with pytest.raises(InputError, match=message):

@@ -6,10 +6,12 @@ import torch
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
+from pyro_ops.statespace.growth import grown, standardised
+from pyro_ops.statespace.held_out import HeldOut, blocks_of_time
 from pyro_ops.statespace.marquardt import Estimate, Quadratic
-from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.noise import Noise, Weighting
 from pyro_ops.statespace.recurrence import Recurrence, unit_sensitivity, weight_count
-from pyro_ops.statespace.search import HeldOut, Search, grown
+from pyro_ops.statespace.search import Search, _drifting
 from pyro_ops.statespace.starts import StatePrior, warmed_up
 from pyro_ops.statespace.subspace import Subspace
 from pyro_ops.statespace.windows import Windows
@@ -42,12 +44,13 @@ def estimate():
     outputs = NETWORK.run(INPUTS, START).outputs + 0.1 * np.random.default_rng(1).normal(size=(9, 3, 2))
     outputs[2:5, 1, 0] = np.nan
     return Estimate(
-        NETWORK, 0 * NETWORK.weights, np.array([1, 2, 0.5]), Windows.whole(INPUTS, outputs), START, False
+        NETWORK, 0 * NETWORK.weights, np.linspace(0.5, 2, 10), Windows.whole(INPUTS, outputs), START, False
     )
 
 
 def test_the_run_and_its_derivatives_are_torchs(exact, monkeypatch):
     monkeypatch.setattr("pyro_ops.statespace.recurrence._CACHED_NUMBERS", 1)
+    monkeypatch.setattr("pyro_ops.statespace.recurrence.ROWS_IN_LEAP", 8)  # two leaps and a remainder
     outputs, by_weights, by_start = exact
     run, own_start = NETWORK.run(INPUTS, START), np.einsum("tbobi->tboi", by_start)
     jacobian = np.concatenate([own for _, own in run.jacobians(unit_sensitivity(NETWORK, 3))])
@@ -60,12 +63,63 @@ def test_the_run_and_its_derivatives_are_torchs(exact, monkeypatch):
 
 def test_the_covariance_is_the_weights_block_of_the_joint_one(exact):
     at = estimate()
-    rows = np.concatenate([exact[1], exact[2].reshape(9, 3, 2, 6)], -1) * at.noise.precision[:, None] ** 0.5
+    rows = (
+        np.concatenate([exact[1], exact[2].reshape(9, 3, 2, 6)], -1)
+        / (at.noise.level * at.noise.span**0.5)[:, None]
+    )
     rows = rows[at.windows.seen]
     precision = rows.T @ rows + np.diag(np.pad(at.scales**-2, (0, 6)))
     precision[SIZE:, SIZE:] += np.kron(np.eye(3), at.state_prior.precision)
     root = Quadratic(at).covariance_root(at.scales)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(precision)[:SIZE, :SIZE], atol=1e-7)
+
+
+def test_the_sketched_curvature_is_near_the_exact_one():
+    random = np.random.default_rng(2)
+    network, inputs = linear([[0.9, 0.2], [-0.2, 0.9]]), random.normal(size=(512, 32, 1))
+    windows = Windows.whole(inputs, random.normal(size=inputs.shape))
+    at = Estimate(network, network.weights, np.ones(8), windows, random.normal(size=(32, 2)), False)
+    exact, sketched = (Quadratic(at, own).of_weights for own in (False, True))
+    assert 1e-3 < np.linalg.norm(sketched - exact) / np.linalg.norm(exact) < 0.2
+
+
+def test_the_errors_of_a_drifting_output_are_weighted_as_an_autoregression():
+    errors = np.array([0.3, 0.5, 0.4, 0.8, 0.7])[:, None, None]
+    weighting = Weighting.of(errors, Noise(*np.array([[1], [1], [0.9]])), True, 0.0)
+    precision = np.linalg.inv(weighting.level**2 * weighting.span * toeplitz(0.9 ** np.arange(5)))
+    np.testing.assert_allclose(weighting.gradient(errors).ravel(), precision @ errors.ravel())
+    rows = weighting.within_leaps(np.eye(5)[:, None, :, None], 5)[:, 0, :, 0]
+    np.testing.assert_allclose(rows @ rows.T, precision, atol=1e-9)
+
+
+def linear(matrix):
+    """The input drives the second state, and the first is the output."""
+    weights = np.block([[np.array(matrix) - np.eye(2), np.eye(2)[::-1] * [1, 0]], [np.eye(1, 4)]])
+    return Recurrence(weights.ravel(), np.ones(2), 0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "drifts"),
+    [
+        ([[1, 0.01], [0, 0.9]], True),
+        ([[0.98, 0.1], [0, 0.9]], False),
+        ([[0.98, 0.198], [-0.198, 0.98]], False),
+    ],
+    ids=["a carriage", "a lag", "a lightly damped resonance"],
+)
+def test_only_an_integrator_drifts_and_its_basis_is_free(matrix, drifts):
+    network, inputs = linear(matrix), np.random.default_rng(0).normal(size=(300, 3, 1))
+    at = Estimate(network, network.weights, np.ones(8), Windows.whole(inputs, inputs), START, False)
+    assert _drifting(at).item() == drifts
+    np.testing.assert_allclose(standardised(at).run.outputs, at.run.outputs, atol=1e-9)
+    np.testing.assert_allclose(standardised(at).state_prior.precision, np.eye(2), atol=0.01)
+
+
+def test_what_is_held_out_of_a_periodic_record_has_no_copy_in_training():
+    random = np.random.default_rng(0)
+    inputs = np.tile(random.normal(size=333), 3)[:, None, None] + 0.05 * random.normal(size=(999, 1, 1))
+    held = blocks_of_time(Windows.whole(inputs, inputs), 0.2).reshape(3, 333)
+    assert (held == held[0]).all() and np.mean(held >= 0) == pytest.approx(0.2, abs=0.01)
 
 
 def test_growing_leaves_the_function_as_it_was():
