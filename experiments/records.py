@@ -1,13 +1,17 @@
 """Records in time: default fits on public benchmarks and ground motions, beside an LSTM and NARX.
 
-Every run is kept as it ends, so other seeds can be added later; the summary is made from all that are kept.
+Every run is kept as it ends, and the summary is made from all that are kept.
+Set RECORDS_RESUME=1 to skip those.
 sysidentpy asks for an older NumPy than constraints.txt has, so install it with pip's `--no-deps`.
 """
 
 import argparse
+import os
 import time
 import tracemalloc
 import warnings
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +19,7 @@ import torch
 from record import RESULTS, ROOT, record, rows_of
 from records_data import BENCHMARKS, Benchmark, Records
 from records_peers import LSTM_STEPS, lstm, narx
+from trust_networks import warned
 
 import pyro_ops
 
@@ -24,12 +29,12 @@ Schoukens 2013), Bouc–Wen (Noël and Schoukens 2016; training data by Forgione
 (Schoukens, Mattsson, Wigren and Noël) and EMPS (Janot, Gautier and Brunot 2019). The error is the RMSE of a
 free run, after the first 50 outputs (20 for EMPS) have set the state, and those are not scored. The ground
 motions are 300 simulated records of a hysteretic oscillator (`records_data.shaken`), tested from rest on
-200 new ones, with the error relative to the outputs' root mean square. Coverage is of the 95% interval.
-`seeds` is how many were run."""
-METHODS = f"""The state-space model has its defaults. The LSTM has 48 units and {LSTM_STEPS} steps of Adam,
-which is a short training, and reads no outputs, so the warm-up does not set its state. NARX is sysidentpy's
-FROLS with 4 lags, degree 3 and 30 terms, for single records only. Neither peer was tuned, and a peer with
-no error blew up. The peak is each record's largest absolute response."""
+200 new ones, with the error relative to the outputs' root mean square. So is that of the five masses
+(`records_data.frame`), a simulated system of order 10 with three outputs, 100,000 samples and 1% of noise.
+Coverage is of the 95% interval. `seeds` is how many were run."""
+METHODS = f"""The state-space model has its defaults. The LSTM has 48 units and {LSTM_STEPS:,} steps of Adam,
+and a linear layer sets its state from the warm-up. NARX is sysidentpy's FROLS, for single records, with
+the best of 18 sizes by a free run on part of the training record. A peer with no error blew up."""
 
 
 def state_space(benchmark: Benchmark, seed: int):
@@ -41,6 +46,9 @@ def state_space(benchmark: Benchmark, seed: int):
 
     predict.posterior = posterior
     return predict
+
+
+MODELS = {"state-space": state_space, "lstm": lstm, "narx": narx}
 
 
 def scored(benchmark: Benchmark, test: Records, predicted) -> dict:
@@ -56,7 +64,7 @@ def scored(benchmark: Benchmark, test: Records, predicted) -> dict:
     row = {"unit": benchmark.unit, "error": error if np.isfinite(error) else None}
     if not isinstance(predicted, np.ndarray):
         row["coverage"] = float(np.mean((predicted.lower[seen] <= truth) & (truth <= predicted.upper[seen])))
-        row["novel"] = float(np.mean(predicted.novelty[seen] > 1))
+        row["novel"] = float(np.mean(predicted.novelty[seen.reshape(*seen.shape[:2], -1).any(-1)] > 1))
     return row
 
 
@@ -109,41 +117,58 @@ def summarise() -> None:
         if coverages := [run["coverage"] for run in runs if "coverage" in run]:
             row |= {"median coverage": float(np.median(coverages)), "least coverage": min(coverages)}
         rows.append(row | {"CPU s": float(np.median([run["CPU s"] for run in runs]))})
-    record(SUMMARY, "Free runs on five sets of records", f"{PROTOCOL} {METHODS}", rows)
+    record(SUMMARY, "Free runs on six sets of records", f"{PROTOCOL} {METHODS}", rows)
+
+
+def measured(name: str, benchmark: Benchmark, model: str, seed: int) -> list[dict]:
+    began = time.process_time()
+    predict, rows = MODELS[model](benchmark, seed), []
+    seconds, posterior = time.process_time() - began, getattr(predict, "posterior", None)
+    for label, test in benchmark.tests.items():
+        predicted, kinds = warned(predict, test)
+        row = {"set": name, "test": label, "model": model, "seed": seed}
+        row |= scored(benchmark, test, predicted) | {"CPU s": seconds}
+        if posterior:
+            row |= {"order": posterior.model.order, "width": posterior.model.width}
+            row |= {"peak coverage": peak_coverage(posterior, test)} if len(test.inputs) > 1 else {}
+            row["warnings"] = ", ".join(sorted(kinds))
+            if (label, seed) == ("arrow", 0):
+                picture(test, predicted)
+                long_record(posterior, benchmark)
+        print(row, flush=True)
+        rows.append(row)
+    return rows
 
 
 def main() -> None:
-    models = {"state-space": state_space, "lstm": lstm, "narx": narx}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
     parser.add_argument("--sets", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
-    for name in options.sets:
-        benchmark = BENCHMARKS[name](options.data)
-        for model, seed in ((model, seed) for model in options.models for seed in options.seeds):
-            if model == "narx" and (seed != options.seeds[0] or len(benchmark.train.inputs) > 1):
-                continue  # it has no seed
-            began = time.process_time()
-            predict, rows = models[model](benchmark, seed), []
-            seconds, posterior = time.process_time() - began, getattr(predict, "posterior", None)
-            for label, test in benchmark.tests.items():
-                row = {"set": name, "test": label, "model": model, "seed": 0 if model == "narx" else seed}
-                row |= scored(benchmark, test, predicted := predict(test)) | {"CPU s": seconds}
-                if posterior:
-                    row |= {"order": posterior.model.order, "width": posterior.model.width}
-                    row |= {"peak coverage": peak_coverage(posterior, test)} if len(test.inputs) > 1 else {}
-                    if (label, seed) == ("arrow", 0):
-                        picture(test, predicted)
-                        long_record(posterior, benchmark)
-                print(row, flush=True)
-                rows.append(row)
-            method = "The runs behind the first table. `novel` is the share of samples with novelty above 1."
-            record(RUNS, "Each run", method, rows, key=("set", "test", "model", "seed"))
-            summarise()
+    read = cache(lambda name: BENCHMARKS[name](options.data))
+    for seed, name, model in product(options.seeds, options.sets, options.models):
+        kept = {(row["set"], row["model"], row["seed"]) for row in rows_of(RUNS)}
+        if os.environ.get("RECORDS_RESUME") and (name, model, seed) in kept:
+            continue
+        train = read(name).train
+        if model != "state-space" and train.outputs.ndim > 2:
+            continue
+        if model == "narx" and (seed or len(train.inputs) > 1):  # it has no seed
+            continue
+        method = """The runs behind the first table. `novel` is the share of samples with novelty above 1, and
+        the peak is each record's largest absolute response."""
+        record(
+            RUNS,
+            "Each run",
+            method,
+            measured(name, read(name), model, seed),
+            key=("set", "test", "model", "seed"),
+        )
+        summarise()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The records of experiments/records.py: four public benchmarks, and an oscillator under ground motions."""
+"""The records of experiments/records.py: four public benchmarks, and two simulated structures."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -89,10 +89,42 @@ def ground_motions(folder: Path) -> Benchmark:
     return Benchmark(shaken(300, (128, 256), 0), tests, 0, "%")
 
 
+def frame(samples: int, seed: int) -> Records:
+    """Three accelerations of a chain of five masses, under a random force and 1% of noise.
+
+    Its modes have 2% damping. The first spring hardens, and the last joint has dry friction.
+    """
+    random, substeps, step = np.random.default_rng(seed), 2, 0.25
+    stiffness = 2 * np.eye(5) - np.eye(5, k=1) - np.eye(5, k=-1) - np.diag([0, 0, 0, 0, 1])
+    squares, modes = np.linalg.eigh(stiffness)
+    restoring = -np.hstack([stiffness, modes * (0.04 * squares**0.5) @ modes.T])
+    forces = np.array([[0, 0, 1, 0, 0], [-1, 0, 0, 0, 0], [0, 0, 0, 1, -1]]).T
+    system = np.eye(10, k=5) + np.vstack([np.zeros((5, 10)), restoring]), np.vstack([0 * forces, forces])
+    advance, push, *_ = signal.cont2discrete((*system, np.eye(10), np.zeros((10, 3))), step / substeps)
+    load = signal.lfilter(*signal.butter(4, 0.2), random.normal(size=samples + 1000))
+    load, state, rows = load / load.std(), np.zeros(10), np.empty((len(load), 13))
+    for row, value in zip(rows, load, strict=True):
+        for _ in range(substeps):
+            row[:10], row[10:] = (
+                state,
+                (value, 0.02 * state[0] ** 3, 0.15 * np.tanh(3 * (state[9] - state[8]))),
+            )
+            state = advance @ state + push @ row[10:]
+    outputs = (rows @ np.hstack([restoring, forces]).T)[1000:, ::2]
+    return Records(
+        load[None, 1000:], (outputs + 0.01 * outputs.std(0) * random.normal(size=outputs.shape))[None]
+    )
+
+
+def five_masses(folder: Path) -> Benchmark:
+    return Benchmark(frame(100_000, 0), {"test": frame(20_000, 1)}, 50, "%")
+
+
 BENCHMARKS = {
     "silverbox": silverbox,
     "bouc-wen": bouc_wen,
     "tanks": tanks,
     "emps": emps,
     "ground-motions": ground_motions,
+    "five-masses": five_masses,
 }

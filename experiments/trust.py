@@ -3,13 +3,14 @@
 import argparse
 
 import trust_networks
+import trust_records
 import trust_studies
 
-PARTS = {"studies": trust_studies.run, "networks": trust_networks.run}
+PARTS = {"studies": trust_studies.run, "networks": trust_networks.run, "records": trust_records.run}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS, help="one part; by default both")
+    parser.add_argument("--only", choices=PARTS, help="one part; by default all")
     given = trust_networks.command_line(parser)
     for part in [given.only] if given.only else PARTS:
         PARTS[part](given.seed, given.cache)
