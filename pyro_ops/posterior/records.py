@@ -404,7 +404,7 @@ class RecordsPosterior(Posterior):
             " for a peak and its chance of exceeding a limit, predict with --reduce absmax --above X"
         )
 
-    _design_space = predictor
+    _require_regression = predictor  # which each decision calls first
 
 
 @posterior_class.register
