@@ -15,7 +15,6 @@ from pyro_ops.meshes.cells import centres
 from pyro_ops.meshes.geometry import Facets, Geometry, Points, geometry_of
 from pyro_ops.meshes.moments import Boundary, boxes_of, feature_count, spectrum, summed
 from pyro_ops.meshes.run_mesh import RunMesh
-from pyro_ops.meshes.stretching import Stretch, stretched, stretches_for
 from pyro_ops.models.shape_inputs import InputColumn, input_columns, standard_inputs
 
 MAX_WHOLE = 3000  # points. With more in training, integrals are taken over boxes, and steps sample the points
@@ -29,14 +28,13 @@ _OUTLINE_MODES = 40
 _KINDS = {"plane": "a plane mesh", "solid": "a solid", "surface": "a surface in space"}
 
 
-def geometry(run: RunMesh, stretches: tuple[Stretch, ...] = ()) -> Geometry:
-    if (key := (Geometry, stretches)) not in run.derived:
-        mesh = {**run.mesh, "points": stretched(run.mesh["points"], stretches)} if stretches else run.mesh
+def geometry(run: RunMesh) -> Geometry:
+    if Geometry not in run.derived:
         try:
-            run.derived[key] = geometry_of(mesh)
+            run.derived[Geometry] = geometry_of(run.mesh)
         except InputError as error:
             raise InputError(f"{run.path or 'a mesh'}: {error}") from None
-    return run.derived[key]
+    return run.derived[Geometry]
 
 
 def _progress(runs: Sequence[RunMesh], label: str) -> Iterable[RunMesh]:
@@ -49,10 +47,7 @@ def _described(kind: str, axes: tuple[int, ...]) -> str:
 
 @dataclass(frozen=True)
 class Frame:
-    """Lengths are in units of the longest side of the box that holds all the training shapes.
-
-    They are measured after the `stretches`, which leave that box as it is.
-    """
+    """Lengths are in units of the longest side of the box that holds all the training shapes."""
 
     kind: str
     axes: tuple[int, ...]
@@ -63,16 +58,14 @@ class Frame:
     extents: tuple[float, ...]
     scales: tuple[float, ...]
     sampled: bool  # whether the training meshes are too large to be taken whole
-    stretches: tuple[Stretch, ...]
     inputs: tuple[InputColumn, ...]
 
     @classmethod
     def of(cls, runs: Sequence[RunMesh], on_cells: bool) -> "Frame":
         inputs, (kind, axes) = input_columns(runs), geometry(runs[0])[:2]
-        nodes = [run.mesh["points"] for run in runs if np.isfinite(run.mesh["points"]).all()]
-        stretches = stretches_for(nodes, axes)
-        found = [geometry(run, stretches) for run in _progress(runs, "finding boundaries")]
+        found = [geometry(run) for run in _progress(runs, "finding boundaries")]
         alike = [own for own in found if own[:2] == (kind, axes)]  # `Shape` refuses the others by name
+        nodes = (run.mesh["points"] for run in runs)
         ends = np.concatenate([[own.min(0), own.max(0)] for own in nodes])[:, axes].astype(float)
         low, high = ends.min(0), ends.max(0)
         length, size = float((high - low).max()), float(np.mean([own.cell_sizes.sum() for own in alike]))
@@ -90,14 +83,12 @@ class Frame:
             extents=tuple(((high - low) / length).tolist()),
             scales=tuple(scales.tolist()),
             sampled=bool(points > MAX_WHOLE),
-            stretches=stretches,
             inputs=inputs,
         )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Frame":
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
-        values["stretches"] = tuple(Stretch(*own) for own in values["stretches"])
         values["inputs"] = tuple(InputColumn(*own) for own in values["inputs"])
         return cls(**values)
 
@@ -140,14 +131,14 @@ class Shape:
     """A point's features begin with its position. `sources` are those that integrals sum over."""
 
     def __init__(self, run: RunMesh, frame: Frame, waves: Any) -> None:
-        own = geometry(run, frame.stretches)
+        own = geometry(run)
         if own[:2] != (frame.kind, frame.axes):
             raise InputError(
                 f"{run.path or 'a mesh'} is {_described(*own[:2])}, but the model's meshes are each"
                 f" {_described(frame.kind, frame.axes)}; give meshes of one kind"
             )
         places = np.nan_to_num(centres(run.mesh)) if frame.on_cells else run.mesh["points"]
-        self.points = (stretched(places, frame.stretches)[:, frame.axes] - frame.centre) / frame.length
+        self.points = (places[:, frame.axes] - frame.centre) / frame.length
         self.inputs = standard_inputs(run, frame.inputs, own.cell_sizes, frame.on_cells)
         self.boundaries = [
             Boundary(_in_frame(facets, frame), frame.scales, fields)
@@ -187,7 +178,7 @@ def _inputs_on_boundaries(run: RunMesh, own: Geometry, frame: Frame) -> list[np.
     """Each facet's mean. A value on the boundary fills no volume, so only an integral there sees it."""
     if not frame.inputs:
         return [None] * len(own.boundaries)
-    nodes = KDTree(stretched(run.mesh["points"], frame.stretches)[:, frame.axes], balanced_tree=False)
+    nodes = KDTree(run.mesh["points"][:, frame.axes], balanced_tree=False)
     values = standard_inputs(run, frame.inputs, own.cell_sizes, on_cells=False)
     return [values[nodes.query(facets.corners)[1]].mean(1) for facets in own.boundaries]
 

@@ -12,7 +12,6 @@ from pyro_ops.data.labelled import Labelled
 from pyro_ops.data.layout import ONLY_MESHES
 from pyro_ops.meshes.cells import centres
 from pyro_ops.meshes.run_mesh import RunMesh
-from pyro_ops.meshes.stretching import stretched, stretches_for
 from pyro_ops.models.linearisable import Linearisable
 from pyro_ops.problems.shapes import plate_mesh
 
@@ -169,14 +168,6 @@ def test_the_written_out_expansion_is_the_networks_derivative(most_whole, monkey
     arguments = at, torch.stack(steps), model.encode(model.conform(data).batch())
     expected = Linearisable.expansion(model, *arguments)
     torch.testing.assert_close(model.expansion(*arguments), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_only_an_axis_whose_nodes_crowd_together_is_stretched():
-    even = np.linspace(-1, 1, 1001)
-    nodes = np.column_stack([even, np.sinh(5 * even), 0 * even])
-    found = stretches_for([nodes], (0, 1))
-    assert [own.axis for own in found] == [1]
-    np.testing.assert_allclose(stretched(nodes, found)[:, 1] / np.sinh(5), even, atol=0.02)
 
 
 @pytest.mark.parametrize("kind", ["solid", "surface"])
