@@ -17,7 +17,7 @@ from shapes_peer import train_peer
 import pyro_ops
 from pyro_ops.problems import SHAPE_PROBLEMS
 
-FINER, TESTS, OTHERS = 2.5, 50, 20
+FINER, TESTS, OTHERS, COMPARED = 2.5, 50, 20, 300
 METHOD = f"""Errors are the mean relative L2 error at the nodes of {TESTS} new meshes. The shape model has
 its defaults; its time includes measuring the shapes, the error
 bars and their calibration, and it holds some of the runs out. The peer trains on all of them for as long,
@@ -26,8 +26,7 @@ channels and 16² modes on a grid of 48², or 24 channels and 12 × 12 × 6 mode
 the nodes. It was not tuned. Coverage is of 95% intervals. `finer` is the error on {OTHERS} of the test
 shapes, meshed and solved again with about {FINER} times the nodes, over the error on their usual meshes.
 The {OTHERS} shifted shapes have four holes, or a void with more lobes; `flagged` is the share with a
-novelty above 1. Each row is one seed. A problem or a number of runs that has no row has not been
-measured."""
+novelty above 1. Each row is one seed. The peer is run only at {COMPARED} runs."""
 
 
 def solved(folder: Path, name: str, split: str, count: int, points: int | None = None) -> pyro_ops.Data:
@@ -77,27 +76,20 @@ def measure(folder: Path, name: str, runs: int) -> dict:
         "shifted coverage": coverage(unlike, shifted.outputs.numpy()),
         "shifted flagged": float((unlike.novelty > 1).mean()),
     }
-    print(row, own.mean(), rest, flush=True)
-    if runs == 300:
+    row["error"] = float(own.mean())
+    print(row | rest, flush=True)
+    if runs == COMPARED:
         draw(posterior, test, int(own.argsort()[len(own) // 2]), name)
-    peer, peer_steps = train_peer(train, seconds)
-    error, peer_error = float(own.mean()), float(errors(peer(test), test).mean())
-    return (
-        row
-        | {
-            "error": error,
-            "peer's error": peer_error,
-            "ratio": error / peer_error,
-            "peer's steps": peer_steps,
-        }
-        | rest
-    )
+        peer, steps = train_peer(train, seconds)
+        peer_error = float(errors(peer(test), test).mean())
+        row |= {"peer's error": peer_error, "ratio": row["error"] / peer_error, "peer's steps": steps}
+    return row | rest
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=SHAPE_PROBLEMS, default=list(SHAPE_PROBLEMS))
-    parser.add_argument("--runs", nargs="+", type=int, default=[300])
+    parser.add_argument("--runs", nargs="+", type=int, default=[COMPARED])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
     for problem in arguments.problems:

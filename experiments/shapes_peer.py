@@ -1,18 +1,16 @@
 """The peer of the shape benchmark: neuraloperator's FNO on signed distances, read back at the nodes."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from neuralop.models import FNO
-from tqdm.auto import tqdm
+from peer_training import train_for
 
 from pyro_ops import Data
 from pyro_ops.meshes.geometry import geometry_of
 from pyro_ops.meshes.moments import Boundary
 
-RATE = 5e-3
 # By the dimension.
 GRID, MODES = {2: (48, 48), 3: (24, 24, 10)}, {2: (16, 16), 3: (12, 12, 6)}
 WIDTH, BATCH = {2: 32, 3: 24}, {2: 4, 3: 2}
@@ -46,20 +44,12 @@ def train_peer(data: Data, seconds: float) -> tuple[Callable[[Data], np.ndarray]
             network(rasters), nodes, align_corners=True
         ).flatten(1)
 
+    def errors(chosen):
+        differences = (run(rasters[chosen], nodes[chosen]) - y[chosen]) * seen[chosen]
+        return differences.norm(dim=1) / y[chosen].norm(dim=1)
+
     rasters, nodes = prepared(data)
     torch.manual_seed(0)
     network = FNO(MODES[dim], in_channels=1, out_channels=1, hidden_channels=WIDTH[dim])
-    optimiser = torch.optim.AdamW(network.parameters(), RATE, weight_decay=1e-4)
-    began, steps, batches = time.process_time(), 0, []
-    with tqdm(desc="peer", total=round(seconds), unit="CPU s", mininterval=5) as bar:
-        while (spent := time.process_time() - began) < seconds:
-            batches = batches or list(torch.randperm(len(y)).split(BATCH[dim]))
-            chosen = batches.pop()
-            optimiser.param_groups[0]["lr"] = RATE * (1 - spent / seconds)
-            optimiser.zero_grad()
-            errors = (run(rasters[chosen], nodes[chosen]) - y[chosen]) * seen[chosen]
-            (errors.norm(dim=1) / y[chosen].norm(dim=1)).mean().backward()
-            optimiser.step()
-            steps += 1
-            bar.update(int(spent) - bar.n)
+    steps = train_for(seconds, network, errors, len(y), BATCH[dim])
     return torch.no_grad()(lambda data: run(*prepared(data)).numpy()), steps
