@@ -1,7 +1,6 @@
-"""The guides against NUTS on two small problems. Each full report goes to runs/compare-MODEL/.
+"""The guides against NUTS on small problems. Each full report goes to runs/compare-MODEL/.
 
-python experiments/compare_nuts.py deeponet
-python experiments/compare_nuts.py sde-net
+python experiments/compare_nuts.py {deeponet,sde-net,fno,physics}
 """
 
 import argparse
@@ -12,8 +11,9 @@ from matplotlib.figure import Figure
 from record import RESULTS, ROOT, record
 
 import pyro_ops
-from pyro_ops.comparison.distances import Predictions
+from pyro_ops.comparison.distances import Predictions, distances
 from pyro_ops.comparison.page import label, spreads
+from pyro_ops.fitting.holdout import hold_out
 
 NOISE = 0.05
 READING = """Gaps and the Wasserstein distance are in NUTS's standard deviations; [the
@@ -31,7 +31,7 @@ def antiderivative():
     train, test = noisy("train"), noisy("test")
     about = """30 antiderivative functions at 10 points with noise 0.05, compared on 30 new ones. The prior
         scale is `compare`'s default, 0.3, which was chosen so that chains converge on such data."""
-    return pyro_ops.DeepONet(train, noise=NOISE), train, test, about
+    return pyro_ops.DeepONet(train, noise=NOISE), train, test, [], about
 
 
 def wave():
@@ -42,12 +42,51 @@ def wave():
         return pyro_ops.Data(x, outputs=generator.normal(np.sin(3 * x[:, 0]), 2 * NOISE))
 
     train, test = noisy(40), noisy(200)
-    about = """40 examples of sin 3x with noise 0.1, compared on 200 new ones; the cut is ode-first with ratio
-        0.5 and σ = 0.5, under Euler's method."""
+    about = """40 examples of sin 3x with noise 0.1, compared on 200 new ones, with the default cut and solver
+        and σ = 0.3. The last two rows show why the default fit's mean is further off than Gauss–Newton's. It
+        holds out three examples, and they choose the step that is kept. The first row trains on the same 37
+        to the last step, and the second on all 40."""
+    return pyro_ops.SDENet(train, noise=2 * NOISE), train, test, [], about
+
+
+def smoothing():
+    generator, line = np.random.default_rng(0), np.arange(8) / 8
+    waves = np.stack([np.ones(8), np.sin(2 * np.pi * line), np.cos(2 * np.pi * line)])
+
+    def noisy(functions):
+        fields = generator.normal(0, 0.5, (functions, 3)) @ waves
+        clean = np.tanh((fields + np.roll(fields, 1, 1)) / 2)
+        return pyro_ops.Data(fields, line[:, None], generator.normal(clean, 3 * NOISE))
+
+    train, test = noisy(12), noisy(20)
+    about = """12 fields on a circle of 8 points, compared on 20 new ones. The output is the tanh of a moving
+        average, with noise 0.15. The network has one layer of two channels and two modes."""
+    model = pyro_ops.FNO(train, width=2, depth=1, modes=2, noise=3 * NOISE, periodic={0: 1.0})
+    return model, train, test, [], about
+
+
+def damped():
+    generator, line = np.random.default_rng(0), np.linspace(0, 1, 11)
+
+    def equation(u, force, points):
+        return u.d(0) + u.value + u.value**3 - force[:, (10 * points[:, 0]).round().long()]
+
+    def unsolved(functions):
+        forces = generator.normal(size=(functions, 2)) @ np.stack([np.ones(11), 2 * line - 1])
+        return pyro_ops.Data(forces, line[:, None])
+
+    terms = [
+        pyro_ops.Residual(equation, line[:, None], noise=0.5),
+        pyro_ops.Residual(lambda u, *_: u.value, [[0.0]], noise=0.1, name="start"),
+    ]
+    about = """u′ + u + u³ = f with u(0) = 0, for 6 forces and no solutions, compared on 20 new forces. The
+        equation's residual has noise 0.5 at 11 times, and the start 0.1."""
+    train = unsolved(6)
     return (
-        pyro_ops.SDENet(train, ratio=0.5, solver="euler", prior_scale=0.5, noise=2 * NOISE),
+        pyro_ops.DeepONet(train, width=3, depth=2, latent=2, components=2),
         train,
-        test,
+        unsolved(20),
+        terms,
         about,
     )
 
@@ -55,7 +94,18 @@ def wave():
 CASES = {
     "deeponet": ("40-nuts-deeponet", "DeepONet", antiderivative, "renyi-elbo"),
     "sde-net": ("41-nuts-sde-net", "infinitely deep network", wave, "sde-path-alpha-1"),
+    "fno": ("45-nuts-fno", "Fourier neural operator", smoothing, "default"),
+    "physics": ("46-nuts-physics", "DeepONet fitted to an equation", damped, "default"),
 }
+
+
+def without_stopping(comparison, train, steps):
+    reference, data = comparison.posteriors["nuts"], comparison.data
+    kept = hold_out(train, None, False, len(train), 0).train
+    for what, own in (("the same examples", kept), ("all the examples", train)):
+        posterior = pyro_ops.fit(reference.model, own, steps=steps, validation=0, calibrate=False)
+        found = distances(*(Predictions.of(each, data).flat(data) for each in (posterior, reference)))
+        yield {"method": f"The default fit, to the last step on {what}"} | found
 
 
 def draw(comparison, names, path):
@@ -76,10 +126,11 @@ def main():
     options = parser.parse_args()
     name, title, problem, also_drawn = CASES[options.model]
     torch.manual_seed(0)
-    model, train, test, about = problem()
+    model, train, test, terms, about = problem()
     comparison = pyro_ops.compare(
         model,
         train,
+        terms=terms,
         validation=test,
         steps=options.steps,
         draws=options.draws,
@@ -89,7 +140,7 @@ def main():
 
     summary, chains = comparison.summary, comparison.summary["nuts"]
     draw(comparison, ["mean-field-alpha-1", also_drawn, "gauss-newton"], RESULTS / f"{name}.png")
-    method = f"""{about} The network, which `compare` picked, has {summary["model"]["latents"]} latent
+    method = f"""{about} The network has {summary["model"]["latents"]} latent
         variables. {chains["chains"]} chains of {chains["draws"]} draws reached R-hat {chains["max_rhat"]:.3f}
         and ESS {chains["min_ess"]:.0f} at worst, over every training and held-out prediction, with
         {chains["divergences"]} divergences. Each guide took {options.steps} steps. {READING}"""
@@ -98,6 +149,7 @@ def main():
         | {key: row[key] for key in row if key not in ("guide", "objective", "alpha", "seconds")}
         for row in summary["methods"].values()
     ]
+    rows += without_stopping(comparison, train, options.steps) if options.model == "sde-net" else []
     record(name, f"Guides against NUTS: a small {title}", method, rows)
 
 

@@ -1,5 +1,6 @@
 """The kernel model's short chains, against Pyro's stock NUTS on the same posterior."""
 
+import sys
 import time
 import warnings
 
@@ -15,11 +16,13 @@ from trust_responses import interacting, kinked, smooth
 import pyro_ops
 from pyro_ops.networks import kernel_posterior, kernels
 
-CHAINS, WARM_UP, DRAWS, QUESTIONS = 2, 100, 500, 50
+CHAINS, WARM_UP, QUESTIONS = 2, 100, 50
+DRAWS = {"smooth": 1100, "kinked": 500, "noisy": 500}
 # The response, its runs, its inputs and its noise.
 STUDIES = {"smooth": (smooth, 12, 2, 0.0), "kinked": (kinked, 20, 2, 0.0), "noisy": (interacting, 30, 3, 0.1)}
 METHOD = f"""Scalar responses from the trust benchmark, on random designs. The reference is stock `NUTS` with
-{CHAINS} chains of {DRAWS} draws, on the hyperparameters' posterior written out again as a Pyro model. Its
+{CHAINS} chains of {DRAWS["noisy"]} draws ({DRAWS["smooth"]:,} for the smooth study),
+ on the hyperparameters' posterior written out again as a Pyro model. Its
 predictions use the textbook formulas, with the fit's weights for the two kernels. R-hat and ESS are the worst
 over the conditional means at {QUESTIONS} random points. The gap is the root-mean-square difference of the
 means, in the reference's standard deviations, and the spread is the median ratio of standard deviations.
@@ -35,7 +38,7 @@ def log_posterior(latents: Tensor, runs: Tensor, values: Tensor) -> Tensor:
     return -(len(runs) * squares.log().sum() + latents.square().sum()) / 2 - volume
 
 
-def reference(mode: Tensor, runs: Tensor, values: Tensor) -> Tensor:
+def reference(mode: Tensor, runs: Tensor, values: Tensor, draws: int) -> Tensor:
     """Draws of the hyperparameters, `(chains, draws, kernels, hyperparameters)`."""
     # Some directions are a thousand times narrower than others, so NUTS moves along the Hessian's axes.
     hessian = torch.autograd.functional.hessian(lambda at: -log_posterior(at, runs, values), mode)
@@ -53,7 +56,7 @@ def reference(mode: Tensor, runs: Tensor, values: Tensor) -> Tensor:
     for chain in range(CHAINS):
         pyro.set_rng_seed(chain)
         start = pyro.infer.autoguide.init_to_median
-        mcmc = pyro.infer.MCMC(pyro.infer.NUTS(model, max_tree_depth=6, init_strategy=start), DRAWS, WARM_UP)
+        mcmc = pyro.infer.MCMC(pyro.infer.NUTS(model, max_tree_depth=6, init_strategy=start), draws, WARM_UP)
         mcmc.run()
         chains.append(latents(mcmc.get_samples()["moves"]))
     return kernel_posterior.hyperparameters(torch.stack(chains), PLAIN)
@@ -90,7 +93,7 @@ def compared(name: str) -> dict:
     runs, new = (torch.tensor(2 * (at - low) / (high - low) - 1) for at in (design, questions))
     values, began = torch.tensor((outputs - outputs.mean()) / outputs.std()), time.process_time()
     mode = torch.cat([posterior.model.solution[site] for site in posterior.model.kernel_sites], -1)
-    chains = reference(mode.double(), runs, values)
+    chains = reference(mode.double(), runs, values, DRAWS[name])
     nuts_seconds = time.process_time() - began
 
     def moments(hyper: Tensor) -> np.ndarray:
@@ -113,5 +116,5 @@ def compared(name: str) -> dict:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pyro_ops.ReliabilityWarning)
-    for study in STUDIES:
+    for study in sys.argv[1:] or STUDIES:
         record("43-nuts-kernel", "The kernel model", METHOD, [compared(study)], key=("study",))

@@ -87,7 +87,7 @@ def main():
     rows = []
     for scale in PRIOR_SCALES:
         model = pyro_ops.DeepONet(train, noise=NOISE, prior_scale=scale, **SIZES)
-        chains = pyro_ops.nuts(model, train, check=test, workers=options.workers)
+        chains = pyro_ops.nuts(model, train, check=test, draws=750, workers=options.workers)
         reference = Predictions.of(chains, test).flat(test)
         for method, posterior in [("NUTS", chains), *methods(Fitter(model, train, options.steps))]:
             rows.append({"prior scale": scale, "method": method} | scores(posterior, test, reference))
@@ -99,8 +99,8 @@ def main():
         {model.network.size} weights, linear in them. Mean-field guides, uncalibrated,
         {options.steps} steps; "KL / α" is the ordinary ELBO at prior weight 1/α. The error and the coverage
         of the 95% interval, without noise, are against the exact outputs of {len(test)} new functions. The
-        spread ratio and the Wasserstein distance are against four NUTS chains under the same prior. One data
-        set and one seed."""
+        spread ratio and the Wasserstein distance are against four NUTS chains of 750 draws under the same
+        prior. One data set and one seed."""
     record(NAME, "α under a wrong prior", method, rows)
 
 

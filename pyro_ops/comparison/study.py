@@ -4,7 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,9 @@ from pyro_ops.mcmc import nuts
 from pyro_ops.mcmc.nuts import observed, require_settings
 from pyro_ops.mcmc.size import latent_count, require_small, shrunk
 from pyro_ops.models import StateSpace, Surrogate
+from pyro_ops.physics import Residual
+from pyro_ops.physics.binding import residuals_for, with_given_noise
+from pyro_ops.physics.residual import equations_of
 from pyro_ops.posterior import Posterior
 from pyro_ops.threads import fewer_threads
 
@@ -67,6 +70,7 @@ def compare(
     model: Surrogate,
     data: Data,
     *,
+    terms: Sequence[Residual] = (),
     alphas: Sequence[float] = (0.5, 1.0, 2.0),
     validation: float | Data | None = None,
     steps: int = Fitter.steps,
@@ -87,6 +91,7 @@ def compare(
     scale, if left open, is 0.3. Point parameters are fitted first, and then frozen for every method.
 
     Args:
+        terms: residuals that should be zero, each with its `noise`. With them, `data` needs no outputs.
         alphas: of `RenyiPriorELBO`; 1 is always among them.
         validation: functions that no method sees, on which they are compared: a fraction of `data`, or
             separate data. Left out, they are compared on `data`.
@@ -102,11 +107,18 @@ def compare(
     require_positive(learning_rate=learning_rate)
     for alpha in alphas:
         require_positive(alpha=alpha)
-    data, seed = observed(model, data), int(seed)
-    validation = observed(model, validation) if isinstance(validation, Data) else validation
+    measured = [replace(own.residual, noise=own.noise.tolist()) for own in equations_of(model)]
+    residuals = residuals_for(model, terms or measured)
+    data, seed = observed(model, data, needs_outputs=not residuals), int(seed)
+    if isinstance(validation, Data):
+        validation = observed(model, validation, needs_outputs=not residuals)
     train, held_out, _ = hold_out(data, 0 if validation is None else validation, False, len(data), seed)
     with isolated(seed, torch.device("cpu")):
+        if residuals:
+            model = model.rebuilt(train, **model.options_for_derivatives())
         model = _shared_model(model, train, afresh=isinstance(validation, Real) and validation > 0)
+        if residuals:
+            model = with_given_noise(model, train, residuals)
     require_small(model, train)
     each = model.classes or (held_out or train).points * model.signature.channels
     judged = (held_out or train)[: math.ceil(_MAX_PREDICTIONS / each)]
@@ -158,6 +170,6 @@ def _measured(posteriors: dict[str, Posterior], data: Data) -> dict[str, dict[st
         pair = own.flat(data).tensor_split(2) if posterior.chains else (own.flat(data), reference.flat(data))
         rows[name] = {key: posterior.summary.get(key) for key in ("guide", "objective", "alpha")}
         rows[name] |= distances(*pair)
-        rows[name]["coverage"] = None if posterior.model.classes else own.coverage(data)
+        rows[name]["coverage"] = None if posterior.model.classes or not data.solved else own.coverage(data)
         rows[name] |= {key: posterior.summary[key] for key in ("seconds", "cpu_seconds")}
     return rows

@@ -39,7 +39,7 @@ _MAX_DENSE_WEIGHTS, _MAX_DENSE_ENTRIES = 300, 10**7  # of the Jacobian
 
 def measure_curvature(state: FitState) -> FitState:
     """Linearise the network. A small one gets the exact Gauss–Newton matrix, and mean-field its diagonal."""
-    model, train = state.model, state.split.train
+    model, train = state.model, state.learned_part or state.split.train
     assert isinstance(model, Linearisable) and train.values is not None
     size = sum(site.shape.numel() for site in model.layout().values())
     diagonal = state.request.guide == MeanField.kind
@@ -74,6 +74,9 @@ def choose_alpha(state: FitState) -> FitState:
         guide.prior = _MARGIN * guide.suited_prior(model, noise_share / max(schedule.prior_weight, 1e-12))
         if noise_share <= _NOISY:
             guide.prior = torch.where(_inner(model, guide), _INNER_MARGIN, 1) * guide.prior
+        if state.learned_part:  # the other directions have no curvature, so nothing holds them inside
+            reading = _flagged(guide, [not flag for flag in model.inner_matrices()])
+            guide.prior = guide.prior / torch.where(reading, _MARGIN, 1)
 
     def solve(discount: float) -> None:
         prior = guide.prior
@@ -106,16 +109,21 @@ def _stepped(trial: Trial, slope: float) -> float:
     return _rounded(trial.discount * math.exp(-np.clip(trial.gap / np.clip(slope, _SATURATED, 1.5), -3, 3)))
 
 
+def _flagged(guide: GaussNewton, flags: list[bool]) -> Bool[Tensor, " weights"]:
+    """The weights of those of the leading matrices whose flag is set."""
+    chosen = torch.zeros_like(guide.prior, dtype=torch.bool)
+    if not guide.dense:
+        for matrix, flag in zip(chosen.split(guide.basis.sizes), flags, strict=False):
+            matrix.fill_(flag)
+    return chosen
+
+
 def _inner(model: Linearisable, guide: GaussNewton) -> Bool[Tensor, " weights"]:
     """Mark the weights of the layers that read no input.
 
     Only the other layers meet input directions that training never excited.
     """
-    inner = torch.zeros_like(guide.prior, dtype=torch.bool)
-    if not guide.dense:
-        for matrix, flag in zip(inner.split(guide.basis.sizes), model.inner_matrices(), strict=False):
-            matrix.fill_(flag)
-    return inner
+    return _flagged(guide, model.inner_matrices())
 
 
 def _narrow_prior(guide: GaussNewton, attempt: Attempt, trial: Trial, inner: Tensor) -> None:

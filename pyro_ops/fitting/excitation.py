@@ -70,4 +70,7 @@ def drop_unlearned_inputs(state: FitState) -> FitState:
         model = projected
         for site in model.layout():
             state.guide.set_moments(site, latents[site][0])
+    if model.forgets_unlearned_inputs():
+        train, learned = state.split.train, axes[:kept]
+        state = state.but(learned_part=_with_rows(model, train, _rows(model, train) @ learned.T @ learned))
     return state.but(model=model).noting(input_directions=kept)

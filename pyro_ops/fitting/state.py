@@ -48,6 +48,7 @@ class FitState:
     model: Surrogate
     split: Split  # at first, every function is a training one
     guide: Any = None
+    learned_part: Data | None = None  # of the training inputs, if the curvature is to see no more of them
     losses: Float[np.ndarray, " steps"] = field(default_factory=lambda: np.zeros(0))
     adjustment: Adjustment | None = None  # the error model, before calibration
     posterior: Posterior | None = None

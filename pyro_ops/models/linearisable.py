@@ -71,6 +71,10 @@ class Linearisable(Surrogate):
         """A model and latents that read only the standardised inputs' parts along `axes`, if it can."""
         return self, centre
 
+    def forgets_unlearned_inputs(self) -> bool:
+        """Whether the curvature ignores the input directions that were dropped, so they keep their prior."""
+        return False
+
     def set_hyperprior(self, prior: PriorOption | None, site: str, matrices: Matrices) -> None:
         """For the plain site. The user's own prior is kept as it was stated, like a given `prior_scale`.
 

@@ -115,6 +115,11 @@ class SDEDeepONet(DeepONet):
             branch.project_layer(flow.stem_weights.data.view(flow.stem.matrices[0]), axes)
         return model, centre
 
+    def forgets_unlearned_inputs(self) -> bool:
+        """An MLP's hidden layers widen on unfamiliar inputs. A flow hardly does, so the linear path must."""
+        branch = self.network.branch
+        return isinstance(branch, Branch) and isinstance(branch.head, DeepPart) and bool(branch.linear_shape)
+
     def network_priors(self) -> dict[str, dist.Distribution]:
         return super().network_priors() | {flow.site: flow.prior() for flow in self.flows().values()}
 

@@ -211,6 +211,25 @@ def test_an_infinitely_deep_deeponet_learns_with_every_cut_and_reloads(small_ope
     assert not pyro.get_param_store().keys()
 
 
+def test_an_input_direction_that_an_infinitely_deep_deeponet_did_not_learn_keeps_its_prior():
+    generator, line = np.random.default_rng(0), np.linspace(0, 1, 8)
+    modes = np.cos(np.pi * np.outer([0, 1, 7], line))
+    inputs = generator.normal(0, [1, 1, 0.02], (80, 3)) @ modes
+    outputs = np.tanh(inputs @ np.linalg.pinv(modes)[:, :2] @ modes[:2])
+    data = Data(inputs, line[:, None], outputs)
+    model = SDEDeepONet(data, deep="branch", width=4, depth=1, linear_path=True)
+    posterior = pyro_ops.fit(model, data, steps=40, calibrate=False, progress=False)
+    assert posterior.summary["input_directions"] == 2
+
+    # Only the linear path reads the third mode, so its slope there has the prior's standard deviation.
+    model, draws = posterior.model, posterior.draw(2000)["weights"]
+    branch = model.network.branch
+    direction = torch.linalg.svd(model.scaling(model.conform(data).batch()).fields[0].flatten(1)).Vh[2]
+    slopes = direction.float() @ branch.unpacked(draws[:, : branch.size])[-1]
+    prior = branch.unpacked(model.prior_scales[None, : branch.size])[-1][0, 0]
+    np.testing.assert_allclose(slopes.std(0), prior, rtol=0.15)
+
+
 @pytest.mark.parametrize("deep", ["branch", "trunk"])
 def test_only_the_chosen_half_is_deep(deep):
     model = SDEDeepONet(gridded(), deep=deep, trunk="mlp", width=8)

@@ -99,3 +99,25 @@ def test_nuts_asks_for_the_noise():
     model, data, _ = problem()
     with pytest.raises(pyro_ops.InputError, match="each residual's noise"):
         pyro_ops.nuts(model, data, terms=[Residual(lambda u, a, x: u.value, LINE)])
+
+
+@QUIET
+def test_compare_gives_every_method_the_equation(tmp_path):
+    model, data, terms = problem()
+    data = data.without_outputs()
+    quick = {
+        "steps": 40,
+        "particles": 2,
+        "chains": 1,
+        "draws": 4,
+        "warmup": 2,
+        "workers": 1,
+        "progress": False,
+    }
+    comparison = pyro_ops.compare(model, data, terms=terms, alphas=[], learning_rate=0.2, **quick)
+    for posterior in comparison.posteriors.values():
+        assert [term.name for term in posterior.model.terms[1:]] == ["residual0", "residual1"]
+    assert comparison.summary["methods"]["nuts"]["coverage"] is None
+    gaussian = comparison.posteriors["gauss-newton"]
+    std = closed_form(gaussian.model, data.with_gaps())[1]
+    np.testing.assert_allclose(gaussian.predict(INPUTS, draws=2000).epistemic_std, std, rtol=0.06)
