@@ -21,12 +21,12 @@ DRAWS = {"smooth": 1100, "kinked": 500, "noisy": 500}
 # The response, its runs, its inputs and its noise.
 STUDIES = {"smooth": (smooth, 12, 2, 0.0), "kinked": (kinked, 20, 2, 0.0), "noisy": (interacting, 30, 3, 0.1)}
 METHOD = f"""Scalar responses from the trust benchmark, on random designs. The reference is stock `NUTS` with
-{CHAINS} chains of {DRAWS["noisy"]} draws ({DRAWS["smooth"]:,} for the smooth study),
- on the hyperparameters' posterior written out again as a Pyro model. Its
-predictions use the textbook formulas, with the fit's weights for the two kernels. R-hat and ESS are the worst
-over the conditional means at {QUESTIONS} random points. The gap is the root-mean-square difference of the
-means, in the reference's standard deviations, and the spread is the median ratio of standard deviations.
-"Fit" is `fit(…, alpha=1, calibrate=False)`, and "mode" has the most probable hyperparameters alone."""
+{CHAINS} chains of {DRAWS["noisy"]} draws ({DRAWS["smooth"]:,} for the smooth study), on the hyperparameters'
+posterior written out again as a Pyro model. Its predictions use the textbook formulas, with the fit's weights
+for the two kernels. R-hat and ESS are the worst over the conditional means at {QUESTIONS} random points. The
+gap is the root-mean-square difference of the means, in the reference's standard deviations, and the spread is
+the median ratio of standard deviations. "Fit" is `fit(…, alpha=1, calibrate=False)`, and "mode" has the most
+probable hyperparameters alone."""
 PLAIN = torch.tensor([True, False])
 
 

@@ -44,7 +44,6 @@ _TABLE_4 = {
     "1.75": (2.585, 0.807, -3.752, 0.095, 0.210, 0.056, -4.266, 0.154),
 }
 ALPHAS, METHODS = tuple(_TABLE_3), tuple(_TABLE_2)
-SLOW, FREE = "slow", "free"  # how the guide's scales learn
 # A column is a problem, a split and a metric.
 NMSE, NLL = ([(problem, "test", metric) for problem in PROBLEMS] for metric in ("nmse", "nll"))
 SHIFTED = [(PROBLEMS[3], s, m) for s in ("ood-rough", "ood-rational-quadratic") for m in ("nmse", "nll")]
@@ -62,10 +61,6 @@ PAPER = {
 }
 
 
-def variants(alphas: list[str]) -> list[tuple[str, str]]:
-    return [(scales, alpha) for scales in (SLOW, FREE) for alpha in alphas] + [(SLOW, POINT)]
-
-
 def papers_best(problem: str) -> tuple[str, float]:
     """The α with the paper's lowest NMSE, and that NMSE."""
     return min(((alpha, PAPER[(problem, "test", "nmse"), alpha][0]) for alpha in ALPHAS), key=lambda p: p[1])
@@ -78,15 +73,14 @@ def draw_scores(name: str, columns: list[tuple], scores: dict) -> None:
         problem, split, metric = column
         prepared(ax, "α", metric.upper()).set_title(problem if split == "test" else split, size="medium")
         for place, method in enumerate(METHODS):
-            for scales, colour in ((SLOW, BLUE), (FREE, ORANGE)):
-                ours = scores.get((column, scales, method), [])
-                ax.plot([place] * len(ours), ours, "o", ms=3, color=colour, label=f"ours, {scales} scales")
+            ours = scores[column, method]
+            ax.plot([place] * len(ours), ours, "o", ms=3, color=BLUE, label="ours, each seed")
             if (column, method) in PAPER:
                 ax.errorbar(place, *PAPER[column, method], fmt="s", ms=3, color=GREY, label="the paper")
         ax.set_xticks(range(len(METHODS)), [*ALPHAS, "det."], rotation=90)
         ax.set_yscale("log" if metric == "nmse" else "linear")
     handles = dict(reversed(list(zip(*reversed(ax.get_legend_handles_labels()), strict=True))))
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(RESULTS / f"{name}.png", dpi=90)
 
 

@@ -3,28 +3,28 @@
 import argparse
 from collections import defaultdict
 
-import joblib
 import numpy as np
 import paper_figures as paper
-from paper_figures import ALPHAS, COLUMNS, FREE, PAPER, POINT, POOLED, SLOW
-from paper_runs import DRAWS, all_runs, splits_of
+from paper_figures import ALPHAS, COLUMNS, METHODS, PAPER, POOLED
+from paper_runs import PAIRS, all_rows
 from record import record
 from scipy import stats
 
-SET_UP = """Lone, De and Nayek train a mean-field DeepONet at each α. This repeats their study at {alphas} of
-their eleven values (`--alphas` takes the others); their rows are quoted. It is not what `fit` does by
-default, which is to [train once and solve for the variances](../error-bars.md#where-they-come-from).
-Figures are the mean ± standard deviation over {seeds} seeds of {steps} steps, about {seconds:.0f} CPU
-seconds a fit; {failed} of {runs} runs failed, and each is in `experiments/results/60-paper-runs.csv`. Widths,
-depths and data sizes are the paper's, with the prior N(0, 1), a noise field and no calibration. "Slow" scales
-learn at `fit`'s rate, and stay near their start (the median is {slow:.1e}). "Free" ones learn a hundred times
-faster, and grow until the likelihood stops them (median {free:.1e}), as the objective asks. The set-up
-differs in these ways: SOAP on minibatches with one particle and the closed-form divergence, in place of
-10,000 full-batch Adam steps with 25; SiLU, a linear path through the branch, and boundary and Fourier
-features in the trunk; standardised data; the noise field fitted after the mean; 8% of the training functions
-held out to stop and to set the noise level; a length scale of 0.5 for the two ODEs, which the paper does not
-state; 2,000 test functions for the ODEs and 200 for the PDEs, with {draws} weight draws. The deterministic
-network is a point estimate under the same prior."""
+SETTLING_ALPHAS, LONGER = ("0.5", "1", "3"), 4
+SET_UP = """Lone, De and Nayek train a mean-field DeepONet at eleven values of α. This repeats their study,
+and quotes their rows. It is not what `fit` does by default, which is to [train once and solve for the
+variances](../error-bars.md#where-they-come-from). Figures are the mean ± standard deviation over {seeds}
+seeds of {steps:,} steps, about {seconds:.0f} CPU seconds a fit. No run was left out, and each is in
+`experiments/results/60-paper-runs.csv`. The networks are those of `--preset paper`, with the paper's data
+sizes, the prior N(0, 1) and no calibration. To make {runs} fits affordable, the set-up differs in these ways:
+SOAP on minibatches with one mirrored pair of draws and the closed-form divergence, in place of 10,000
+full-batch Adam steps with 25 draws; one noise level in place of a field; and 2,000 test functions for the
+ODEs and 200 for the PDEs, with {draws} weight draws. Each log scale is learned as its own term plus terms
+that its row, column and layer share, because scales that learn alone stay far from their optimum. The
+deterministic network is a point estimate under the same prior."""
+SETTLING = """The first seed, at the study's length and at {longer} times that. At an optimum, the
+likelihood's pull on all the log scales together equals the prior's push, so the balance is 1. Scales that are
+still growing have a balance near 0. Coverage is of the 95% interval, with no calibration."""
 NLL = "The same runs. NLL is for one point, under a Gaussian with the predicted mean and variance."
 SHIFTED = """The same runs, with the standard rational-quadratic kernel. NMSE divides each function's error by
 its own norm and averages; "pooled" divides all the error by all the norm. A solution decays to its spatial
@@ -46,89 +46,86 @@ def cell(column: tuple, mean: float, spread: float) -> str:
     return f"{mean:.2e} ± {spread:.1e}" if "nmse" in column[2] else f"{mean:.3f} ± {spread:.3f}"
 
 
-def table(columns: list[tuple], scores: dict, alphas: list[str]) -> list[dict]:
+def table(columns: list[tuple], scores: dict) -> list[dict]:
     rows = []
-    for scales, method in paper.variants(alphas):
-        rows.append(row := {"from": "ours" if method == POINT else f"ours, {scales}", "α": method})
-        for column in columns:
-            ours = scores[column, scales, method]
-            spread = np.std(ours, ddof=1) if len(ours) > 1 else np.nan
-            row[heading(column)] = cell(column, np.mean(ours), spread) if ours else "failed"
-    for method in [*alphas, POINT]:
+    for method in METHODS:
+        ours = {
+            heading(c): cell(c, np.mean(scores[c, method]), np.std(scores[c, method], ddof=1))
+            for c in columns
+        }
+        rows.append({"from": "ours", "α": method, **ours})
+    for method in METHODS:
         if quoted := {heading(c): cell(c, *PAPER[c, method]) for c in columns if (c, method) in PAPER}:
             rows.append({"from": "the paper", "α": method, **quoted})
     return rows
 
 
-def within_seeds(values: np.ndarray, best: int) -> float:
-    """The one-sided p of row `best` against row 0, when each column is a seed with an effect of its own."""
-    residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
-    others, seeds = len(values) - 1, values.shape[1]
-    freedom = others * (seeds - 1)
-    error = np.sqrt(2 / seeds * np.square(residuals).sum() / freedom)
-    return min(1.0, others * float(stats.t.sf((values[0] - values[best]).mean() / error, freedom)))
+def against_kl(column: tuple, scores: dict) -> dict:
+    """Paired t-tests over the seeds, for the best α and for the one that was best in the paper."""
+    relative = column[2] == "nmse"
+    values = {alpha: (np.log if relative else np.asarray)(scores[column, alpha]) for alpha in ALPHAS}
+    kl = values.pop("1")
+    chances = {
+        alpha: float(stats.ttest_rel(own, kl, alternative="less").pvalue) for alpha, own in values.items()
+    }
 
+    def gain(alpha: str) -> str:
+        difference = (values[alpha] - kl).mean()
+        return f"× {np.exp(difference):.2f}" if relative else f"{difference:+.3f}"
 
-def against_kl(column: tuple, scales: str, scores: dict, alphas: list[str]) -> dict:
-    """Dunnett's one-sided test, which allows for the best α having been picked."""
-    found = {alpha: scores[column, scales, alpha] for alpha in alphas}
-    transform = np.log if column[2] == "nmse" else np.asarray
-    groups = {alpha: transform(values) for alpha, values in found.items() if len(values) > 1}
-    row = {"scales": scales, "problem": column[0], "set": column[1], "metric": column[2].upper()}
-    if (kl := groups.pop("1", None)) is None or not groups:
-        return row
-    best = min(groups, key=lambda alpha: groups[alpha].mean())
-    chances = stats.dunnett(*groups.values(), control=kl, alternative="less", random_state=0).pvalue
-    place = list(groups).index(best)
-    row |= {"best α ≠ 1": best, "p": float(chances[place])}
-    if len({len(values) for values in found.values()}) == 1:
-        row["p, seed by seed"] = within_seeds(np.stack([kl, *groups.values()]), 1 + place)
-    return row
+    best = min(values, key=lambda alpha: values[alpha].mean())
+    theirs = min((alpha for alpha in values if (column, alpha) in PAPER), key=lambda a: PAPER[column, a][0])
+    level = 0.05 / len(values) / len(COLUMNS)
+    row = {"problem": column[0], "set": column[1], "metric": column[2].upper()}
+    row |= {"α that beat KL": ", ".join(alpha for alpha in values if chances[alpha] < level) or "none"}
+    row |= {"α that lost": ", ".join(alpha for alpha in values if 1 - chances[alpha] < level) or "none"}
+    row |= {"best α ≠ 1": best, "against KL": gain(best), "p": chances[best]}
+    return row | {"the paper's best": theirs, "that against KL": gain(theirs), "its p": chances[theirs]}
 
 
 def claim(rows: list[dict]) -> str:
-    verdicts = []
-    for scales in (SLOW, FREE):
-        tested = [row for row in rows if "p" in row and row["scales"] == scales]
-        if not tested:
-            return "One seed cannot show whether α ≠ 1 beats KL."
-        across, within = (
-            [float(row["best α ≠ 1"]) for row in tested if row.get(p, 1) < 0.05 / len(tested)]
-            for p in ("p", "p, seed by seed")
-        )
-        winners = ", with α = " + " or ".join(f"{alpha:g}" for alpha in sorted(set(within))) if within else ""
-        verdicts.append(f"""**With {scales} scales, α ≠ 1 beats KL by more than the noise between seeds in
-            {len(across) or "none"} of {len(tested)} comparisons, and seed by seed in
-            {len(within) or "none"}{winners}.**""")
-    return f"""{" ".join(verdicts)} p is from Dunnett's one-sided test of every α against α = 1, on NLL or log
-    NMSE. A seed gives every α the same initial weights and batches, so the last column first removes each
-    seed's own effect, and multiplies p by the number of α tried. Either must be below 0.05 after Bonferroni's
-    correction for the {len(tested)} comparisons. The pictures are of the slow scales at α = 1, and of
-    the divergence."""
+    wins = sum(row["α that beat KL"] != "none" for row in rows)
+    return f"""**Some α ≠ 1 beats KL in {wins or "none"} of {len(rows)} comparisons.** A seed gives every α
+    the same initial weights, batches and draws, so each p is from a one-sided paired t-test over the seeds,
+    on NLL or log NMSE. A win or a loss needs p under 0.05 after Bonferroni's correction for all
+    {len(rows) * (len(ALPHAS) - 1)} tests. "Against KL" is the ratio of the NMSEs, or the difference of the
+    NLLs. The pictures are of the first seed at α = 1, and of the divergence."""
+
+
+def settling(runs: list[dict]) -> list[dict]:
+    chosen = [row for row in runs if row["seed"] == "0" and row["method"] in SETTLING_ALPHAS]
+    chosen.sort(
+        key=lambda row: (paper.PROBLEMS.index(row["problem"]), float(row["method"]), int(row["steps"]))
+    )
+    figures = {"median scale": "median_scale", "balance": "balance", "NMSE": "test nmse", "NLL": "test nll"}
+    figures["coverage"] = "test coverage"
+    return [
+        {"problem": row["problem"], "α": row["method"], "steps": int(row["steps"])}
+        | {title: float(row[column]) for title, column in figures.items()}
+        for row in chosen
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--alphas", nargs="+", choices=ALPHAS, default=list(ALPHAS), help="1 is always run")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--jobs", type=int, default=joblib.cpu_count(), help="runs at once, one core each")
-    parser.add_argument("--steps", type=int, default=600, help="for each run")
+    parser.add_argument("--steps", type=int, default=1500, help="for each run")
     options = parser.parse_args()
-    alphas = sorted({"1", *options.alphas}, key=float)
-
-    tests = {name: splits_of(name) for name in paper.PROBLEMS}
-    runs, scores = all_runs(tests, alphas, options.steps, options.seeds, options.jobs), defaultdict(list)
-    finished = [row for row in runs if not row["error"]]
-    for row in finished:
+    wanted = [
+        (name, options.steps, seed, METHODS) for seed in range(options.seeds) for name in paper.PROBLEMS
+    ]
+    longer = [(name, LONGER * options.steps, 0, SETTLING_ALPHAS) for name in paper.PROBLEMS]
+    everything, scores = all_rows(wanted[:4] + longer + wanted[4:]), defaultdict(list)
+    runs = [
+        row for row in everything if int(row["steps"]) == options.steps and int(row["seed"]) < options.seeds
+    ]
+    for row in sorted(runs, key=lambda row: int(row["seed"])):
         for column in COLUMNS + POOLED:
             if column[0] == row["problem"]:
-                scores[column, row["scales"], row["method"]].append(float(row[" ".join(column[1:])]))
+                scores[column, row["method"]].append(float(row[" ".join(column[1:])]))
 
-    facts = vars(options) | {"alphas": len(alphas), "runs": len(runs), "failed": len(runs) - len(finished)}
-    facts |= {"seconds": np.mean([float(row["cpu_seconds"]) for row in finished]), "draws": DRAWS}
-    for scales in (SLOW, FREE):
-        sizes = [row["median_scale"] for row in finished if row["scales"] == scales]
-        facts[scales] = np.median([float(size) for size in sizes if size])
+    facts = vars(options) | {"runs": len(runs), "draws": 2 * PAIRS}
+    facts["seconds"] = np.mean([float(row["cpu_seconds"]) for row in runs])
     for name, title, method, columns, undrawn in (
         ("60-paper-nmse", "Table 2: test NMSE", SET_UP.format(**facts), paper.NMSE, []),
         ("61-paper-nll", "Table 3: test NLL", NLL, paper.NLL, []),
@@ -141,11 +138,13 @@ def main() -> None:
         ),
     ):
         paper.draw_scores(name, columns, scores)
-        record(name, title, method, table(columns + undrawn, scores, alphas))
+        record(name, title, method, table(columns + undrawn, scores))
     paper.draw_divergence("63-paper-claim-divergence")
-    rows = [against_kl(column, scales, scores, alphas) for scales in (SLOW, FREE) for column in COLUMNS]
+    rows = [against_kl(column, scores) for column in COLUMNS]
     record("63-paper-claim", "Does α ≠ 1 beat KL?", claim(rows), rows)
-    print(" ".join(claim(rows).split()))
+    record(
+        "64-paper-settling", "Has the guide settled?", SETTLING.format(longer=LONGER), settling(everything)
+    )
 
 
 if __name__ == "__main__":
