@@ -17,7 +17,7 @@ def _named(_context: Any, option: click.Parameter, given: tuple[str, ...]) -> di
     pairs = [[part.strip() for part in each.rsplit("=", 1)] for each in given]
     if any(len(pair) < 2 for pair in pairs):
         raise click.BadParameter(f"write it as {option.metavar}")
-    if len(named := dict(map(tuple, pairs))) < len(pairs):
+    if len(named := {pair[0]: pair[1] for pair in pairs}) < len(pairs):
         raise click.BadParameter("give each name once")
     return named
 

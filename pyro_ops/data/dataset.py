@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int, Shaped
@@ -160,7 +160,7 @@ class Data(Layout):
             array = array.masked_fill(self.padding[..., None].to(array.device), torch.nan)
         return array.reshape((*array.shape[:-2], *self.point_shape, *channels))
 
-    def __getitem__(self, functions: Selection | int) -> "Data":
+    def __getitem__(self, functions: Selection | int) -> Self:
         """A subset of the functions."""
         if not isinstance(functions, slice):
             functions = torch.atleast_1d(torch.as_tensor(functions, device=self.fields[0].device))
@@ -195,7 +195,7 @@ class Data(Layout):
         moved = Data(named, coords, missing_sensors=self.missing_sensors)
         return moved.replace(unread=self.unread).to(self.fields[0].device)
 
-    def replace(self, **attributes: Any) -> "Data":
+    def replace(self, **attributes: Any) -> Self:
         """A copy with some attributes changed. Nothing is checked."""
         result = copy.copy(self)
         vars(result).pop("solved", None)
@@ -205,7 +205,7 @@ class Data(Layout):
         vars(result).update(attributes)
         return result
 
-    def _mapped(self, change: Any, shared: Any) -> "Data":
+    def _mapped(self, change: Any, shared: Any) -> Self:
         result = self.replace(coords=None, values=None)
         result.fields = tuple(change(field) for field in self.fields)
         for name in ("values", "labels", "padding", "rows", "runs", "unread"):

@@ -55,7 +55,7 @@ class Records(Data):
         part = self.replace(coords=self.coords[:, times], padding=self.padding[:, times])
         values = None if self.values is None else self.values[:, times]
         step = self.step and self.step * (times.step or 1)
-        return part.replace(values=values, point_shape=(part.points,), step=step)  # type: ignore[return-value]
+        return part.replace(values=values, point_shape=(part.points,), step=step)
 
     def at(self, coords: Any) -> Data:
         raise InputError("a record is predicted at its own times; give those to pyro_ops.records")

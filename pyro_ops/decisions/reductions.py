@@ -77,8 +77,8 @@ def reduced_blocks(
         means = blanked(predictor, own, torch.stack([part.mean for part in channels], 1)[None])[0][0]
         if own.padding is not None:
             means = means.masked_fill(own.padding[0, :, None].to(means.device), torch.nan)
-        draws = [part._replace(mean=mean).reduced(how) for part, mean in zip(channels, means.T, strict=True)]
-        yield own, torch.stack(draws, 1)[:, None, None].cpu()
+        parts = [part._replace(mean=mean).reduced(how) for part, mean in zip(channels, means.T, strict=True)]
+        yield own, torch.stack(parts, 1)[:, None, None].cpu()
 
 
 def moments(draws: Reduced, noise_variance: Tensor) -> Moments:

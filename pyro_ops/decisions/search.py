@@ -102,7 +102,8 @@ class Search:
         # An input that spans decades moves in proportion to its value.
         widths = np.array([own.high - own.low for own in values])
         widths = np.where([own.column.log for own in values], np.minimum(widths, 3 * np.abs(parent)), widths)
-        sizes = np.exp(random.uniform(*np.log(_STEPS), (_CHILDREN, 1)))
+        least, most = np.log(_STEPS)
+        sizes = np.exp(random.uniform(least, most, (_CHILDREN, 1)))
         jumps = sizes * widths * random.standard_normal(parent.shape) * (random.random(parent.shape) < 0.6)
         along = random.uniform(0.3, 1.2, (_CHILDREN, 1)) * (one - other)
         children = parent + np.where(random.random((_CHILDREN, 1)) < 0.5, along, jumps)

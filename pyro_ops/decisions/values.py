@@ -96,10 +96,9 @@ class Values:
         elif self.step:
             first = math.ceil((low - self.low) / self.step - 1e-6)
             last = math.floor((high - self.low) / self.step + 1e-6)
-            ends = (self.low + self.step * np.array([first, last])).round(
-                -last_place(np.array([self.low, self.step]))
-            )
-            found = Values(self.column, *ends.tolist(), self.step) if first <= last else None
+            decimals = -last_place(np.array([self.low, self.step]))
+            start, end = (self.low + self.step * np.array([first, last])).round(decimals).tolist()
+            found = Values(self.column, start, end, self.step) if first <= last else None
         else:
             found = Values(self.column, low, high)
         if found is None:

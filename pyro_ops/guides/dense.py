@@ -55,8 +55,7 @@ class DenseGaussNewton(Guide):
         )
         level = pyro.sample(LEVEL, dist.Delta(self.log_noise, event_dim=1))
         record_plate, chosen = plate("records", len(data), batch, -1, device)
-        data = model.placed(data)[chosen]
-        start = model.starting_states(self.loc, data)
+        start = model.starting_states(self.loc, model.placed(data)[chosen])
         state, sensitivity = (torch.from_numpy(part).to(device) for part in start)
         by_weights, own = sensitivity.split([len(self.loc), model.order], -1)
         law = model.initial_state_prior()

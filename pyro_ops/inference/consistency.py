@@ -37,7 +37,8 @@ class Fit(NamedTuple):
 
 
 def fit_of(likelihood: Likelihood, positions: Shares, generator: np.random.Generator) -> Fit:
-    readings, parts, factors = likelihood.readings, [], []
+    readings, parts = likelihood.readings, []
+    factors: list[np.ndarray] = []
     for found in likelihood.residuals(positions):
         values, variance, factor, own = (part.numpy() for part in found)
         errors = (factor @ generator.normal(size=(len(factor), factor.shape[2], 1)))[..., 0]
@@ -54,7 +55,7 @@ def fit_of(likelihood: Likelihood, positions: Shares, generator: np.random.Gener
         predictions + errors * readings.noise,
         np.sqrt(own.mean(0)) * readings.noise,
         np.sqrt(total.mean(0)) * readings.noise,
-        *check(*np.split(whitened, [len(residuals)]), generator),
+        *check(whitened[: len(residuals)], whitened[len(residuals) :], generator),
     )
 
 

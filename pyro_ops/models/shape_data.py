@@ -98,7 +98,7 @@ class ShapeData(Data):
             point_shape=(points,),
         )
 
-    def __getitem__(self, functions: Selection | int) -> "Data":
+    def __getitem__(self, functions: Selection | int) -> Self:
         chosen = (
             functions if isinstance(functions, slice) else torch.atleast_1d(torch.as_tensor(functions).cpu())
         )

@@ -168,13 +168,13 @@ class StateSpace(Surrogate):
             steps = (f"{data.step:.6g} {time.unit}".strip(), f"{own_step:.6g} {unit}".strip())
             raise InputError(f"the time step is {steps[0]}, but the model's is {steps[1]}; resample to that")
         if data.columns == self.signature.columns:
-            return data.replace(channel_axis=self.signature.channel_axis)  # type: ignore[return-value]
+            return data.replace(channel_axis=self.signature.channel_axis)
         signals = _places("inputs", self.signal_columns, tuple(given))
         parameters = _places("parameters", self.parameter_columns, data.parameter_columns)
         values = data.values
         if values is not None:
             values = values[..., _places("outputs", self.signature.output_columns, data.output_columns)]
-        return data.replace(  # type: ignore[return-value]
+        return data.replace(
             coords=data.coords[..., [0, *(place + 1 for place in signals)]],
             fields=(data.fields[0][:, parameters or [0]],),
             values=values,

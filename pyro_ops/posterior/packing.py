@@ -134,7 +134,7 @@ def _decompressed(stream: bytes, points: int) -> Int[np.ndarray, " points"]:
         planes = np.frombuffer(zlib.decompressobj().decompress(stream, 8 * points), np.uint8)
     except zlib.error as error:
         raise ValueError(error) from error
-    unsigned = np.zeros(points, np.int32 if len(planes) < 4 * points else np.int64)
+    unsigned: np.ndarray = np.zeros(points, np.int32 if len(planes) < 4 * points else np.int64)
     for plane in planes.reshape(-1, points)[::-1]:
         unsigned <<= 8
         unsigned |= plane

@@ -66,6 +66,7 @@ class RecordsPosterior(Posterior):
 
     @classmethod
     def _unfitted(cls, model: Any, guide: Guide, summary: dict[str, Any], data: Data) -> "RecordsPosterior":
+        assert isinstance(data, Records)
         if not isinstance(guide, DenseGaussNewton | Draws):
             guide = Draws.holding(model, guide.draw(summary["draws"], torch.Generator().manual_seed(0)))
         weights, records = _reference(guide), model.standard(data)

@@ -102,7 +102,7 @@ def blocks_of_time(records: Windows, share: float) -> Int[np.ndarray, "times rec
 
     If the inputs repeat, the stretches divide one period, so that no block has a copy in training.
     """
-    seen = records.seen.any(-1)
+    seen = np.asarray(records.seen.any(-1))
     blocks, total = np.full(seen.shape, -1), seen.sum()
     for record, own in enumerate(seen.T):
         if not (times := np.flatnonzero(own)).size:

@@ -221,8 +221,8 @@ def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
 
 
 def test_nuts_agrees_with_the_gauss_newton_guide_on_a_lag(monkeypatch):
-    monkeypatch.setattr("pyro_ops.mcmc.kernel._MAX_DOUBLINGS", 4)
-    monkeypatch.setattr("pyro_ops.mcmc.kernel._MAX_IN_LEAF", 2)
+    monkeypatch.setattr("pyro_ops.nuts_kernel._MAX_DOUBLINGS", 4)
+    monkeypatch.setattr("pyro_ops.nuts_kernel._MAX_IN_LEAF", 2)
     data, model, new = lag(0), StateSpace(lag(0), 1, 0), lag(1, 60)
     sampled = pyro_ops.nuts(model, data, chains=1, draws=24, warmup=12, workers=1, progress=False)
     fitted = pyro_ops.fit(model, data, alpha=1, progress=False)
