@@ -44,6 +44,7 @@ nav:
       - choosing.md
   - Jobs:
       - design-studies.md
+      - optimising.md
       - shapes.md
       - grids.md
       - records.md

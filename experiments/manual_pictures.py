@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 from design_problems import STUDIES
 
 import pyro_ops
 from pyro_ops import plots
 from pyro_ops.plots.style import legend_above, prepared
+from pyro_ops.report.optimum import progress_panel, trade_off_panel
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -34,6 +37,25 @@ def design_study() -> None:
     figure.savefig(DOCS / "design-study.png", dpi=90)
 
 
+def optimising() -> None:
+    """The tube of docs/optimising.md, after two batches."""
+    runs = pd.DataFrame(
+        np.random.default_rng(0).uniform((30, 1), (80, 5), (12, 2)), columns=["diameter", "wall"]
+    )
+    goal = {"minimise": "mass", "limits": ["stress<=200"], "bounds": {"diameter": (30, 80), "wall": (1, 5)}}
+    for batches_left in (2, 1, 0):
+        area = runs["diameter"] * runs["wall"]
+        results = pd.DataFrame({"mass [kg]": area / 40, "stress [MPa]": 1.5e6 / area / runs["diameter"]})
+        posterior = pyro_ops.fit(pyro_ops.model_for(data := pyro_ops.Data(runs, outputs=results)), data)
+        if batches_left:
+            runs = pd.concat([runs, posterior.suggest(4, **goal)], ignore_index=True)
+    problem = posterior.optimisation(**goal)
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10.5, 3.6), layout="constrained")
+    progress_panel(problem, left)
+    trade_off_panel(problem, problem.search(0), 0, 0.95, right)
+    figure.savefig(DOCS / "optimising.png", dpi=90)
+
+
 def svi_against_nuts() -> None:
     """What the first snippet of docs/nuts.md predicts."""
     names: dict = {}
@@ -54,7 +76,7 @@ def svi_against_nuts() -> None:
     figure.savefig(DOCS / "svi-against-nuts.png", dpi=90)
 
 
-PICTURES = {"design-study": design_study, "svi-against-nuts": svi_against_nuts}
+PICTURES = {"design-study": design_study, "optimising": optimising, "svi-against-nuts": svi_against_nuts}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("picture", choices=PICTURES)

@@ -129,7 +129,7 @@ def best(model: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     import pyro_ops
     from pyro_ops.spreadsheet import write_csv
 
-    answer = _answer(pyro_ops.load(model).best, model, source, **options)
+    answer = _answer(pyro_ops.load(model).best, model, source, progress=True, **options)
     click.echo(json.dumps(answer) if as_json else _designs(answer))
     if out and not answer["predicted"]:
         raise click.ClickException(f"no design is predicted safe, so {out} was not written")

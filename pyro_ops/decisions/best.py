@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy import special
+from tqdm.auto import tqdm
 
 from pyro_ops.data import Data
 from pyro_ops.decisions.candidates import input_columns
 from pyro_ops.decisions.digits import as_written, is_whole
 from pyro_ops.decisions.failures import SAFE
+from pyro_ops.decisions.goal import Goal
 from pyro_ops.decisions.optimising import Optimisation
 from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.search import Rows, Search
-from pyro_ops.decisions.space import fingerprints
+from pyro_ops.decisions.space import MAX_PARAMETERS, fingerprints
 
 _GENERATIONS = 16
+_CURVE, _SEARCHED_EVERY = 61, 6  # the points of a trade-off, and how many of them share a search
 
 
 def best_safe(
@@ -39,19 +42,35 @@ def best_safe(
     return None if any(key[0] for key in ranking(np.array([row]))[:2]) else row
 
 
+def trade_off(search: Search, goal: Goal, number: int, level: float) -> Float[np.ndarray, "2 points"]:
+    """Other values of one limit, and the best safe design's objective under each, or NaN if there is none."""
+    reached, own = search.forecast.mean[:, 1 + number], goal.ceilings[number]
+    tried = np.tile(goal.ceilings, (_CURVE + 1, 1))
+    tried[:, number] = np.sort(np.append(np.linspace(*np.nanquantile(reached, [0, 0.9]), _CURVE), own))
+    for ceilings in (goal.ceilings, *tried[::_SEARCHED_EVERY]):
+        best_safe(search, ceilings, level, 2)
+    rows = [best_safe(search, ceilings, level, 0) for ceilings in tried]
+    losses = np.array([math.nan if row is None else search.forecast.mean[row, 0] for row in rows])
+    return np.stack(
+        [goal.limits[number].quantity.from_loss(tried[:, number]), goal.objective.from_loss(losses)]
+    )
+
+
 class Best(NamedTuple):
     answer: dict[str, Any]  # as `Posterior.best` describes it
     design: Data | None  # the predicted one's conformed inputs
 
 
-def best(problem: Optimisation, level: float, seed: int) -> Best:
+def best(problem: Optimisation, level: float, seed: int, progress: bool) -> Best:
     search, goal = problem.search(seed), problem.goal
-    row = best_safe(search, goal.ceilings, level, _GENERATIONS)
+    for _ in tqdm(range(_GENERATIONS), desc="searching", disable=not progress, delay=2, leave=False):
+        row = best_safe(search, goal.ceilings, level, 1)
     design = None if row is None else search.runs([row])
     predicted = None if row is None else _predicted(problem, search, row, level)
     simulated = _simulated(problem)
     notes = [*_verdict(problem, predicted, simulated, level)]
     notes += problem.edge_notes(design) if design else ()
+    notes += problem.scale_notes()
     notes += problem.source.notes() if isinstance(problem.source, Region) else ()
     answer = {"goal": str(goal), "level": level, "predicted": predicted, "simulated": simulated}
     return Best(answer | {"notes": notes}, design)
@@ -69,7 +88,8 @@ def _predicted(problem: Optimisation, search: Search, row: int, level: float) ->
             values = np.sort(quantity.from_loss(mean + np.array([-half, 0, half]))).tolist()
             results[quantity.label] = dict(zip(("lower", "mean", "upper"), values, strict=True))
     confirmed = bool(problem.space.holds(fingerprints(problem.model, design.fields)))
-    return {"inputs": _inputs(problem, design), "results": results, "already_run": confirmed}
+    found = {"inputs": _inputs(problem, design), "results": results, "already_run": confirmed}
+    return found | ({"candidate": row} if isinstance(problem.source, Data) else {})
 
 
 def _simulated(problem: Optimisation) -> dict[str, Any] | None:
@@ -123,10 +143,13 @@ def as_table(answer: dict[str, Any]) -> list[list[str]]:
             return "{mean:.{0}g} ({lower:.{0}g} to {upper:.{0}g})".format(digits, **value)
         return f"{value:.7g}" if isinstance(value, float) else str(value)
 
-    designs = {f"Predicted safe at {100 * answer['level']:g}%": answer["predicted"]}
+    designs, predicted = {}, answer["predicted"]
+    if predicted:
+        which = f" (candidate {predicted['candidate']})" if "candidate" in predicted else ""
+        inputs = predicted["inputs"] if len(predicted["inputs"]) <= MAX_PARAMETERS else {}
+        designs[f"Predicted safe at {100 * answer['level']:g}%{which}"] = inputs | predicted["results"]
     if simulated := answer["simulated"]:
-        designs[f"Best simulated (index {simulated['index']})"] = simulated
-    columns = {heading: own["inputs"] | own["results"] for heading, own in designs.items() if own}
-    names = dict.fromkeys(name for own in columns.values() for name in own)
-    rows = [[name, *(cell(own.get(name, "")) for own in columns.values())] for name in names]
-    return [["", *columns], *rows] if rows else []
+        designs[f"Best simulated (index {simulated['index']})"] = simulated["inputs"] | simulated["results"]
+    names = dict.fromkeys(name for own in designs.values() for name in own)
+    rows = [[name, *(cell(own.get(name, "")) for own in designs.values())] for name in names]
+    return [["", *designs], *rows] if rows else []

@@ -17,7 +17,7 @@ from pyro_ops.decisions.improvement import Improvement
 from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.search import Rows, Search
 from pyro_ops.decisions.space import DesignSpace, positions
-from pyro_ops.errors import InputError, few
+from pyro_ops.errors import InputError, few, printable
 from pyro_ops.models.surrogate import Surrogate
 
 _STARTS = 32  # of the best runs so far
@@ -26,6 +26,7 @@ _MAX_REFINED = 24  # runs of a batch. The later ones are chosen from all that th
 # A further power of the chance of meeting the limits. Without it, a search finds where a Gaussian's tail
 # overstates that chance, and spends whole batches on large improvements that break a limit.
 _CAUTION = 3
+_DECADES = 100  # a result's largest value over its least
 _LIKELY = 0.5  # the least chance of success, since any chance at all would outweigh a small improvement
 
 
@@ -100,6 +101,15 @@ class Optimisation:
         if edges:
             yield f"The range of the runs so far holds back {few(edges)}. --bounds NAME=LOW:HIGH widens it."
 
+    def scale_notes(self) -> Iterator[str]:
+        """Errors that suit a result's largest values swamp a limit or an optimum far below them."""
+        values = self.history.values(self.goal).T if self.history else ()
+        for quantity, own in dict(zip(self.goal.quantities, values, strict=False)).items():
+            unlogged = quantity.reduction and not quantity.column.transformed and quantity.sign > 0
+            if unlogged and 0 < _DECADES * np.nanmin(own) < np.nanmax(own):
+                name = printable(quantity.column.name)
+                yield f"{quantity.label} spans decades. If it is always above 0, fit with --log for {name}."
+
     def suggestions(self, count: int, seed: int, progress: bool) -> Suggestions:
         search, notes, cautions = self.search(seed), [], []
         rows = self.next_rows(search, count, progress)
@@ -110,4 +120,6 @@ class Optimisation:
         elif search.failed and (search.success < _LIKELY).any():
             notes.append(search.failed.note)
         runs = search.runs(rows)
-        return Suggestions.of(self.model, self.source, runs, [*notes, *self.edge_notes(runs)], cautions)
+        return Suggestions.of(
+            self.model, self.source, runs, [*notes, *self.edge_notes(runs), *self.scale_notes()], cautions
+        )

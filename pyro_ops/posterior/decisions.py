@@ -8,6 +8,7 @@ from pyro_ops.decisions import sensitivity, suggestion
 from pyro_ops.decisions.best import best
 from pyro_ops.decisions.bounds import Bounds
 from pyro_ops.decisions.goal import Goal
+from pyro_ops.decisions.optimising import Optimisation
 from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.space import MAX_PARAMETERS, DesignSpace
 from pyro_ops.devices import plain_torch
@@ -119,24 +120,42 @@ class Decisions(Parts):
         steps: Mapping[str, float] | None = None,
         independent: bool = False,
         seed: int = 0,
+        progress: bool = False,
     ) -> dict[str, Any]:
         """The best design that is predicted safe at `level`, and the best run that met the limits.
 
         The arguments are those of `suggest`. The result holds plain JSON values. "predicted" and "simulated"
         are each None, or hold "inputs" and "results" by name. A predicted result has a "mean", a "lower" and
         an "upper". Unless it is "already_run", the predicted design needs a confirming run, as "notes" says.
-        The simulated one has its "index" in the data.
+        The simulated one has its "index" in the data, and one of the `candidates` its row as "candidate".
         """
-        self._require_regression("best", reduce or "max")
-        require_level(level)
-        space, goal = self._design_space(), Goal.of(self.model.signature, minimise, maximise, limits, reduce)
-        source = self._source(space, candidates, bounds, steps, independent)
-        problem = Forecasts(self, goal, level, seed, joint=False).problem(space, source)
-        answer, design = best(problem, level, seed)
+        problem = self.optimisation(
+            candidates, minimise, maximise, limits, reduce, level, bounds, steps, independent, seed
+        )
+        answer, design = best(problem, level, seed, progress)
         if design:
             for caution in self.domain.cautions(self.model, design, self.domain.novelty(self.model, design)):
                 caution.warn()
         return answer
+
+    def optimisation(
+        self,
+        candidates: Any = None,
+        minimise: str | None = None,
+        maximise: str | None = None,
+        limits: Sequence[str] = (),
+        reduce: str | None = None,
+        level: float = LEVEL,
+        bounds: Mapping[str, Any] | None = None,
+        steps: Mapping[str, float] | None = None,
+        independent: bool = False,
+        seed: int = 0,
+    ) -> Optimisation:
+        self._require_regression("best", reduce or "max")
+        require_level(level)
+        space, goal = self._design_space(), Goal.of(self.model.signature, minimise, maximise, limits, reduce)
+        source = self._source(space, candidates, bounds, steps, independent)
+        return Forecasts(self, goal, level, seed, joint=False).problem(space, source)
 
     def _source(
         self,

@@ -92,4 +92,5 @@ class Forecasts:
     def _of_input(self, data: Data, quantity: Quantity, draws: int) -> list[Tensor]:
         values = positions(self.posterior.model, data.fields)[:, quantity.place, None]
         mean = encode(values, (quantity.column,))[:, 0]
+        mean = mean - quantity.sign * (1e-13 * mean.abs() + 1e-20)  # so that an input on its limit meets it
         return [mean, torch.zeros_like(mean), torch.zeros_like(mean), torch.zeros(len(mean), draws)]

@@ -1,6 +1,6 @@
 """`write_report`: one page that says how far a fitted model can be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from pyro_ops.models.fidelity import MultiFidelity
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.report import bodies, verdict
+from pyro_ops.report.optimum import optimum
 from pyro_ops.report.page import Finding, embedded, panel, write_page
 from pyro_ops.report.records import write_records_report
 from pyro_ops.report.stepping import stepping
@@ -53,14 +54,17 @@ def write_report(
     *,
     level: float = 0.95,
     draws: int | None = None,
+    goal: Mapping[str, Any] | None = None,
     title: str = "Surrogate report",
     progress: bool = False,
 ) -> str:
     """Write a self-contained HTML page on how `posterior` does on `data`, and return its verdict.
 
     `data` needs outputs, and should have played no part in the fit, unless that was cross-validated.
+    `goal` holds arguments of `Posterior.best`, and adds the best designs, the progress and the trade-offs.
     """
     require_writable(path)
+    best = optimum(posterior, goal, level) if goal else None
     if isinstance(posterior, RecordsPosterior):
         return write_records_report(posterior, data, path, level, title, progress)
     model = posterior.model
@@ -107,6 +111,7 @@ def write_report(
         body=body,
         stepping=in_time,
         study=design,
+        optimum=best,
         columns=["", f"All {len(channels)} channels", *(name for name, _ in shown)] if shown else [],
         scores=[
             [name, body.scores[name], *(own.get(name, "") for _, own in shown)]

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import pyro_ops
 from pyro_ops import Data, InputError, KernelDeepONet, ReliabilityWarning
 from pyro_ops.cli import main
+from pyro_ops.decisions.best import trade_off
 from pyro_ops.decisions.forecast import Forecast
 from pyro_ops.decisions.improvement import Improvement, log_expected_excess
 
@@ -109,6 +110,21 @@ def test_bounds_hold_an_input_or_widen_it(bracket):
     assert bracket.suggest(3, bounds={"ribs": (7, 8)})["ribs"].isin([7, 8]).all()
 
 
+def test_the_trade_off_follows_the_true_front(bracket):
+    problem = bracket.optimisation(**GOAL)
+    limits, masses = trade_off(problem.search(0), problem.goal, 0, 0.95)
+    shown = (limits > 35) & (limits < 60)
+    ratios = masses[shown] / (LIGHTEST * 50 / limits[shown])
+    assert shown.sum() > 5 and (ratios > 1).all() and (ratios < 1.3).all()
+
+
+def test_an_input_may_be_the_objective_and_may_lie_on_its_limit(bracket):
+    goal = {"minimise": "width", "limits": ["ribs<=3", "stress<=30"]}
+    # Steel with three ribs needs a width of 100 / (1.5 × 3 × 30).
+    for found in (bracket.best(**goal)["predicted"]["inputs"], bracket.suggest(1, **goal).iloc[0]):
+        assert (found["ribs"], found["metal"]) == (3, "steel") and 0.7 < found["width [mm]"] < 0.9
+
+
 def test_a_limit_that_nothing_meets(bracket):
     goal = {"minimise": "mass", "limits": ["stress<=1"]}
     answer = bracket.best(**goal)
@@ -118,7 +134,8 @@ def test_a_limit_that_nothing_meets(bracket):
 
 def test_candidates_are_ranked_as_they_are(bracket):
     candidates = pd.DataFrame({"width [mm]": [0.9, 1.08, 1.5], "ribs": 2, "metal": "alloy"})
-    assert bracket.best(candidates, **GOAL)["predicted"]["inputs"]["width [mm]"] == 1.08
+    predicted = bracket.best(candidates, **GOAL)["predicted"]
+    assert (predicted["candidate"], predicted["inputs"]["width [mm]"]) == (1, 1.08)
     assert bracket.suggest(1, candidates, **GOAL)["width [mm]"][0] == 1.08
 
 

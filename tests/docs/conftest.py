@@ -18,6 +18,8 @@ from pyro_ops.problems.shapes import ShapeProblem
 STEPS, FUNCTIONS = 3, 30
 CHAINS = {"chains": 1, "warmup": 5, "draws": 8, "workers": 1}
 CONSTANTS = {
+    "pyro_ops.decisions.search._CHILDREN": 8,
+    "pyro_ops.decisions.search._EVEN": 16,
     "pyro_ops.decisions.suggestion._CANDIDATES": 64,
     "pyro_ops.fitting.cross_validation._RETUNING_STEPS": 2,
     "pyro_ops.fitting.cross_validation.TUNING_STEPS": 4,

@@ -40,8 +40,10 @@ def test_a_report_on_the_training_runs_is_cross_validated(tmp_path):
     data = pyro_ops.Data(runs, NODES, values).replace(mesh={"points": NODES, "0 hexahedron": CUBES})
     pyro_ops.fit(pyro_ops.model_for(data), data, progress=False).save(tmp_path / "model")
     posterior = pyro_ops.load(tmp_path / "model")
-    pyro_ops.write_report(posterior, data, tmp_path / "report.html")
+    goal = {"maximise": "<b>$a^", "limits": [f"{data.channel_names[0]}<=1.5"], "candidates": runs * 0.9}
+    pyro_ops.write_report(posterior, data, tmp_path / "report.html", goal=goal)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "the greatest &lt;b&gt;$a^" in page and "if this limit were moved" in page
     shown = float(re.search(r">rmse<.*?<td>(.*?)</td>", page, re.DOTALL)[1])
     assert shown == pytest.approx(posterior.summary["validation"]["rmse"], rel=0.01)
     assert shown > 2 * posterior.evaluate(data)["rmse"]
