@@ -163,7 +163,25 @@ def score(state: FitState) -> FitState:
     assert state.posterior is not None
     scores = state.posterior.evaluate(validation, draws=_SUMMARY_DRAWS)
     state = state.noting(validation=scores, ridge_nmse=ridge_nmse(state.model, train, validation))
+    if state.model.classes:
+        return state.doubting(*_no_better_than_the_frequencies(scores["brier"], train, validation))
     return state.doubting(*no_better_than_the_mean(scores))
+
+
+def _no_better_than_the_frequencies(brier: float, train: Data, validation: Data) -> Iterator[Caution]:
+    """Brier's skill score is to a classifier what R² is to a regression."""
+    assert train.labels is not None and validation.labels is not None
+    frequencies = torch.bincount(train.labels, minlength=int(validation.labels.max()) + 1) / len(train)
+    blind = float(frequencies.square().sum() - 2 * frequencies[validation.labels].mean() + 1)
+    if len(validation) >= _MIN_FOR_R2 and brier > (1 - _USELESS_R2) * blind:
+        detail = (
+            f"its Brier score on {len(validation)} held-out examples is {brier:.2g}, and theirs is"
+            f" {blind:.2g}. Check that the inputs determine the labels and are in the same order, and that"
+            " training was long enough"
+        )
+        yield Caution(
+            "no-better-than-mean", "the classifier is no better than the classes' frequencies", detail
+        )
 
 
 def no_better_than_the_mean(scores: dict[str, Any]) -> Iterator[Caution]:

@@ -64,9 +64,10 @@ def train(state: FitState, name: str = "fitting", error: Error | None = None) ->
     objective = objective_for(*_suited_to_hyperprior(state, schedule))
     # The rest of the time is the noise field's.
     seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
-    losses = train_latents(
-        model, guide, state.split, schedule, objective, state.run, seconds, name, error, trainer_for(state)
-    )
+    # An untrained classifier has no confident mistakes, so on a few held-out labels it often scores best.
+    score_start = not model.classes or state.request.start is not None
+    how = (seconds, name, error, trainer_for(state), score_start)
+    losses = train_latents(model, guide, state.split, schedule, objective, state.run, *how)
     return state.but(model=model, guide=guide, losses=losses)
 
 
@@ -191,6 +192,7 @@ def train_latents(
     name: str = "fitting",
     error: Error | None = None,
     loop: Callable[..., Trainer] = Trainer,
+    score_start: bool = True,
 ) -> Float[np.ndarray, " steps"]:
     loss = step_loss(model, guide, objective)
 
@@ -211,6 +213,6 @@ def train_latents(
     )
     model.training = True  # its own flag alone: a user's module stays in evaluation mode
     try:
-        return trainer.train(seconds)
+        return trainer.train(seconds, score_start)
     finally:
         model.training = False

@@ -76,13 +76,18 @@ class Trainer:
         self.step, self.rollbacks, self.checks, self.seconds, self.best_score = 0, 0, 0, 0.0, math.inf
         self._order = (-1, torch.zeros(0))
 
-    def train(self, max_seconds: float | None = None) -> Float[np.ndarray, " steps"]:
-        """Leaves the best parameters in place, and returns the loss of each step."""
+    def train(
+        self, max_seconds: float | None = None, score_start: bool = True
+    ) -> Float[np.ndarray, " steps"]:
+        """Leaves the best parameters in place, and returns the loss of each step.
+
+        With `score_start`, the initial parameters may be the best.
+        """
         run, steps = self.run, self.schedule.steps
         if run.checkpoint and (saved := run.checkpoint.load(self.name)):
             self._restore(saved)
         self._follow_first_process()
-        if not self.step:
+        if score_start and not self.step:
             self._validate()
         good = self._snapshot()
         began, saved_at = time.monotonic() - self.seconds, time.monotonic()

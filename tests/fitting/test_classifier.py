@@ -68,3 +68,17 @@ def test_a_prior_so_wide_that_the_draws_disagree_at_random_is_narrowed(monkeypat
     data = Data(generator.normal(size=(5, 20))[labels] + generator.normal(size=(500, 20)), outputs=labels)
     posterior = pyro_ops.fit(SDENet(data, width=8, depth=2), data[:300], steps=40, progress=False)
     assert posterior.guide.prior.max() < 30 and posterior.evaluate(data[300:])["nll"] < 0.4
+
+
+def test_confident_mistakes_among_a_few_held_out_labels_do_not_select_the_untrained_network():
+    x = torch.linspace(-1, 1, 40)[:, None]
+    data, mislabelled = Data(x, outputs=(x[:, 0] > 0).long()), Data(x[[0, -1]], outputs=torch.tensor([1, 0]))
+    options = {"guide": "point", "steps": 50, "validation": mislabelled, "progress": False}
+    assert pyro_ops.fit(SDENet(data, width=4, depth=2), data, **options).evaluate(data)["nll"] < 0.3
+
+
+def test_labels_that_the_inputs_do_not_determine_are_warned_of(posterior):
+    data = Data(torch.randn(300, 2), outputs=(torch.rand(300) < 0.3).long())
+    blind = pyro_ops.fit(SDENet(data, width=2, depth=2), data, guide="point", steps=20, progress=False)
+    assert [caution[0] for caution in blind.summary["cautions"]] == ["no-better-than-mean"]
+    assert not posterior.summary["cautions"]
