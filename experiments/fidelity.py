@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from click.testing import CliRunner
 from fidelity_peer import kriging, on_points, two_stage
-from fidelity_problems import UNSEEN, misleading
+from fidelity_problems import REVISED, UNSEEN, misleading
 from matplotlib.figure import Figure
 from record import RESULTS, record
 from scipy.stats import gmean, qmc
@@ -22,24 +22,26 @@ from scipy.stats import gmean, qmc
 import pyro_ops
 from pyro_ops.cli import main
 from pyro_ops.fitting.fit import fitted
+from pyro_ops.networks import cokriging
 from pyro_ops.plots.style import BLUE, GREY, INK, ORANGE, legend_above, prepared
 
 COARSE, FINE, TESTS, SEEDS = 120, 8, 100, 2
 KEPT = RESULTS / "fidelity-studies.jsonl"
-MISLED = ["Branin", "oscillator's end", "rod's frequency", "Burgers (field)"]
-COSTED, FIRST, COSTS, BUDGET = [*MISLED[:3], "Hartmann"], (20, 5), {"coarse": 1, "fine": 10}, 40
-ACCURACY = f"""{COARSE} coarse and {FINE} fine runs, on problems that played no part in the model's design
-(`experiments/fidelity_problems.py`). The fields have a mesh for each level. Each problem has {SEEDS} Latin
-hypercubes of coarse runs, and each of those two sets of fine runs: a hypercube of their own, and {FINE} of
-the coarse designs. Errors are root mean squares on {TESTS} new fine runs, over their variation, and are
-averaged geometrically. Two-stage kriging is scikit-learn's, with a Matérn-5/2 length scale for each input:
-the coarse runs' principal components, then a least-squares factor, then what is left of the fine runs. Ours
-is `fit` with `readout=False`. "Stated" is the cross-validated error that `fit` printed, over the true one.
-The last row has geometric means, and the mean coverage."""
+PROBLEMS = UNSEEN | REVISED
+COSTED, FIRST, COSTS, BUDGET = ["camel", "pipe", "throw", "column"], (20, 5), {"coarse": 1, "fine": 10}, 40
+MISLED = ["piston", *COSTED, "Burgers (field)", "Branin"]
+ACCURACY = f"""{COARSE} coarse and {FINE} fine runs (`experiments/fidelity_problems.py`). The first eight
+problems played no part in the model's design, and the last five led to its linear hypothesis and its odds
+against help. The fields have a mesh for each level. Each problem has {SEEDS} Latin hypercubes of coarse runs,
+and each of those two sets of fine runs: a hypercube of their own, and {FINE} of the coarse designs. Errors
+are root mean squares on {TESTS} new fine runs, over their variation, and are averaged geometrically.
+Two-stage kriging is scikit-learn's, with a Matérn-5/2 length scale for each input: the coarse runs' principal
+components, then a least-squares factor, then what is left of the fine runs. Ours is `fit` with
+`readout=False`. "Stated" is the cross-validated error that `fit` printed."""
 MISLEADING = f"""The same {COARSE} coarse runs, but the fine level is the solver with its inputs rotated and
 reversed, so that the coarse runs describe another function. Each error is over that of the kernel model on
-the {FINE} fine runs alone. There are {SEEDS} studies a problem. "Warned" counts those in which `fit` said
-that the coarse runs do not predict the fine ones."""
+the {FINE} fine runs alone. "Warned" counts the studies in which `fit` said that the coarse runs do not
+predict the fine ones. "At even odds" drops the prior odds of 10 to 1 against their helping."""
 COST = f"""From {FIRST[0]} coarse and {FIRST[1]} fine runs, one batch that costs {BUDGET}, where a fine run
 costs {COSTS["fine"]} coarse ones. The designs are `suggest`'s in each case, and only their levels differ. The
 figures are errors on new fine runs after the batch, over the error before it. There is one study a
@@ -60,7 +62,7 @@ def solved(solver, designs, fine):
 
 
 def hypercube(name, runs, seed):
-    return qmc.LatinHypercube(UNSEEN[name][1], seed=seed).random(runs)
+    return qmc.LatinHypercube(PROBLEMS[name][1], seed=seed).random(runs)
 
 
 def fit_levels(solver, coarse, fine, known):
@@ -86,6 +88,16 @@ def fit_levels(solver, coarse, fine, known):
         )
 
 
+def ablated(odds, *arguments):
+    """`fit_levels`, with these prior odds for the inherited kernel, the linear one and the rival."""
+
+    def hypotheses(*given, usual=cokriging._hypotheses):
+        return [own._replace(odds=new) for own, new in zip(usual(*given), odds, strict=True) if new]
+
+    with mock.patch.object(cokriging, "_hypotheses", hypotheses):
+        return fit_levels(*arguments)
+
+
 def rms(errors):
     return float(np.sqrt(np.mean(np.square(errors))))
 
@@ -105,7 +117,7 @@ def scored(posterior, tests, truth):
 
 def studies(name, seed):
     solver, coarse, tests, known = (
-        UNSEEN[name][0],
+        PROBLEMS[name][0],
         hypercube(name, COARSE, seed),
         hypercube(name, TESTS, 99),
         {},
@@ -123,6 +135,8 @@ def studies(name, seed):
         row = {"kind": "accuracy", "seconds": time.process_time() - began, **scored(posterior, tests, truth)}
         row |= {"peer": rms(peer(solver, fine)(tests) - truth), "variation": rms(truth - truth.mean(0))}
         row |= {"stated": posterior.summary["validation"]["rmse"], "warned": warned(posterior)}
+        if name in UNSEEN:
+            row["ablated"] = scored(ablated((0.1, 0, 1), solver, coarse, fine, known), tests, truth)["error"]
         if name == "Burgers (field)" and not seed:
             prediction = posterior.predict(tests[:1])
             curves = [points[:, 0], solver(tests[0], False)[1], fine_points[:, 0], truth[0]]
@@ -136,7 +150,10 @@ def studies(name, seed):
         alone = pyro_ops.fit(pyro_ops.KernelDeepONet(data), data, progress=False)
         posterior = fit_levels(other, coarse, fine, known)
         row = {"kind": "misleading", **scored(posterior, tests, truth), "warned": warned(posterior)}
+        even = ablated((0.5, 0.5, 1), other, coarse, fine, known)
         yield row | {
+            "ablated": scored(even, tests, truth)["error"],
+            "warned at even odds": warned(even),
             "alone": scored(alone, tests, truth)["error"],
             "peer": rms(peer(other, fine)(tests) - truth),
         }
@@ -147,7 +164,7 @@ def warned(posterior):
 
 
 def batches(name, seed):
-    solver, tests, known = UNSEEN[name][0], hypercube(name, TESTS, 99), {}
+    solver, tests, known = PROBLEMS[name][0], hypercube(name, TESTS, 99), {}
     coarse, fine = hypercube(name, FIRST[0], seed), hypercube(name, FIRST[1], 10 + seed)
     truth, posterior = solved(solver, tests, True)[1], fit_levels(solver, coarse, fine, known)
     runs, row = posterior.suggest(BUDGET, costs=COSTS), {"before": scored(posterior, tests, truth)["error"]}
@@ -186,21 +203,26 @@ def kept_rows():
 
 
 def accuracy():
-    every = measured(studies, UNSEEN, SEEDS)
+    every = measured(studies, PROBLEMS, SEEDS)
     table, misled = (every[every.kind == kind] for kind in ("accuracy", "misleading"))
+    unseen, revised = (table[table.problem.isin(names)] for names in (UNSEEN, REVISED))
+    groups = [*unseen.groupby("problem", sort=False), ("**all held out**", unseen)]
     rows = [
         {
             "problem": name,
             "error": gmean(own.error / own.variation),
             "over two-stage kriging's": gmean(own.error / own.peer),
             "in the worst study": (own.error / own.peer).max(),
+            "without the linear hypothesis": gmean(own.ablated / own.peer)
+            if own.ablated.count() == len(own)
+            else None,
             "coverage": own.coverage.mean(),
             "least coverage": own.coverage.min(),
             "std over error": gmean(own.width / own.error),
             "stated over true error": gmean(own.stated / own.error),
             "warned": int(own.warned.sum()),
         }
-        for name, own in [*table.groupby("problem", sort=False), ("all", table)]
+        for name, own in [*groups, *revised.groupby("problem", sort=False), ("**all**", table)]
     ]
     record("144-fidelity", "Cheap runs that help dear ones", ACCURACY, rows)
     rows = [
@@ -211,15 +233,17 @@ def accuracy():
             "two-stage kriging's error": gmean(own.peer / own.alone),
             "coverage": own.coverage.mean(),
             "warned": f"{own.warned.sum()} of {len(own)}",
+            "worst error at even odds": (own.ablated / own.alone).max(),
+            "warned at even odds": int(own["warned at even odds"].sum()),
         }
-        for name, own in [*misled.groupby("problem", sort=False), ("all", misled)]
+        for name, own in [*misled.groupby("problem", sort=False), ("**all**", misled)]
     ]
     draw(table)
     record("145-fidelity-misleading", "Cheap runs that mislead", MISLEADING, rows)
 
 
 def draw(table):
-    figure = Figure((8.6, 3.3), layout="constrained")
+    figure = Figure((8.6, 3.6), layout="constrained")
     example, ratios = figure.subplots(1, 2)
     x, coarse, fine_x, truth, mean, lower, upper = table.curves.dropna().iloc[0]
     prepared(example, "x", "Burgers' solution, for a new design")

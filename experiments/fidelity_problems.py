@@ -1,8 +1,8 @@
 """Solvers with a coarse and a fine level, for inputs in the unit cube.
 
-`DESIGN` holds those on which the model was designed. `UNSEEN` were written at the same time, and were first
-run when the model was finished. The closed forms are the usual test functions: Xiong, Qian and Wu (2013)
-collect Currin's, Park's and the borehole, and the others name their source.
+`DESIGN` holds those on which the model was designed. `REVISED` were held out from that, but then led to the
+linear hypothesis and to the odds against help. `UNSEEN` were first run when the model was finished. Xiong,
+Qian and Wu (2013) collect Currin's function, Park's and the borehole.
 """
 
 import numpy as np
@@ -155,6 +155,51 @@ def inclusion(unit, fine):
     )
 
 
+def piston(unit, fine):
+    """The usual test function of a cycle's time. The coarse level has no weight, and one temperature."""
+    ranges = (30, 60), (0.005, 0.02), (0.002, 0.01), (1e3, 5e3), (9e4, 11e4), (290, 296), (340, 360)
+    mass, area, first, spring, pressure, outside, inside = within(unit, *ranges)
+    gas = pressure * first * (outside / inside if fine else 0.84)
+    force = pressure * area + 19.62 * mass * fine - spring * first / area
+    volume = area / (2 * spring) * (np.sqrt(force**2 + 4 * spring * gas) - force)
+    return 2 * np.pi * np.sqrt(mass / (spring + area**2 * gas / volume**2))
+
+
+def camel(unit, fine):
+    """The six-hump function. The coarse level is stretched, and has another cross term."""
+    x, y = within(unit, (-2, 2), (-1, 1)) * (1 if fine else 0.9)
+    return (4 - 2.1 * x**2 + x**4 / 3) * x**2 + x * y * (1 if fine else 1.5) + 4 * (y**2 - 1) * y**2
+
+
+def pipe(unit, fine):
+    """The drop in pressure along a metre, by Haaland's friction factor or by Blasius's for a smooth wall."""
+    ranges = (1, 3), (0.03, 0.08), (0, 1e-4), (800, 1100), (5e-4, 3e-3)
+    speed, bore, roughness, density, viscosity = within(unit, *ranges)
+    reynolds = density * speed * bore / viscosity
+    rough = (1.8 * np.log10((roughness / bore / 3.7) ** 1.11 + 6.9 / reynolds)) ** -2
+    return (rough if fine else 0.316 * reynolds**-0.25) * density * speed**2 / (2 * bore)
+
+
+def throw(unit, fine):
+    """How far a ball flies against drag and a wind, by Euler steps of 0.5 s or 0.01 s."""
+    speed, angle, drag, wind = within(unit, (20, 40), (0.4, 1.1), (0.002, 0.02), (-8, 8))
+    place, velocity, step = 0j, speed * np.exp(1j * angle), 0.01 if fine else 0.5
+    while (place + step * velocity).imag >= 0:
+        place += step * velocity
+        velocity -= step * (9.81j + drag * abs(velocity - wind) * (velocity - wind))
+    return place.real - velocity.real * place.imag / velocity.imag
+
+
+def column(unit, fine):
+    """The buckling load of a pinned column with a taper and a waist, by differences on 5 or 64 cells."""
+    taper, depth, place, width = within(unit, (0, 0.5), (0, 0.6), (0.3, 0.7), (0.1, 0.25))
+    cells = 64 if fine else 5
+    x = np.arange(1, cells) / cells
+    rigidity = (1 - taper * x) ** 3 * (1 - depth * np.exp(-(((x - place) / width) ** 2)))
+    bending = cells**2 * (2 * np.eye(cells - 1) - np.eye(cells - 1, k=1) - np.eye(cells - 1, k=-1))
+    return linalg.eigvalsh(bending, np.diag(1 / rigidity))[0]
+
+
 def misleading(solver):
     """Its fine level is the solver's at other inputs, as if a table's columns had been mixed up."""
     return lambda unit, fine: solver(1 - np.roll(unit, 1) if fine else unit, fine)
@@ -169,12 +214,19 @@ DESIGN = {
     "plume (field)": (plume, 4),
     "hot spot (field)": (hot_spot, 4),
 }
-UNSEEN = {
+REVISED = {
     "wing weight": (wing_weight, 10),
     "Branin": (branin, 2),
     "Hartmann": (hartmann, 3),
     "oscillator's end": (oscillator_end, 4),
     "rod's frequency": (rod_frequency, 5),
+}
+UNSEEN = {
+    "piston": (piston, 7),
+    "camel": (camel, 2),
+    "pipe": (pipe, 5),
+    "throw": (throw, 4),
+    "column": (column, 4),
     "oscillator (field)": (oscillator, 4),
     "Burgers (field)": (burgers, 4),
     "inclusion (field)": (inclusion, 4),

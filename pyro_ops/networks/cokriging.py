@@ -6,14 +6,17 @@ With φ = m alone this is Kennedy and O'Hagan's model. The square bends the resp
 since a coarse solver often acts as if its parameters were a little off. All the points of a field share β, so
 a few runs fix it. e is the error of m, whose covariance is known, and ρ is the slope of y on m.
 
-δ is a Gaussian process over the parameters at each point, with a flat prior on its mean. Its kernel is one of
-`kernels`, whose prior is centred on the cheap runs' length scales and warps. Each part has an amplitude with
-a wide log-normal prior, so the runs choose among simple explanations. β is integrated out, and the rest is
-sampled. A field counts as many independent points as its discrepancy's effective rank.
+δ is a Gaussian process over the parameters at each point, with a flat prior on its mean and one of `kernels`.
+Each part has an amplitude with a wide log-normal prior, so the runs choose among simple explanations. β is
+integrated out, and the rest is sampled. A field counts as many independent points as its discrepancy's
+effective rank.
 
-The rival hypothesis is that the cheap runs say nothing, and y = δ. The two are weighed by their evidence.
+Three hypotheses are weighed by their evidence. δ may have the cheap runs' length scales and warps, as a
+mesh's error does. It may be nearly linear in a few parameters, as an effect that the cheap solver lacks often
+is. The rival to both is that the cheap runs say nothing, and y = δ.
 """
 
+import math
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -27,6 +30,9 @@ from pyro_ops.networks.tempering import Particles, resampled, tempered
 _PARTICLES, _MAX_RUNS_SAMPLED = (32, 128), 64
 _CELLS_AT_ONCE = 2**14  # particles × runs²
 _INHERITED = 0.8  # the prior's mean, as a share of the cheap runs' hyperparameters
+_MOSTLY_LINEAR = 1.5  # the prior's mean of the hyperparameter that weighs a kernel's linear part
+# The amplitudes' priors follow the data, which flatters a chance agreement among a few runs.
+_ODDS_OF_HELP = 0.1
 _COMMON_SPREAD, _OWN_SPREAD = 1.0, 1.5  # of the amplitudes' logarithms
 _LOG_PROCESS, _LOG_FEATURE = 0.5, -1.0  # the median amplitudes, over what a straight line leaves
 _RESOLUTION, _LEAST_FEATURE, _JITTER = 1e-6, 1e-4, 1e-12
@@ -104,16 +110,32 @@ class Evidence:
         return total * self.independent_points / probes
 
 
-def _hyperparameters(evidence: Evidence, cheap: Tensor | None, latents: Particles) -> Hyperparameters:
-    """From standard normal latents. `cheap` is the cheap runs' kernel, or None for the rival hypothesis."""
+class Hypothesis(NamedTuple):
+    helped: bool  # whether the cheap runs count
+    odds: float
+    mean: Float[Tensor, " kernel_hyperparameters"]  # of δ's kernel
+    spread: Float[Tensor, " kernel_hyperparameters"]
+
+
+def _hypotheses(cheap: Float[Tensor, " kernel_hyperparameters"], parameters: int) -> list[Hypothesis]:
+    zeros, ones = torch.zeros_like(cheap), torch.ones_like(cheap)
+    shares, linear, even = _INHERITED * ones, zeros.clone(), ones.clone()
+    shares[: kernels.SCALARS], linear[kernels.LINEAR], even[-parameters:] = 0, _MOSTLY_LINEAR, 0
+    return [
+        Hypothesis(True, _ODDS_OF_HELP / 2, shares * cheap, (1 - shares.square()).sqrt()),
+        Hypothesis(True, _ODDS_OF_HELP / 2, linear, even),  # its amplitude is the same everywhere
+        Hypothesis(False, 1.0, zeros, ones),
+    ]
+
+
+def _hyperparameters(evidence: Evidence, hypothesis: Hypothesis, latents: Particles) -> Hyperparameters:
+    """From standard normal latents."""
     runs, parameters = evidence.runs.parameters.shape
     kernel, common, process, features = latents.split(_latent_sizes(parameters), 1)
     sizes = evidence.centred.square().mean((0, 1)).sqrt()
     unit, spreads = sizes[-1].clamp(min=_RESOLUTION), torch.zeros_like(features)
-    if cheap is not None:
-        shares = torch.full_like(cheap, _INHERITED)
-        shares[: kernels.SCALARS] = 0
-        kernel = shares * cheap + (1 - shares.square()).sqrt() * kernel
+    kernel = hypothesis.mean + hypothesis.spread * kernel
+    if hypothesis.helped:
         gap = _rms(evidence.gaps).clamp(min=_RESOLUTION)
         # A line through a few runs can leave nearly nothing by chance.
         least = gap.minimum(unit) * 0.1 ** (runs / 2 - 1) + _RESOLUTION
@@ -124,7 +146,7 @@ def _hyperparameters(evidence: Evidence, cheap: Tensor | None, latents: Particle
         spreads *= torch.where(sizes[:-1] > _LEAST_FEATURE, 1 / sizes[:-1], 0)
     variance = (unit * (_COMMON_SPREAD * common + _OWN_SPREAD * process + _LOG_PROCESS).exp()).square()
     nugget = unit.square() * kernels.nugget(kernel)[:, None] + _RESOLUTION**2
-    return torch.cat([kernel, torch.full_like(nugget, cheap is not None), variance, nugget, spreads], 1)
+    return torch.cat([kernel, torch.full_like(nugget, hypothesis.helped), variance, nugget, spreads], 1)
 
 
 def _latent_sizes(parameters: int) -> list[int]:
@@ -218,14 +240,17 @@ def sample(
     fewest, most = _PARTICLES
     shape = min(max(_CELLS_AT_ONCE // count**2, fewest), most), sum(_latent_sizes(runs.parameters.shape[1]))
 
-    def posterior(kernel: Tensor | None) -> tuple[Hyperparameters, float]:
-        prior, start = partial(_hyperparameters, evidence, kernel), torch.randn(shape, generator=generator)
+    def posterior(hypothesis: Hypothesis) -> tuple[Hyperparameters, float]:
+        prior, start = (
+            partial(_hyperparameters, evidence, hypothesis),
+            torch.randn(shape, generator=generator),
+        )
         latents, log_evidence = tempered(
             lambda latents: Process(evidence, prior(latents)).log_likelihood, start.to(cheap), generator
         )
-        return prior(latents), log_evidence
+        return prior(latents), log_evidence + math.log(hypothesis.odds)
 
-    (helped, for_helped), (alone, for_alone) = posterior(cheap), posterior(None)
-    chances = cheap.new_tensor([for_helped, for_alone]).softmax(0)
+    each, log_odds = zip(*map(posterior, _hypotheses(cheap, runs.parameters.shape[1])), strict=True)
+    chances = cheap.new_tensor(log_odds).softmax(0)
     chosen = resampled(chances.repeat_interleave(shape[0]) / shape[0], draws)
-    return torch.cat([helped, alone])[chosen], float(chances[0])
+    return torch.cat(each)[chosen], 1 - float(chances[-1])

@@ -16,6 +16,7 @@ from torch import Tensor
 Runs = Float[Tensor, "runs parameters"]  # the training ranges are [−1, 1]
 Hyperparameters = Float[Tensor, "kernels hyperparameters"]
 SCALARS = 4  # the hyperparameters that come before those of each parameter
+LINEAR = 2  # the one of those that sets c
 _REACH = 3.0  # the amplitude stops growing a whole range outside the training one, or it would overflow
 _JITTER = 1e-13  # of the trace, which bounds the condition number
 
@@ -36,7 +37,7 @@ def _warped(hyper: Hyperparameters, runs: Runs) -> tuple[Tensor, Tensor, Tensor]
 def _slope_variances(hyper: Hyperparameters) -> Float[Tensor, "kernels 1 parameters"]:
     """A parameter with a long length scale gets little slope too."""
     length = hyper[:, None, SCALARS:].chunk(4, -1)[0]
-    return (3 * hyper[:, 2, None, None] - 2).exp() * (-3 * length).softmax(-1)
+    return (3 * hyper[:, LINEAR, None, None] - 2).exp() * (-3 * length).softmax(-1)
 
 
 def correlations(squared: Tensor) -> tuple[Tensor, Tensor]:

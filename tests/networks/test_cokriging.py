@@ -51,3 +51,18 @@ def test_a_scalar_is_one_gaussian_process_with_a_vague_mean(helped):
     np.testing.assert_allclose(moments.variance, np.mean(variances, 0) + np.var(means, 0), rtol=1e-4)
     np.testing.assert_allclose(process.log_likelihood.diff(), np.diff(likelihoods), atol=1e-4)
     assert bool(moments.inherited.any()) == bool(helped)
+
+
+def test_an_input_that_the_cheap_solver_ignores_is_found_among_ten():
+    at = 2 * torch.rand(40, 10, generator=torch.Generator().manual_seed(0)).double() - 1
+    cheap = at[:, :9].sum(1) / 2
+    dear = cheap + 0.1 * at[:, 9]
+    table = torch.stack([cheap, *torch.zeros(11, 40).double(), dear], 1)[:, None]
+    kernel = torch.zeros(kernels.hyperparameter_count(10)).double()
+    kernel[kernels.SCALARS + 9] = 3  # a length scale so long that the last input counts for nothing
+    zeros = torch.zeros(40, 1).double()
+    runs = cokriging.Runs(at[:8], table[:8], zeros[:8], zeros[:8, 0], torch.tensor(1.0).double())
+    hyper, chance = cokriging.sample(runs, kernel, 32, seed=0)
+    moments = cokriging.Process(cokriging.Evidence(runs), hyper).moments(at[8:], table[8:, :, :-1], zeros[8:])
+    mean = table[8:, 0, :-1] @ moments.coefficients + (moments.weights * table[:8, 0]).sum((1, 2))
+    assert chance > 0.99 and (mean - dear[8:]).std() < 0.25 * (dear - cheap).std()
