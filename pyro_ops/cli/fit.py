@@ -94,6 +94,11 @@ def fit(
             if any(shares.values())
             else "The kernels alone were chosen, without the nonlinear read-out."
         )
+    if race := summary.get("shape_or_readout"):
+        click.echo(
+            f"On {race['runs']} runs that were left out, the shape model had {race['ratio']:.2f} times the"
+            f" read-out's error, so the {race['chosen']} model answers for new meshes."
+        )
     if "state_space" in summary:
         click.echo("\n".join(identified(summary, table)))
     elif "fidelity" in summary:
@@ -138,7 +143,9 @@ def _is_unfinished(path: Path) -> bool:
 
 
 def _error_bars(summary: dict[str, Any]) -> Iterator[str]:
-    if summary.get("alpha_trials"):
+    if summary.get("alpha_trials") and summary.get("cross_validated"):
+        yield f"Chose α = {summary['alpha']:g} on the first fold, and then trained on every run."
+    elif summary.get("alpha_trials"):
         basis = "held-out" if "validation" in summary else "training"
         yield f"Chose α = {summary['alpha']:g} on the {basis} functions."
     elif summary.get("alpha_chosen") and "readout_share" in summary:

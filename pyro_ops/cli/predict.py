@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import click
 
@@ -106,6 +106,8 @@ def predict(
     source = source.suiting(posterior) if source.trajectories or not steps else source
     try:
         data = source.read(need_outputs=False, hints=False)
+        if reduce and data.coords is None:
+            posterior = cast(pyro_ops.Posterior, posterior.for_reduction(reduce))
         with naming(source):
             data = _askable(posterior.model, data, own_points=bool(source.coords))
     except InputError as error:

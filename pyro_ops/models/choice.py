@@ -18,6 +18,7 @@ from pyro_ops.models.fno_choices import obstacle
 from pyro_ops.models.grid import Grid, on_grid
 from pyro_ops.models.kernel import MAX_PARAMETERS, MAX_RUNS, KernelDeepONet, why_unsuited
 from pyro_ops.models.readout import NonlinearReadout
+from pyro_ops.models.runs import nodes_correspond
 from pyro_ops.models.scaling import is_sampled_function
 from pyro_ops.models.sdedeeponet import SDEDeepONet
 from pyro_ops.models.sdenet import SDENet
@@ -65,6 +66,9 @@ def model_for(data: Data | Stream, *, quiet: bool = False, **options: Any) -> Su
         raise InputError(f"a model is chosen for pyro_ops.Data, not for {type(data).__name__}")
     options = {name: value for name, value in options.items() if value is not None}
     model, reason = _by_layout(data) or _by_options(options) or _by_data(data, options, streamed)
+    if model is NonlinearReadout and data.meshes is not None and is_remeshed_study(data):
+        options["try_shape"] = True
+        reason += "; cross-validation will set it against --model shape"
     built = build(model, data, options)
     if not quiet:
         print(f"Chose --model {model.kind}: {reason}.", file=sys.stderr)
@@ -121,6 +125,24 @@ def is_design_study(data: Data | Stream) -> bool:
     if data.runs is not None or len(data) > most or sum(f[0].numel() for f in data.fields) > MAX_PARAMETERS:
         return False
     return not any(map(is_sampled_function, data.fields))
+
+
+def is_remeshed_study(data: Data) -> bool:
+    """Whether it is a design study with whole fields, each on a plane or solid mesh of its own."""
+    if (
+        data.coords is None
+        or data.values is None
+        or data.coords.ndim == 2
+        or data.coords.shape[-1] not in (2, 3)
+    ):
+        return False
+    if data.missing_sensors or not is_design_study(data):
+        return False
+    data = _readable(data)
+    assert data.values is not None
+    nodes = torch.ones(data.values.shape[:2], dtype=torch.bool) if data.padding is None else ~data.padding
+    whole = int(nodes.sum(1).min()) >= _MIN_POINTS and not data.values[nodes].isnan().any()
+    return whole and not nodes_correspond(data)
 
 
 def _for_design_study(data: Data) -> Choice | None:

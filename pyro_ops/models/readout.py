@@ -21,6 +21,10 @@ class NonlinearReadout(Architecture):
 
     It needs no shared points, so it serves a study that is meshed anew for each run. Where the runs
     share their nodes, `KernelDeepONet` blends the same network with its kernels.
+
+    Args:
+        try_shape: where each run has a mesh with cells, `fit` also cross-validates a `ShapeOperator`. If that
+            does better, it answers for new meshes. `model_for` sets this.
     """
 
     kind = "read-out"
@@ -36,12 +40,13 @@ class NonlinearReadout(Architecture):
         noise: NoiseOption | None = None,
         prior_scale: float | None = None,
         prior: PriorOption | None = None,
+        try_shape: bool = False,
     ) -> None:
         require_count(4096, width=width)
         require_count(64, depth=depth)
         options: dict[str, Any] = {"width": width, "depth": depth, "noise": noise, "prior_scale": prior_scale}
         super().__init__(data, noise, prior_scale, options, prior)
-        signature = self.signature
+        signature, self.try_shape = self.signature, try_shape
         parameters = sum(map(math.prod, signature.input_shapes))
         network = Readout(parameters, signature.dim, signature.channels, width, depth)
         if isinstance(data, Data):

@@ -22,7 +22,7 @@ from pyro_ops.models import Surrogate
 from pyro_ops.models.expansion import OnOneMesh
 from pyro_ops.models.fidelity import Level, MultiFidelity
 from pyro_ops.posterior import storage
-from pyro_ops.posterior.posterior import Posterior, opened, posterior_class
+from pyro_ops.posterior.posterior import Posterior, as_section, from_section, posterior_class
 
 
 def _level(posterior: Posterior) -> Level:
@@ -165,10 +165,7 @@ class MultiFidelityPosterior(Posterior):
 
     def sections(self) -> storage.Sections:
         """The next level down is stored whole, as a model file within this one."""
-        below = self.cheaper
-        contents = storage.contents(below.model, below.predictors.guide, below.sections(), below.summary)
-        stored = torch.frombuffer(bytearray(contents), dtype=torch.uint8)
-        return super().sections() | {"cheaper": {"file": stored}}
+        return super().sections() | {"cheaper": {"file": as_section(self.cheaper)}}
 
     @classmethod
     def from_sections(
@@ -176,7 +173,7 @@ class MultiFidelityPosterior(Posterior):
     ) -> Posterior:
         posterior = super().from_sections(model, guide, sections, summary)
         assert isinstance(posterior, cls)
-        posterior.cheaper = opened(sections["cheaper"]["file"].numpy().tobytes(), (), {})
+        posterior.cheaper = from_section(sections["cheaper"]["file"])
         attach(posterior.model, {level: posterior.at_level(level) for level in posterior.model.levels[:-1]})
         return posterior
 

@@ -17,7 +17,7 @@ from pyro_ops.decisions.region import Region
 from pyro_ops.decisions.space import DesignSpace, positions
 from pyro_ops.posterior.calibration import gaussian_width
 from pyro_ops.posterior.parts import Parts
-from pyro_ops.posterior.reduced import Correction
+from pyro_ops.posterior.reduced import Correction, without_points
 from pyro_ops.predictors.blocks import moments_of
 from pyro_ops.predictors.moments import Channels
 
@@ -66,8 +66,10 @@ class Forecasts:
 
     def _of_results(self, data: Data, how: str) -> list[Tensor]:
         """A forecast's parts for every channel."""
-        errors, units = self.posterior.error_model, self.posterior.model.scaling.outputs
-        predictor = self.posterior.predictor(None, self.seed, calibrated=False)
+        if (posterior := self.posterior.for_reduction(how)) is not self.posterior:
+            data = posterior.model.conform(without_points(data))
+        errors, units = posterior.error_model, posterior.model.scaling.outputs
+        predictor = posterior.predictor(None, self.seed, calibrated=False)
         if self._of_fields or self.joint:
             moments, draws = reduced(predictor, data, how)
         else:  # a scalar's moments may be exact, and a search would seek out the error of sampled ones

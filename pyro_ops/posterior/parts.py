@@ -68,6 +68,13 @@ class Parts:
         result.error_model, result.domain = error_model or self.error_model, domain or self.domain
         return result
 
+    def for_reduction(self, how: str) -> "Parts":
+        """The posterior whose model predicts that reduction of a whole run, for one that has several models.
+
+        Any other than this one is a model of scalars, and is asked `without_points`.
+        """
+        return self
+
     @property
     def model(self) -> Surrogate:
         return self.predictors.model

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
+from jaxtyping import UInt8
 from pyro import poutine
+from torch import Tensor
 
 from pyro_ops.atomic import require_writable
 from pyro_ops.data import Data
@@ -140,6 +142,10 @@ class Posterior(Inferring, Predicting, Scoring, Decisions):
             self.error_model.widths(LEVEL).pointwise,
         )
 
+    def for_fields(self, data: Data) -> "Posterior":
+        """The posterior whose model predicts these fields, for one that has several models."""
+        return self
+
     @plain_torch()
     def save(self, path: str | Path) -> None:
         storage.write(path, self.model, self.predictors.guide, self.sections(), self.summary)
@@ -180,11 +186,11 @@ def load(
     One that was fitted to residuals predicts without them, and needs `terms` only to compute them again.
     """
     with storage.blaming(path):
-        posterior = opened(Path(path), terms, modules)
+        posterior = _opened(Path(path), terms, modules)
     return posterior.to(device)
 
 
-def opened(source: Path | bytes, terms: Sequence[Residual], modules: dict[str, Any]) -> Posterior:
+def _opened(source: Path | bytes, terms: Sequence[Residual], modules: dict[str, Any]) -> Posterior:
     model, guide, extras, summary = storage.read(source, modules)
     if residuals := residuals_for(model, terms):
         blanks = at_shared_points(model, residuals[0].points)
@@ -193,3 +199,13 @@ def opened(source: Path | bytes, terms: Sequence[Residual], modules: dict[str, A
     posterior.losses = extras["history"]["losses"].numpy()
     posterior.sample_stats = extras.get("sample_stats", {})
     return posterior
+
+
+def as_section(member: Posterior) -> UInt8[Tensor, " bytes"]:
+    """Its whole model file, to be stored within another's."""
+    contents = storage.contents(member.model, member.predictors.guide, member.sections(), member.summary)
+    return torch.frombuffer(bytearray(contents), dtype=torch.uint8)
+
+
+def from_section(stored: UInt8[Tensor, " bytes"]) -> Posterior:
+    return _opened(stored.numpy().tobytes(), (), {})

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy.special import stdtrit
 from torch import Tensor
 
-from pyro_ops.data import Data
+from pyro_ops.data import Data, Signature
 from pyro_ops.data.columns import encode
 from pyro_ops.decisions.reductions import REDUCTIONS, RESOLUTION, ReductionErrors, reduced, reduced_moves
 from pyro_ops.posterior.calibration import LEVEL, Calibration, gaussian_width
@@ -61,6 +61,12 @@ class Correction(NamedTuple):
 
     def factor(self, level: float = LEVEL) -> Float[Tensor, " channels"]:
         return self.widths(level).pointwise / gaussian_width(level)
+
+
+def without_points(data: Data) -> Data:
+    """The inputs alone, in the user's terms."""
+    bare = dict.fromkeys(("coords", "values", "padding", "rows", "mesh", "meshes"))
+    return Signature.restore(data).replace(**bare, coord_columns=(), point_shape=(), implied_grid=True)
 
 
 def reduced_prediction(

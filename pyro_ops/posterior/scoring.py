@@ -20,7 +20,7 @@ from pyro_ops.predictors import Moments, logit_draws, moment_blocks, moments_of,
 from pyro_ops.predictors.completions import calibration_std, gap_variance, with_gap_variance
 from pyro_ops.predictors.moments import Field
 
-_REDUCING_FUNCTIONS, _REDUCING_DRAWS = 60, 24  # that calibrate the reductions
+_REDUCING_FUNCTIONS, REDUCING_DRAWS = 60, 24  # that calibrate the reductions
 
 
 class Scoring(Parts):
@@ -33,7 +33,7 @@ class Scoring(Parts):
             raise InputError("a classifier has no intervals to calibrate")
         data = screened(self.model.observed(data), self.model.scaling.outputs)
         moments = moments_of(self.predictor(calibrated=False), data)
-        predictor = self.predictor(min(_REDUCING_DRAWS, self.summary["draws"]), calibrated=False)
+        predictor = self.predictor(min(REDUCING_DRAWS, self.summary["draws"]), calibrated=False)
         errors, std = residuals(self.model, data, moments.mean), moments.std
         if data.unread is not None:
             std = calibration_std(errors, std, gap_variance(predictor, data))

@@ -67,6 +67,7 @@ def write_report(
     best = optimum(posterior, goal, level) if goal else None
     if isinstance(posterior, RecordsPosterior):
         return write_records_report(posterior, data, path, level, title, progress)
+    whole, given, posterior = posterior, data, posterior.for_fields(data)
     model = posterior.model
     model.observed(data)
     data = model.at_best_level(data) if isinstance(model, MultiFidelity) else data
@@ -81,7 +82,7 @@ def write_report(
         body = bodies.classification(posterior, data, novelty.numpy(), draws, progress)
     else:
         body = bodies.regression(posterior, data, novelty.numpy(), level, draws, progress, placed)
-    design = None if model.classes else study(posterior, data, level, progress)
+    design = None if model.classes else study(whole, data if whole is posterior else given, level, progress)
     of_inputs = verdict.inputs(novelty.numpy(), posterior.cautions_for(data, novelty, level))
     of_chains = _of_chains(posterior, data, progress)
     in_time = stepping(posterior, data, level, draws, progress)

@@ -52,7 +52,9 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
     }
     shown = [(channel, how, words[how] + label) for channel, label in enumerate(labels) for how in words]
     parities = (
-        [_parity(posterior, level, *what) for what in shown] if posterior.error_model.reductions else []
+        [_parity(posterior, level, *what) for what in shown]
+        if posterior.for_reduction("max").error_model.reductions
+        else []
     )
     bars = [
         _bars([*indices[how]["channels"].values()][channel], inputs, label) for channel, how, label in shown
@@ -63,7 +65,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
     ]
     return Study(
         next(_enough_runs(posterior.summary, int(space.trained)), None),
-        "Cross-validated" if posterior.error_model.left_out else "Held-out",
+        "Cross-validated" if posterior.for_reduction("max").error_model.left_out else "Held-out",
         [embedded(ax, f"Parity: {ax.get_xlabel()}") for ax in parities],
         [embedded(ax, ax.get_xlabel()) for ax in bars if len(inputs) > 1],
         ranges,
@@ -105,10 +107,11 @@ def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
 
 
 def _parity(posterior: Posterior, level: float, channel: int, how: str, label: str) -> Axes:
-    errors, model = posterior.error_model.reductions, posterior.model
+    own = posterior.for_reduction(how)
+    errors, model = own.error_model.reductions, own.model
     assert errors is not None
     truth, mean, std = (part[REDUCTIONS.index(how)] for part in (errors.truth, errors.mean, errors.std))
-    correction = Correction.of(errors, how, posterior.error_model.narrows)
+    correction = Correction.of(errors, how, own.error_model.narrows)
     mean, half = mean + correction.bias * std, correction.widths(level).pointwise * std
     standard = torch.stack([truth, mean, mean - half, mean + half]).to(model.device)
     values = decode(model.scaling.outputs.restore(standard), model.signature.output_columns)
