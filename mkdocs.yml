@@ -46,6 +46,7 @@ nav:
       - design-studies.md
       - optimising.md
       - shapes.md
+      - remeshed-studies.md
       - grids.md
       - records.md
       - physics.md

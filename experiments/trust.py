@@ -4,9 +4,15 @@ import argparse
 
 import trust_networks
 import trust_records
+import trust_shapes
 import trust_studies
 
-PARTS = {"studies": trust_studies.run, "networks": trust_networks.run, "records": trust_records.run}
+PARTS = {
+    "studies": trust_studies.run,
+    "networks": trust_networks.run,
+    "records": trust_records.run,
+    "shapes": trust_shapes.run,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
