@@ -116,6 +116,10 @@ def board(folder: Path, random: np.random.Generator, runs: int = 30) -> None:
         names, low, high = ["power (W)", "position (mm)", "conductivity (W/m/K)"], [2, 30, 20], [6, 70, 40]
         return pd.DataFrame(qmc.scale(unit_cube, low, high).round(2), columns=names)
 
+    def temperature(x, y, power, position, conductivity):
+        spot = np.exp(-((x - position) ** 2 + (y - 30) ** 2) / (20 * conductivity))
+        return 300 + 400 * power / conductivity * np.tanh(x / 50) * spot
+
     x, y = np.meshgrid(np.linspace(0, 100, 16), np.linspace(0, 60, 9))
     nodes = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()]).astype(np.float32)
     corners = np.arange(x.size, dtype=np.int32).reshape(x.shape)[:-1, :-1].reshape(-1, 1)
@@ -125,11 +129,14 @@ def board(folder: Path, random: np.random.Generator, runs: int = 30) -> None:
     designs(random.beta(3, 3, (200, 3))).to_csv(folder / "board_service.csv", index=False)
     (folder / "board").mkdir(exist_ok=True)
     for run, (power, position, conductivity) in enumerate(design.to_numpy()):
-        spot = np.exp(-((x - position) ** 2 + (y - 30) ** 2) / (20 * conductivity))
-        heat = 300 + 400 * power / conductivity * np.tanh(x / 50) * spot
+        heat = temperature(x, y, power, position, conductivity)
         meshio.write_points_cells(
             folder / f"board/run{run}.vtu", nodes, cells, {"T": np.float32(heat.ravel())}
         )
+    x, y = x[4, 1:], y[4, 1:]
+    read = temperature(x, y, 4.0, 55.0, 28.0) + np.random.default_rng(0).normal(0, 0.5, len(x))
+    readings = pd.DataFrame({"x": x.round(5), "y": y, "T": read.round(2)})
+    readings.to_csv(folder / "board_readings.csv", index=False)
 
 
 if __name__ == "__main__":

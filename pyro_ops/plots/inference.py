@@ -1,6 +1,7 @@
 """An inference's pictures: the joint posterior of the unknown inputs, and the fit to the readings."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
@@ -69,6 +70,18 @@ def fit(inference: Inference, result: int, figure: Figure | SubFigure) -> None:
     if along.dtype.kind == "i":
         below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend_above(above)
+
+
+def single_readings(inference: Inference, ax: Axes) -> None:
+    """Where each result was read once: every difference, in its own standard deviations."""
+    readings, width = inference.readings, ndtri((1 + inference.summary["level"]) / 2)
+    differences = (readings.values - inference.fit.predictions.mean(0)) / inference.fit.error_std
+    places = np.arange(len(differences))
+    prepared(ax, "reading − model, in standard deviations", "")
+    ax.hlines(places, -width, width, color=GREY, linewidth=6, alpha=0.4)
+    ax.plot(differences, places, "o", color=INK, markersize=4)
+    ax.set_yticks(places, [inference.results[n].label for n in readings.result], parse_math=False)
+    ax.set_ylim(len(places) - 0.5, -0.5)
 
 
 def _abscissa(inference: Inference, own: np.ndarray) -> tuple[np.ndarray, str]:

@@ -12,7 +12,7 @@ from pyro_ops.atomic import replacing
 from pyro_ops.inference.findings import FAILURES, diagnostics, evidence
 from pyro_ops.inference.result import Inference
 from pyro_ops.plots import inference as plots
-from pyro_ops.report.page import Finding, Picture, embedded, write_page
+from pyro_ops.report.page import Finding, Picture, embedded, panel, write_page
 from pyro_ops.spreadsheet import write_csv
 
 _MAX_RESULTS_DRAWN = 12
@@ -33,6 +33,7 @@ def write_inference(inference: Inference, folder: str | Path) -> None:
         inference.to_arviz().to_netcdf(str(draft))
     summary, verdict = inference.summary, findings(inference)
     results = np.unique(inference.readings.result)
+    read_once, drawn = len(results) == summary["readings"], results[:_MAX_RESULTS_DRAWN]
     write_page(
         "inference.html",
         folder / "report.html",
@@ -43,8 +44,8 @@ def write_inference(inference: Inference, folder: str | Path) -> None:
         tables=tables(summary),
         pairs=_pairs(inference),
         all_paired=len(inference.draws) <= plots.MAX_PAIRED,
-        fits=[_fit(inference, result) for result in results[:_MAX_RESULTS_DRAWN]],
-        undrawn=max(0, len(results) - _MAX_RESULTS_DRAWN),
+        fits=[_single_readings(inference)] if read_once else [_fit(inference, result) for result in drawn],
+        undrawn=0 if read_once else len(results) - len(drawn),
     )
 
 
@@ -118,6 +119,12 @@ def _pairs(inference: Inference) -> Picture:
     figure = Figure(figsize=(side, 0.85 * side), layout="constrained")
     plots.pairs(inference, figure)
     return embedded(figure.axes[0], "The posterior of each unknown input, and of each pair of them")
+
+
+def _single_readings(inference: Inference) -> Picture:
+    ax = panel(height=1 + 0.3 * len(inference.readings.values))
+    plots.single_readings(inference, ax)
+    return embedded(ax, "Each reading less the model's value")
 
 
 def _fit(inference: Inference, result: int) -> Picture:
