@@ -45,6 +45,7 @@ nav:
   - Jobs:
       - design-studies.md
       - optimising.md
+      - fidelity.md
       - inference.md
       - shapes.md
       - remeshed-studies.md

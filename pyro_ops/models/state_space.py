@@ -105,7 +105,7 @@ class StateSpace(Surrogate):
     kept_errors: Float[Tensor, " outputs"]  # the share of each error that the next keeps; 0 unless it drifts
     from_origin: Float[Tensor, ""]  # 1 if all training records began alike, in the state zero
 
-    def __init__(self, data: Data | Signature, order: int | None = None, width: int | None = None) -> None:
+    def __init__(self, data: Data | Signature, *, order: int | None = None, width: int | None = None) -> None:
         require_count(MAX_ORDER, order=order)
         require_count(MAX_WIDTH, width=width or None)
         super().__init__(data, {"order": order, "width": width}, "learned")

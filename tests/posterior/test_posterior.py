@@ -1,4 +1,5 @@
 import json
+import runpy
 import warnings
 from pathlib import Path
 
@@ -183,6 +184,14 @@ def test_files_of_every_format_version_still_predict_the_same(path):
             rtol=0.1 if name == "std" else 0,
             atol=0 if name == "std" else 0.02,
         )
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("other-*.safetensors")), ids=lambda path: path.stem)
+def test_files_that_need_meshes_records_or_code_still_predict_the_same(path):
+    case = runpy.run_path(str(FIXTURES / "others.py"))["OTHERS"][path.stem.split("-", 2)[2]]
+    stored, found = np.load(path.with_suffix(".npz")), case.answers(pyro_ops.load(path, **case.code))
+    assert np.nanmax(abs(found["mean"] - stored["mean"]) / stored["std"]) < 0.2
+    np.testing.assert_allclose(found["std"], stored["std"], rtol=0.15)
 
 
 def test_a_loaded_model_can_be_fitted_again():

@@ -1,5 +1,6 @@
 """Write small model files in the current format, each with what it predicts. Existing ones are kept."""
 
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pandas
 
 import pyro_ops
 from pyro_ops.posterior.storage import VERSION
+
+OTHERS = runpy.run_path(str(Path(__file__).with_name("others.py")))["OTHERS"]
 
 generator = np.random.default_rng(0)
 a, images = generator.normal(size=(100, 3)), generator.normal(size=(100, 1, 1)) + np.eye(8)
@@ -42,6 +45,7 @@ cases = {
     ),
     "fno": (pyro_ops.FNO, fields, {"width": 2, "depth": 1, "modes": 3}, None),
     "kernel": (pyro_ops.KernelDeepONet, study, {"readout": False}, None),
+    "horseshoe": (pyro_ops.DeepONet, study, {"width": 4, "depth": 2, "prior": "horseshoe"}, None),
     "read-out": (
         pyro_ops.NonlinearReadout,
         study,
@@ -79,3 +83,9 @@ for model, options in (
         posterior.save(path)
         found = posterior.predict(named[:2], draws=4000)
         np.savez(path.with_suffix(".npz"), load=design["load (kN)"][:2], mean=found.mean, std=found.std)
+
+for name, case in OTHERS.items():
+    path = Path(__file__).with_name(f"other-{VERSION}-{name}.safetensors")
+    if not path.exists():
+        (posterior := case.fit()).save(path)
+        np.savez(path.with_suffix(".npz"), **case.answers(posterior))
