@@ -82,7 +82,7 @@ def gaps(split: str) -> Data:
 def vectors(split: str) -> Data:
     generator = np.random.default_rng(list(split.encode()))
     x = generator.uniform(-1, 1, (150, 1))
-    return Data(x, outputs=np.cos(2.5 * x) + 0.05 * generator.normal(size=x.shape))
+    return Data(x, outputs=2 + np.cos(2.5 * x) + 0.05 * generator.normal(size=x.shape))
 
 
 def decays(split: str) -> Data:
@@ -155,7 +155,9 @@ def reloaded_gap(posterior: Posterior, data: Data) -> float:
         here, there = pyro_ops.load(path, **modules).predict(data), posterior.predict(data)
     if posterior.model.classes:
         return float(np.mean(abs(here.probs - there.probs) / np.sqrt(here.probs * (1 - here.probs) + 1e-4)))
-    return float(np.mean(abs(here.mean - there.mean) / here.std))
+    # NaN fills out the smaller meshes. Anywhere else, it is a fault.
+    either = ~(np.isnan(here.mean) & np.isnan(there.mean))
+    return float(np.mean((abs(here.mean - there.mean) / here.std)[either]))
 
 
 def faults(on_cpu: dict, on_device: dict, gap: float) -> list[str]:

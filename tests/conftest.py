@@ -1,3 +1,4 @@
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,47 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The tests' networks are tiny, and threads that wait on a busy machine make them many times slower.
 torch.set_num_threads(1)
+
+# With these, a fit takes all its usual stages, but each is so short that the error bars are crude.
+HASTE = {
+    "fitting.alpha._MAX_TRIALS": 2,
+    "fitting.cross_validation.TUNING_STEPS": 6,
+    "fitting.cross_validation._RETUNING_STEPS": 2,
+    "fitting.kernel_study.TUNING_STEPS": 6,
+    "fitting.physics._MAX_PILOTS": 1,
+    "fitting.readout._POOL": 256,
+    "guides.curvature._AXIS_PROBES": 4,
+    "guides.curvature._PROBES": 8,
+    "guides.gauss_newton._MAX_LEADING": 4,
+    "models.kernel._FIRST_STEPS": 2,
+    "models.kernel._KERNEL_DRAWS": (2, 4),
+    "networks.kernel_posterior.STEPS": 4,
+    "networks.kernel_posterior._LEAPFROGS": 2,
+    "networks.kernel_posterior._MAX_CHAINS": 2,
+    "networks.kernel_posterior._WARM_UP": 2,
+    "physics.correction._DIRECTIONS": 4,
+    "report.page._DOTS_PER_INCH": 20,
+}
+
+
+def _with_constants(constants):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in constants.items():
+            module, _, constant = name.rpartition(".")
+            patch.setattr(import_module(f"pyro_ops.{module}"), constant, value)
+        yield
+
+
+@pytest.fixture
+def hasty():
+    """For a test that needs a fitted model, but does not judge the size of its error bars."""
+    yield from _with_constants(HASTE)
+
+
+@pytest.fixture(scope="module")
+def hasty_module():
+    """The same for a whole file, including the fits that its tests share."""
+    yield from _with_constants(HASTE)
 
 
 @pytest.fixture(autouse=True)
@@ -61,10 +103,7 @@ def brief_kernels():
         "models.kernel._KERNEL_DRAWS": (2, 2),
         "networks.kernel_posterior.STEPS": 0,
     }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in constants.items():
-            patch.setattr(f"pyro_ops.{name}", value)
-        yield
+    yield from _with_constants(constants)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +114,4 @@ def brief_corrections():
         "networks.cokriging._PARTICLES": (48, 48),
         "networks.tempering._MOVES": 2,
     }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in constants.items():
-            patch.setattr(f"pyro_ops.{name}", value)
-        yield
+    yield from _with_constants(constants)

@@ -13,7 +13,10 @@ from pyro_ops.devices import usable_device
 from pyro_ops.isolation import isolated
 from pyro_ops.training.loop import Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import torch
 
 from pyro_ops.models import MODELS
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "gpu_check.py"))
 
 

@@ -11,6 +11,8 @@ import pyro_ops
 from pyro_ops.cli import main
 from pyro_ops.posterior.cautions import of_inputs
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 X = np.arange(16) / 16
 
 

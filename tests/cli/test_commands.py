@@ -11,6 +11,8 @@ import pyro_ops
 from pyro_ops.cli import main
 from pyro_ops.training.loop import Trainer
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 TINY = ["--width", "8", "--depth", "2", "--steps", "20"]
 
 

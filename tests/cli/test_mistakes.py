@@ -11,6 +11,8 @@ from click.testing import CliRunner
 import pyro_ops
 from pyro_ops.cli import main
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 INPUTS = 1 + np.random.default_rng(0).random((20, 2))
 PREDICT = "predict model design.csv --inputs 0:2"
 

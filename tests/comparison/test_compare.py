@@ -12,6 +12,7 @@ from pyro_ops.cli import main
 from pyro_ops.comparison.variational import Fitter
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_command_picks_a_small_network_and_says_first_that_it_has_not_converged(tmp_path):
     data = pyro_ops.problems.PROBLEMS["antiderivative"].sample(functions=6, points=3)
     np.savez(tmp_path / "data.npz", inputs=data.inputs, coords=data.coords, outputs=data.outputs)
@@ -49,6 +50,7 @@ def test_the_command_refuses_too_many_functions_before_any_work(tmp_path):
     assert result.exit_code == 2 and "many.npz" in result.stderr and "--select 0:500" in result.stderr
 
 
+@pytest.mark.usefixtures("hasty")
 def test_every_method_has_the_same_fitted_point_parameters():
     data = pyro_ops.Data(torch.randn(8, 2), outputs=torch.arange(8) % 2)
     model = pyro_ops.SDENet(data, width=2, depth=2)

@@ -14,6 +14,8 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.inspect import inspect
 from pyro_ops.data.limits import MAX_GB
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 SAMPLES = Path(__file__).parents[2] / "data"
 ARGUMENTS = re.findall(r"\| `([^`]+)` \|$", (SAMPLES / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
 EXPECTED = {

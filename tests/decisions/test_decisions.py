@@ -54,6 +54,7 @@ def test_reductions_are_covered(posterior, how):
     assert prediction.mean.shape == (200,) and prediction.samples.shape == (3, 200)
     assert np.abs(prediction.mean - truth).mean() < 0.06
     assert ((prediction.lower <= truth) & (truth <= prediction.upper)).mean() > 0.82
+    assert np.linalg.norm(prediction.std) / np.linalg.norm(prediction.mean - truth) < 6
 
 
 def test_the_probability_of_passing_a_limit(posterior):

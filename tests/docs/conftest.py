@@ -11,6 +11,8 @@ import tqdm
 from matplotlib import pyplot
 
 import pyro_ops
+from pyro_ops.mcmc.leapfrog import plain_leapfrog
+from pyro_ops.models.schedule import Schedule
 from pyro_ops.problems.grid_problem import GridProblem
 from pyro_ops.problems.problem import Problem
 from pyro_ops.problems.shapes import ShapeProblem
@@ -20,32 +22,26 @@ CHAINS = {"chains": 1, "warmup": 5, "draws": 8, "workers": 1}
 CONSTANTS = {
     "pyro_ops.decisions.search._CHILDREN": 8,
     "pyro_ops.decisions.search._EVEN": 16,
+    "pyro_ops.comparison.distances._GUIDE_DRAWS": 16,
     "pyro_ops.decisions.suggestion._CANDIDATES": 64,
-    "pyro_ops.fitting.cross_validation._RETUNING_STEPS": 2,
-    "pyro_ops.fitting.cross_validation.TUNING_STEPS": 4,
     "pyro_ops.fitting.folds.FOLDS": 2,
-    "pyro_ops.fitting.kernel_study.TUNING_STEPS": 4,
-    "pyro_ops.models.kernel._KERNEL_DRAWS": (2, 2),
-    "pyro_ops.networks.kernel_posterior.STEPS": 1,
-    "pyro_ops.networks.tempering._MAX_STAGES": 1,
-    "pyro_ops.guides.curvature._AXIS_PROBES": 2,
-    "pyro_ops.guides.curvature._PROBES": 3,
     "pyro_ops.inference.sampler._MAX_ROUNDS": 1,
     "pyro_ops.inference.sampler._MAX_STRETCHES": 1,
     "pyro_ops.inference.sampler._STRETCH": 4,
     "pyro_ops.inference.tempering._MAX_STAGES": 1,
     "pyro_ops.mcmc.chain._CURVATURES": 2,
+    "pyro_ops.models.shape._DEPTH": 1,
+    "pyro_ops.models.shape._WIDTH": 4,
+    "pyro_ops.networks.tempering._MAX_STAGES": 1,
     "pyro_ops.nuts_kernel._MAX_DOUBLINGS": 2,
     "pyro_ops.nuts_kernel._MAX_IN_LEAF": 1,
-    "pyro_ops.fitting.physics._MAX_PILOTS": 1,
-    "pyro_ops.physics.correction._DIRECTIONS": 4,
     "pyro_ops.physics.correction._POINTS": 32,
-    "pyro_ops.report.page._DOTS_PER_INCH": 30,
+    "pyro_ops.problems.navier_stokes._MIN_POINTS": 16,
 }
 
 
 @pytest.fixture
-def small_and_offline(monkeypatch, tmp_path):
+def small_and_offline(hasty, monkeypatch, tmp_path):
     """An empty folder beside the sample files, in which all training, sampling and solving is cut short."""
 
     def overrule(owner, name, **settings):
@@ -82,6 +78,10 @@ def small_and_offline(monkeypatch, tmp_path):
     monkeypatch.setattr(ShapeProblem, "write", few_meshes)
     monkeypatch.setattr(tqdm, "trange", lambda _: range(STEPS))
     monkeypatch.setattr(socket.socket, "connect", connect)
+    monkeypatch.setattr("pyro_ops.models.fno.default_size", lambda *_: {"width": 4, "depth": 1, "modes": 2})
+    monkeypatch.setattr("pyro_ops.mcmc.chain.compiled_leapfrog", plain_leapfrog)
+    overrule(Schedule, "__init__", draws=8)
+    overrule(pyro_ops.SDENet, "__init__", depth=2)
     overrule(pyro_ops, "nuts", **CHAINS)
     overrule(pyro_ops, "compare", **CHAINS, steps=STEPS)
     overrule(pyro_ops.Posterior, "sensitivity", runs=64)

@@ -45,9 +45,10 @@ def test_the_posterior_alone_covers_a_solvers_output(default, sets):
     assert 0.7 < default.summary["conformal_factor"]["outputs0"] < 1.4
     low, high = np.quantile(prediction.samples.max(-1), [0.025, 0.975], 0)
     peaks = test.outputs.numpy().max(-1)
-    assert ((low <= peaks) & (peaks <= high)).mean() > 0.85
-    assert default.evaluate(test)["band_coverage"] > 0.88  # at five times the training points
-    assert default.evaluate(test, draws=1)["coverage"] > 0.88 and default.evaluate(rough)["coverage"] > 0.88
+    assert 0.85 < ((low <= peaks) & (peaks <= high)).mean() < 1
+    assert 0.88 < default.evaluate(test)["band_coverage"] < 1  # at five times the training points
+    assert 0.88 < default.evaluate(test, draws=1)["coverage"] < 0.98
+    assert 0.88 < default.evaluate(rough)["coverage"] < 0.99
 
 
 def test_coverage_rises_as_alpha_falls(default):
@@ -61,8 +62,10 @@ def test_a_given_alpha_is_kept_and_its_intervals_and_samples_still_cover(default
     prediction = given.predict(test, samples=64)
     assert given.summary["alpha"] == 1.25 and given.summary["misfit_share"] > 0.9
     assert np.median(prediction.epistemic_std / default.predict(test).epistemic_std) < 0.2
-    assert covered(prediction, test, prediction.samples.std(0)) > 0.9
-    assert 0.92 < given.evaluate(test)["coverage"] < 0.98 and given.evaluate(rough)["coverage"] > 0.88
+    assert 0.9 < covered(prediction, test, prediction.samples.std(0)) < 0.99
+    assert 0.92 < given.evaluate(test)["coverage"] < 0.98
+    shifted = given.evaluate(rough)
+    assert shifted["coverage"] > 0.88 and given.predict(rough).std.mean() < 10 * shifted["rmse"]
     assert given.evaluate(test)["nll"] < default.evaluate(test)["nll"] + 0.3
 
 
@@ -86,7 +89,7 @@ def test_the_network_does_not_respond_to_what_training_never_excited(default, se
 
 
 def optimised(guide, model, data, alpha, steps, rate=0.1):
-    objective = RenyiPriorELBO(alpha, 32, max_plate_nesting=2, vectorize_particles=True)
+    objective = RenyiPriorELBO(alpha, 64, max_plate_nesting=2, vectorize_particles=True)
     svi = SVI(
         model, guide, ClippedAdam({"lr": rate, "lrd": 0.02 ** (1 / steps), "clip_norm": 1e30}), objective
     )
@@ -97,7 +100,7 @@ def optimised(guide, model, data, alpha, steps, rate=0.1):
 @pytest.mark.parametrize("kind", ["gauss-newton", "mean-field"])
 def test_stock_svi_finds_the_same_scales_at_the_reported_alpha(small_operator, kind):
     data = small_operator(40, 8)
-    posterior = fit(data, DeepONet(data, width=2, depth=2, latent=2, components=2), guide=kind)
+    posterior = fit(data, DeepONet(data, width=2, depth=2, latent=2, components=2), guide=kind, steps=100)
     ours, alpha, centre = posterior.guide, posterior.summary["alpha"], posterior.guide.centre()
     loc = centre.pop("weights")[0]
     scale = ours.moments("weights")[1] if kind == MeanField.kind else ours.scale
@@ -109,7 +112,7 @@ def test_stock_svi_finds_the_same_scales_at_the_reported_alpha(small_operator, k
         pyro.sample("weights", plain if kind == MeanField.kind else RotatedNormal(loc, own, ours.basis))
 
     model = poutine.condition(posterior.model, {name: value[0] for name, value in centre.items()})
-    optimised(guide, model, posterior.data, alpha, 400)
+    optimised(guide, model, posterior.data, alpha, 200, 0.15)
     assert alpha < 0.5
     np.testing.assert_allclose(pyro.param("scale").detach(), scale, rtol=0.25)
 

@@ -51,6 +51,7 @@ def test_few_draws_give_the_mean_probability_under_their_gaussian(posterior):
     np.testing.assert_allclose(posterior.predict(data, draws=16).probs[:, 1], exact, atol=0.03)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_given_alpha_is_kept_and_a_smaller_one_doubts_more():
     data = overlapping(100)
     model, options = SDENet(data, width=4, depth=2), {"steps": 30, "progress": False, "calibrate": False}
@@ -60,6 +61,7 @@ def test_a_given_alpha_is_kept_and_a_smaller_one_doubts_more():
     assert wide > 1.5 * narrow
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_prior_so_wide_that_the_draws_disagree_at_random_is_narrowed(monkeypatch):
     monkeypatch.setattr(
         GaussNewton, "empirical_bayes_prior", lambda guide, _: torch.full_like(guide.loc, 30.0)

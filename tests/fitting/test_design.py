@@ -49,10 +49,10 @@ def test_every_run_is_trained_on_and_the_intervals_cover(study):
     assert error(study, smooth, design(30)) < error(study, smooth) / 3 < 0.01
     new = design(300, 1)
     prediction, truth = study.predict(new, samples=200), smooth(new)
-    assert ((prediction.lower <= truth) & (truth <= prediction.upper))[:, 1:].mean() > 0.88
+    assert 0.88 < ((prediction.lower <= truth) & (truth <= prediction.upper))[:, 1:].mean() < 0.999
     assert prediction.std.mean() < 0.02 * truth.std(0).mean()
     low, high = np.quantile(prediction.samples.max(2), [0.025, 0.975], 0)
-    assert ((low <= truth.max(1)) & (truth.max(1) <= high)).mean() > 0.88
+    assert 0.88 < ((low <= truth.max(1)) & (truth.max(1) <= high)).mean() < 0.999
     assert np.median(prediction.samples.std(0) / prediction.epistemic_std) == pytest.approx(1, abs=0.1)
     assert np.square(prediction.aleatoric_std).mean() < 0.05 * np.square(prediction.std).mean()
 
@@ -62,6 +62,7 @@ def test_inputs_in_the_wrong_units_give_wide_intervals_and_no_nan(study):
     assert np.isfinite(prediction.mean).all() and (prediction.std[:, 1:] > 1).all()
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_given_alpha_divides_the_variance():
     data = Data(design(12), X, smooth(design(12)))
     one, four = (fitted(data, alpha=alpha) for alpha in (1, 4))
@@ -99,6 +100,7 @@ def test_the_guide_drives_stock_pyro(blended):
 
 
 @pytest.mark.parametrize("build", [lambda data: KernelDeepONet(data, readout=True), NonlinearReadout])
+@pytest.mark.usefixtures("hasty")
 def test_stock_svi_trains_it(build):
     pyro.set_rng_seed(0)
     data = Data(design(12), X, front(design(12)))
@@ -109,12 +111,14 @@ def test_stock_svi_trains_it(build):
     assert error(pyro_ops.Posterior.from_guide(model, guide, data), front, design(12)) < 1
 
 
-def test_a_mesh_that_moves_is_as_accurate_as_a_fixed_one(study, tmp_path):
+@pytest.mark.usefixtures("hasty")
+def test_a_mesh_that_moves_is_as_accurate_as_a_fixed_one(tmp_path):
     runs, new = design(30), design(6, 1)
+    fixed = fitted(Data(runs, X, smooth(runs)))
     fitted(Data(runs, (runs[:, :1] * X)[..., None], smooth(runs))).save(tmp_path / "model")
     moving = pyro_ops.load(tmp_path / "model")
     for coords in (None, (new[:, :1] * X)[..., None]):
-        assert np.allclose(moving.predict(new, coords).mean, study.predict(new).mean, atol=1e-4)
+        assert np.allclose(moving.predict(new, coords).mean, fixed.predict(new).mean, atol=1e-4)
     with pytest.raises(InputError, match="moves with the parameters"):
         moving.predict(new, X[:7])
 
@@ -142,11 +146,12 @@ def test_noise_is_measured_and_averaged_away(repeats):
     prediction = posterior.predict(new)
     assert prediction.aleatoric_std.mean() == pytest.approx(0.1, rel=0.15)
     assert np.square(prediction.mean - smooth(new)).mean() < 0.08**2
-    assert (np.abs(prediction.mean - smooth(new)) < 1.96 * prediction.epistemic_std).mean() > 0.8
+    assert 0.8 < (np.abs(prediction.mean - smooth(new)) < 1.96 * prediction.epistemic_std).mean() < 0.995
 
 
-def test_copies_of_a_run_do_not_narrow_the_intervals(study):
-    copied = fitted(Data(design(30).repeat(4, 0), X, smooth(design(30)).repeat(4, 0)))
+@pytest.mark.usefixtures("hasty")
+def test_copies_of_a_run_do_not_narrow_the_intervals():
+    study, copied = (fitted(Data(runs, X, smooth(runs))) for runs in (design(30), design(30).repeat(4, 0)))
     widths = [
         np.median((p := posterior.predict(design(50, 1))).upper - p.lower) for posterior in (study, copied)
     ]
@@ -164,10 +169,14 @@ def test_scalars_of_unlike_size_and_a_constant():
     posterior = fitted(Data(design(25), outputs=law(design(25))))
     scores = posterior.evaluate(Data(design(100, 1), outputs=law(design(100, 1))))["channels"]
     assert scores["force"]["r2"] > 0.999 and scores["leak"]["r2"] > 0.999 and scores["one"]["rmse"] == 0
-    assert all(scores[name]["coverage"] > 0.85 for name in scores)
+    std = posterior.predict(design(100, 1)).std
+    for channel, name in enumerate(("force", "leak")):
+        assert scores[name]["coverage"] > 0.85 and std[:, channel].mean() / scores[name]["rmse"] < 4
+    assert scores["one"]["coverage"] == 1 and std[:, 2].max() < 1e-9
 
 
-def test_gaps_are_filled(study):
+@pytest.mark.usefixtures("hasty")
+def test_gaps_are_filled():
     values = smooth(design(30))
     values[np.random.default_rng(0).random(values.shape) < 0.05] = np.nan
     assert error(fitted(Data(design(30), X, values)), smooth) < 0.03
@@ -179,6 +188,7 @@ def test_a_handful_of_runs_gives_wide_intervals_and_says_why(runs):
         posterior = fitted(Data(design(runs), X, smooth(design(runs))), readout=None)
     new = design(100, 1)
     assert posterior.evaluate(Data(new, X, smooth(new)))["coverage"] > 0.85
+    assert np.median(posterior.predict(new).std) / smooth(new).std(0).mean() < 10
 
 
 def test_start_continues_the_readout(blended):
@@ -189,6 +199,7 @@ def test_start_continues_the_readout(blended):
     assert error(later, front) < error(blended, front)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_start_keeps_a_networks_weights_and_holds_out_only_unseen_runs():
     old, both = (Data(design(runs), X, smooth(design(runs))) for runs in (30, 50))
     first = pyro_ops.fit(pyro_ops.DeepONet(old, width=16), old, steps=150, progress=False)

@@ -32,6 +32,7 @@ def during_step(monkeypatch, number, action):
     monkeypatch.setattr(RenyiPriorELBO, "differentiable_loss", wrapped)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_seed_repeats_and_nothing_global_changes(small_operator):
     data = small_operator()
     model = DeepONet(data, width=8, depth=2)
@@ -46,6 +47,7 @@ def test_a_seed_repeats_and_nothing_global_changes(small_operator):
     assert (torch.get_num_threads(), signal.getsignal(signal.SIGINT)) == (threads, handler)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_units_change_nothing_but_the_units(small_operator):
     data = small_operator()
     scaled = Data(1e-9 * data.inputs + 1e-6, 1e4 * data.coords - 7, 1e20 * data.outputs + 1e24)
@@ -59,9 +61,10 @@ def test_the_reported_noise_is_the_true_noise_and_the_intervals_cover(small_oper
     posterior = fit(data, DeepONet(data, width=16, depth=3), steps=400, guide=None)
     assert np.median(posterior.predict(test).aleatoric_std) == pytest.approx(0.1, rel=0.1)
     scores = posterior.evaluate(test)
-    assert 0.93 < scores["coverage"] < 0.975 and scores["band_coverage"] > 0.88
+    assert 0.93 < scores["coverage"] < 0.975 and 0.88 < scores["band_coverage"] < 0.995
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_fixed_noise_stays_fixed_and_a_zero_channel_stays_zero(small_operator):
     data = small_operator(40)
     both = Data(data.inputs, data.coords, {"u": data.outputs, "zero": 0 * data.outputs})
@@ -74,6 +77,7 @@ def test_a_fixed_noise_stays_fixed_and_a_zero_channel_stays_zero(small_operator)
 
 
 @pytest.mark.parametrize("functions", [1, 2, 10])
+@pytest.mark.usefixtures("hasty")
 def test_very_few_functions_still_fit(small_operator, functions):
     data = small_operator(functions)
     assert np.isfinite(fit(data, guide=None, steps=5).predict(data).upper).all()
@@ -90,6 +94,7 @@ def test_the_highest_class_stays_in_training():
     assert all(hold_out(data, 0.8, False, 200, seed).train.labels.max() == 2 for seed in range(10))
 
 
+@pytest.mark.usefixtures("hasty")
 def test_calibration_functions_serve_nothing_else(small_operator):
     data = small_operator()
     calibrating = torch.isin(
@@ -114,6 +119,7 @@ def test_one_hard_function_does_not_rule_the_stopping_score(small_operator):
     assert score(0.001, 0.12) < score(0.003, 0.1)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_ridge_is_scored_where_points_are_shared(small_operator):
     data = small_operator()
     linear = Data(data.inputs, data.coords, data.inputs[:, :12])
@@ -138,12 +144,14 @@ def test_any_autoguide_can_be_given_and_is_saved_as_draws(small_operator, make, 
     )
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_narrow_prior_cannot_make_the_divergence_infinite(small_operator):
     data = small_operator(20)
     assert np.isfinite(fit(data, DeepONet(data, width=4, prior_scale=1e-6), alpha=3.5, steps=10).losses).all()
 
 
 @pytest.mark.parametrize("killed_at", [120, 170], ids=["in the mean", "in the noise field"])
+@pytest.mark.usefixtures("hasty")
 def test_a_killed_fit_resumes_to_the_same_result(small_operator, monkeypatch, tmp_path, killed_at):
     data, options = small_operator(noise=0.2), {"steps": 160, "batch": 20, "checkpoint": tmp_path / "state"}
     expected = fit(data, steps=160, batch=20)
@@ -160,6 +168,7 @@ def test_a_killed_fit_resumes_to_the_same_result(small_operator, monkeypatch, tm
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.usefixtures("hasty")
 def test_a_signal_keeps_the_best_model_so_far(small_operator, monkeypatch, number):
     data = small_operator()
     during_step(monkeypatch, 70, lambda loss: os.kill(os.getpid(), number) or loss)
@@ -168,6 +177,7 @@ def test_a_signal_keeps_the_best_model_so_far(small_operator, monkeypatch, numbe
     assert posterior.summary["interrupted"] == number and posterior.evaluate(data)["pooled_nmse"] < 0.1
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_diverging_loss_goes_back(small_operator, monkeypatch):
     data = small_operator()
     during_step(monkeypatch, 70, lambda loss: loss * torch.nan)
@@ -176,6 +186,7 @@ def test_a_diverging_loss_goes_back(small_operator, monkeypatch):
     assert len(posterior.losses) == 120 and np.isfinite(posterior.losses).all()
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_time_limit_ends_the_fit_early(small_operator):
     assert fit(small_operator(), steps=10**6, max_seconds=0.2).summary["steps"] < 10**6
 
@@ -206,6 +217,7 @@ def test_a_fit_on_the_gpu_loads_and_agrees_on_the_cpu(small_operator, tmp_path):
     np.testing.assert_allclose(here.std, there.std, rtol=0.02)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(small_operator, tmp_path):
     (tmp_path / "state").mkdir()
     with pytest.warns(ReliabilityWarning, match="state cannot be written") as caught:

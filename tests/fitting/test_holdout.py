@@ -33,10 +33,13 @@ def test_copies_of_a_function_stay_on_one_side(small_operator):
 @pytest.mark.parametrize(("functions", "copies"), [(3, 1), (8, 1), (5, 6)])
 def test_too_few_functions_get_wide_intervals_and_say_why(small_operator, functions, copies):
     data = small_operator(functions)[torch.arange(functions * copies) % functions]
-    posterior, kinds = cautions(data, steps=100)
-    assert kinds == ["few-functions"] and posterior.evaluate(small_operator(300, seed=1))["coverage"] > 0.9
+    posterior, kinds = cautions(data, steps=40)
+    new = small_operator(300, seed=1)
+    assert kinds == ["few-functions"] and posterior.evaluate(new)["coverage"] > 0.9
+    assert np.median(posterior.predict(new).std) / float(new.outputs.std()) < 12
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_fit_no_better_than_the_mean_says_so(small_operator):
     data = small_operator(200)
     shuffled = Data(data.inputs, data.coords, 300 + data.outputs[torch.randperm(200)])

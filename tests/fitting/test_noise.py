@@ -27,6 +27,7 @@ def test_the_white_share_of_a_smooth_field_plus_noise(layout, white):
     assert float(found) == pytest.approx(white, abs=0.1)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_repeated_runs_show_noise_that_is_smooth_over_the_points():
     generator = np.random.default_rng(0)
     inputs, x = np.repeat(generator.normal(size=(200, 1)), 3, 0), np.linspace(0, 1, 10)
@@ -48,7 +49,7 @@ def test_noise_that_varies_is_followed_and_a_clean_channel_beside_it_is_covered(
     assert np.quantile(ratio, 0.1) > 0.7 and np.quantile(ratio, 0.9) < 1.4
     assert posterior.summary["noise_share"]["solved"] == 0
     for scores in posterior.evaluate(data)["channels"].values():
-        assert scores["uncalibrated_coverage"] > 0.88
+        assert 0.88 < scores["uncalibrated_coverage"] < 0.985
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.1])

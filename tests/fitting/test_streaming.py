@@ -10,7 +10,10 @@ from pyro_ops.cli import main
 from pyro_ops.data import Stream
 from pyro_ops.training.loop import Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 COUNT, NOISE, BUFFER = 400, 0.5, 40.5 * 4 * 8e-6
 
 

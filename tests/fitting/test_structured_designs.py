@@ -104,6 +104,7 @@ def test_a_design_is_warned_of_for_what_it_cannot_show(runs, kinds):
     assert [caution.kind for caution in design_of(runs).cautions] == kinds
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_category_is_no_factor_of_two_levels():
     table = {"x": scattered(24, 1)[:, 0], "grade": ["steel", "brass", "lead"] * 8}
     data = Data(table, outputs=table["x"] ** 2 + np.arange(24) % 3)

@@ -58,9 +58,8 @@ def fitted():
 
 
 @pytest.fixture
-def brief(monkeypatch):
+def brief(hasty, monkeypatch):
     monkeypatch.setattr("pyro_ops.fitting.noise._FIELD_STEPS", 2)
-    monkeypatch.setattr("pyro_ops.fitting.alpha._MAX_TRIALS", 1)
 
 
 def test_the_module_is_left_as_it_was(fitted):
@@ -109,11 +108,12 @@ def test_a_file_needs_the_same_code_but_not_the_weights(fitted, tmp_path):
         pyro_ops.load(path, module=Convolution(gain=1.0))
 
 
-def test_decisions_and_the_report_work(fitted, tmp_path, monkeypatch):
-    monkeypatch.setattr("pyro_ops.report.page._DOTS_PER_INCH", 20)
+def test_decisions_and_the_report_work(fitted, tmp_path, hasty):
     posterior, (inputs, outputs) = fitted[0], functions(60, seed=2)
     peaks = posterior.predict(inputs, reduce="max")
-    assert np.mean((peaks.lower <= outputs.amax(1).numpy()) & (outputs.amax(1).numpy() <= peaks.upper)) > 0.8
+    truth = outputs.amax(1).numpy()
+    assert np.mean((peaks.lower <= truth) & (truth <= peaks.upper)) > 0.8
+    assert np.linalg.norm(peaks.std) / np.linalg.norm(peaks.mean - truth) < 2
     assert pyro_ops.write_report(posterior, Data(inputs, outputs=outputs), tmp_path / "report.html")
 
 
@@ -130,6 +130,7 @@ def test_the_discrepancy_has_the_variance_of_bayesian_linear_regression():
     torch.testing.assert_close(found, expected[:, None, None] * variance / variance.mean())
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_classifier_keeps_its_logits_and_may_have_classes_that_the_data_lack(tmp_path):
     inputs = torch.randn(300, 4)
     labels = (inputs[:, 0] + 0.5 * torch.randn(300) > 0).long()

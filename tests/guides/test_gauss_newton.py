@@ -145,6 +145,7 @@ def test_choosing_the_diffusion_keeps_the_mean_and_the_standard_prior(dense, tmp
         np.testing.assert_allclose(ours.epistemic_std, (slopes @ exact * slopes).sum(1).sqrt(), rtol=0.06)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_an_image_classifier_is_linearised_and_survives_its_file(tmp_path):
     data = Data(torch.rand(12, 12, 12), outputs=torch.arange(12) % 3)
     model = SDENet(data, cut="ode-first", ratio=0.25, width=4, depth=4)

@@ -59,7 +59,7 @@ def test_intervals_reductions_and_scores_cover(posterior, training_share):
     covered = coverage(posterior.predict(inputs), truth)
     assert 0.91 < covered < 0.985
     peak = posterior.predict(inputs, reduce="max")
-    assert coverage(peak, truth.max(1)) > 0.9
+    assert 0.9 < coverage(peak, truth.max(1)) < 1
     assert np.linalg.norm(peak.std) < 1.5 * np.linalg.norm(peak.mean - truth.max(1))
     scores = posterior.evaluate(Data(inputs, X, truth, missing_sensors=True, keep_outliers=True))
     assert scores["coverage"] == pytest.approx(covered, abs=0.005)
@@ -82,6 +82,7 @@ def test_a_saved_model_takes_gaps_on_the_command_line(posterior, tmp_path, monke
     assert 0.88 < scores["coverage"] < 0.995
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_design_study_and_a_classifier_are_less_sure_without_an_input():
     inputs = np.random.default_rng(0).normal(size=(60, 3))
     asked = np.array([[1.5, 0, 0], [np.nan, 0, 0]])

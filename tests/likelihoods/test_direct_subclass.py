@@ -7,7 +7,10 @@ import torch
 
 import pyro_ops
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 
 
 class WithoutNoise(pyro_ops.likelihoods.Likelihood):

@@ -24,6 +24,7 @@ class RobustDeepONet(pyro_ops.DeepONet):
     noise_model = StudentT
 
 
+@pytest.mark.usefixtures("hasty")
 def test_it_shrugs_off_outliers_and_is_saved(small_operator, tmp_path):
     clean, generator = small_operator(150, own_points=True), np.random.default_rng(0)
     spikes = 3 * generator.normal(size=(150, 12)) * (generator.random((150, 12)) < 0.08)

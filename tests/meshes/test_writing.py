@@ -11,7 +11,10 @@ from pyro_ops.meshes.cells import Cells, cells_of, mesh_of
 from pyro_ops.plots.fitted import surface_of
 from pyro_ops.plots.mesh import outer_triangles
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 same = np.testing.assert_allclose
 random = np.random.default_rng(0)
 MU, NEW = random.random((10, 2)), random.random((1, 2))

@@ -142,6 +142,7 @@ def own_modules():
     ],
     ids=["conv-pod", "separate-mlp", "modules", "module-pod"],
 )
+@pytest.mark.usefixtures("hasty")
 def test_every_network_learns_under_every_guide_and_reloads(networks, guide, tmp_path):
     data = gridded()
     model = DeepONet(data, width=8, depth=2, noise="learned", **networks())
@@ -170,7 +171,7 @@ def test_error_bars_include_the_error_of_interpolated_modes():
         return Data(weights, y, weights @ np.sin(np.array([[2], [7], [15], [30]]) * y + 0.3))
 
     posterior = pyro_ops.fit(DeepONet(on(40), width=8, depth=2), on(40), steps=5, progress=False)
-    assert posterior.evaluate(on(33))["coverage"] > 0.9
+    assert 0.9 < posterior.evaluate(on(33))["coverage"] < 0.999
     with pytest.warns(pyro_ops.ReliabilityWarning, match="modes are interpolated"):
         assert np.median(posterior.predict(on(40), on(33).coords).std) < 0.05
 
@@ -198,6 +199,7 @@ def test_a_pod_trunk_starts_at_least_squares_and_interpolates():
 
 
 @pytest.mark.parametrize("cut", ["full", "ode-first", "sde-first", "fixed-w2", "horizontal"])
+@pytest.mark.usefixtures("hasty")
 def test_an_infinitely_deep_deeponet_learns_with_every_cut_and_reloads(small_operator, cut, tmp_path):
     data = small_operator(60, own_points=True)
     model = SDEDeepONet(data, cut=cut, width=8, depth=2, solver="rk4" if cut == "full" else "euler")

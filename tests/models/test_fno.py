@@ -74,7 +74,8 @@ def test_it_predicts_on_other_grids(fitted, points):
     inputs, outputs = waves(20, points, seed=1)
     prediction = fitted.predict(inputs)
     assert np.sqrt(((prediction.mean - outputs) ** 2).mean()) < 0.03 * outputs.std()
-    assert ((prediction.lower < outputs) & (outputs < prediction.upper)).mean() > 0.85
+    assert 0.85 < ((prediction.lower < outputs) & (outputs < prediction.upper)).mean() < 0.995
+    assert np.linalg.norm(prediction.std) / np.linalg.norm(prediction.mean - outputs) < 2
     assert fitted.evaluate(Data(inputs, outputs=outputs))["nmse"] < 1e-3
 
 
@@ -170,6 +171,7 @@ def test_stock_svi_trains_it():
 
 
 @pytest.mark.parametrize("guide", FNO.guides)
+@pytest.mark.usefixtures("hasty")
 def test_channels_and_parameters_in_three_dimensions(guide):
     generator = np.random.default_rng(0)
     fields, gains = generator.normal(size=(12, 2, 4, 5, 6)), generator.random(12)

@@ -40,6 +40,7 @@ class OwnDynamics(nn.Module):
 
 
 @pytest.mark.parametrize("cut", [*CUTS, *BASELINES, (0.3, 0.6)])
+@pytest.mark.usefixtures("hasty")
 def test_every_cut_learns_and_survives_its_file(exclusive_or, cut, tmp_path):
     posterior = fit(
         SDENet(exclusive_or, cut=cut, width=8, depth=3, solver="rk4" if cut == "full" else "euler"),
@@ -72,6 +73,7 @@ def test_the_plain_neural_ode_has_no_spread(exclusive_or):
     assert posterior.predict(exclusive_or).mutual_information.max() < 1e-6
 
 
+@pytest.mark.usefixtures("hasty")
 def test_regression_with_several_inputs_and_targets_is_in_the_users_units():
     a, b = torch.rand(80, 1), torch.rand(80, 2)
     targets = 1000 + 50 * torch.cat([a * b[:, :1], b[:, 1:].square()], 1)
@@ -83,6 +85,7 @@ def test_regression_with_several_inputs_and_targets_is_in_the_users_units():
 
 
 @pytest.mark.parametrize("width", [4, 16], ids=["strided", "whitening"])
+@pytest.mark.usefixtures("hasty")
 def test_images_get_convolutions_wherever_their_channels_are(width, tmp_path):
     images, labels = stripes()
     colour, probs = torch.stack([images, -images], -1), []
@@ -122,6 +125,7 @@ def test_mirroring_moves_whole_pixels():
     assert set(columns.tolist()) == {*range(7, 12), *range(16, 21)}
 
 
+@pytest.mark.usefixtures("hasty")
 def test_own_dynamics_are_fitted_and_given_again_to_load(exclusive_or, tmp_path):
     dynamics = OwnDynamics(nn.Linear(6, 6))
     model = SDENet(exclusive_or, dynamics=dynamics, width=6, depth=3)
@@ -144,6 +148,7 @@ def test_own_dynamics_see_images_channels_first():
             SDENet(data, dynamics=OwnDynamics(layer), width=5)(data)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_posters_network_takes_a_step():
     data = Data(torch.rand(4, 10, 10, 3), outputs=torch.arange(4))
     assert len(SDENet(data, preset="paper").flow.path.steps) == 180
@@ -216,6 +221,7 @@ def test_a_regression_is_unsure_in_a_gap_of_its_data_under_any_finer_solve(guide
 
 
 @pytest.mark.parametrize("guide", ["gauss-newton", "mean-field"])
+@pytest.mark.usefixtures("hasty")
 def test_a_fit_continues_from_the_same_function_under_its_fitted_diffusion(guide):
     x = torch.linspace(-1, 1, 30)[:, None]
     data = Data(x, outputs=(3 * x[:, 0]).sin())

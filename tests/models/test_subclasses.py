@@ -9,7 +9,10 @@ import pyro_ops
 from pyro_ops import Data, DeepONet, InputError
 from pyro_ops.training.loop import Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 
 
 class Shifted(DeepONet):

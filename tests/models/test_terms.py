@@ -69,6 +69,7 @@ class WithRecord(pyro_ops.DeepONet):
     ("kind", "guide", "warned"),
     [(WithFactor, "gauss-newton", True), (WithFactor, "point", False), (WithRecord, "gauss-newton", False)],
 )
+@pytest.mark.usefixtures("hasty")
 def test_fit_names_a_users_site_that_the_curvature_leaves_out(data, kind, guide, warned):
     posterior = pyro_ops.fit(small(data, 0.2, kind), data, guide=guide, steps=5, progress=False)
     claims = [claim for name, claim, _ in posterior.summary["cautions"] if name == "ignored-sites"]

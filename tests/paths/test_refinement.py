@@ -118,6 +118,7 @@ def test_a_finely_stepped_model_is_not_warned_of():
 
 
 @pytest.mark.parametrize("options", [{}, {"preset": "paper", "cut": (0.3, 0.6)}])
+@pytest.mark.usefixtures("hasty")
 def test_an_image_classifier_is_refined_from_the_command_line(options, tmp_path):
     images, labels = torch.rand(6, 12, 12), torch.arange(6) % 3
     data = Data(images, outputs=labels)
@@ -133,6 +134,7 @@ def test_an_image_classifier_is_refined_from_the_command_line(options, tmp_path)
     assert scores["nll"] != posterior.evaluate(data, draws=2)["nll"]
 
 
+@pytest.mark.usefixtures("hasty")
 def test_an_operator_is_refined_and_other_models_are_refused(small_operator):
     data = small_operator(12, 5)
     model = pyro_ops.SDEDeepONet(data, width=3, depth=1, solver="midpoint")

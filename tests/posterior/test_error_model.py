@@ -36,6 +36,7 @@ def fitted(name):
 
 
 @pytest.mark.parametrize("name", ["linearised", "sampled", "kernel"])
+@pytest.mark.usefixtures("hasty")
 def test_intervals_samples_embed_onnx_and_a_rollout_agree(name, tmp_path):
     posterior, inputs = fitted(name), steps(3, 2).inputs.float()
     expected = posterior.predict(new := steps(60, 1), calibrated=False)
@@ -142,6 +143,7 @@ def test_in_an_older_file_the_factor_still_sets_the_intervals_alone(name, tmp_pa
 
 @pytest.mark.parametrize("model", [KernelDeepONet, DeepONet])
 @pytest.mark.parametrize(("runs", "validation"), [(1, None), (2, None), (1, 0)])
+@pytest.mark.usefixtures("hasty")
 def test_one_result_or_two_equal_ones_are_not_taken_for_a_constant(model, runs, validation):
     data = Data(np.arange(2.0 * runs).reshape(runs, 2), outputs=np.full(runs, 40.0))
     with pytest.warns(pyro_ops.ReliabilityWarning, match="too few"):

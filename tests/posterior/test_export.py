@@ -17,7 +17,10 @@ from pyro_ops.cli import main
 from pyro_ops.data.files import read_coords
 from pyro_ops.guides import Draws, Point, SDEPath, gauss_newton, mean_field
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 FILES = Path(__file__).parent / "model_files"
 
 

@@ -17,7 +17,10 @@ from pyro_ops.guides import mean_field
 from pyro_ops.posterior import storage
 from pyro_ops.report import verdict
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 X = np.linspace(0, 1, 16)
 HOLE = (X > 0.3) & (X < 0.6)  # from 5/15 to 8/15
 

@@ -21,7 +21,10 @@ from pyro_ops.cli import main
 from pyro_ops.guides import Draws, gauss_newton, mean_field
 from pyro_ops.predictors.memo import Memo
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 FILES = sorted((Path(__file__).parent / "model_files").glob("version-*.safetensors"))
 
 

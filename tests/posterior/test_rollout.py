@@ -115,6 +115,7 @@ def test_the_commands_fit_step_and_report(tmp_path, monkeypatch):
     truth, result = travelling(8, 7, seed=1)[0][:, 1:], np.load("a.npz")
     assert abs(result["mean"] - truth).mean() < 0.02
     assert ((result["lower"] < truth) & (truth < result["upper"])).mean((0, 2)).min() > 0.8
+    assert np.linalg.norm(result["std"]) / np.linalg.norm(result["mean"] - truth) < 4
     assert result["std"][:, -1].mean() > 2 * result["std"][:, 0].mean()
     run("rollout model fine.npz --steps 2 --select 2:5 --out b.npz")
     np.testing.assert_allclose(np.load("b.npz")["mean"][..., ::2], result["mean"][2:5, :2], atol=2e-3)

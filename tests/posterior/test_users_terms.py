@@ -11,7 +11,10 @@ import pyro_ops
 from pyro_ops import Data, ReliabilityWarning
 from pyro_ops.metrics import RegressionScores
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 same = np.testing.assert_allclose
 random = np.random.default_rng(0)
 DESIGN = pd.DataFrame({"k (W)": 10 ** random.uniform(0, 3, 40), "metal": random.choice(["tin", "zinc"], 40)})

@@ -12,6 +12,8 @@ from pyro_ops import Data, DeepONet, InputError, Posterior, SDENet, guides, writ
 from pyro_ops.cli import main
 from pyro_ops.report import bodies, page
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 MARKUP = r"<script>x</script> $\frac{$"
 
 

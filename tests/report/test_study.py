@@ -10,7 +10,10 @@ from pyro_ops.report.study import _enough_runs
 
 CUBES = np.array([[0, 1, 4, 3, 6, 7, 10, 9], [1, 2, 5, 4, 7, 8, 11, 10]])
 NODES = np.array([[x, y, z] for z in (0, 1) for y in (0, 1) for x in (0, 1, 2)], float)
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 
 
 def test_only_a_solids_outer_faces_are_drawn():

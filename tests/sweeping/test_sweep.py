@@ -13,6 +13,8 @@ from pyro_ops.cli import main
 from pyro_ops.sweeping import trial
 from pyro_ops.sweeping.choice import choose
 
+pytestmark = pytest.mark.usefixtures("hasty_module")
+
 QUICK = {"steps": 5, "guide": "mean-field", "progress": False}
 
 

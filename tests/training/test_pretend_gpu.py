@@ -10,7 +10,10 @@ from pyro_ops import FNO, Data, DeepONet, KernelDeepONet, NonlinearReadout, SDED
 from pyro_ops.models import MODELS
 from pyro_ops.training.loop import Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pyro_ops.ReliabilityWarning"),
+    pytest.mark.usefixtures("hasty_module"),
+]
 
 LINE = np.linspace(0, 1, 6)[:, None]
 SLOPE = pyro_ops.Residual(lambda u, inputs, _: u.d(0) - inputs[:, :1], LINE, name="slope")
@@ -85,21 +88,8 @@ FURTHER = {
 
 
 @pytest.fixture(autouse=True)
-def _brief_tuning(monkeypatch):
-    for name in (
-        "fitting.kernel_study.TUNING_STEPS",
-        "fitting.cross_validation._RETUNING_STEPS",
-        "networks.kernel_posterior._LEAPFROGS",
-        "networks.kernel_posterior._WARM_UP",
-        "fitting.cross_validation.TUNING_STEPS",
-        "models.kernel._FIRST_STEPS",
-        "physics.correction._DIRECTIONS",
-    ):
-        monkeypatch.setattr(f"pyro_ops.{name}", 2)
+def _two_folds(monkeypatch):
     monkeypatch.setattr("pyro_ops.fitting.folds.FOLDS", 2)
-    monkeypatch.setattr("pyro_ops.networks.kernel_posterior.STEPS", 3)
-    monkeypatch.setattr("pyro_ops.fitting.readout._POOL", 64)
-    monkeypatch.setattr("pyro_ops.fitting.physics._MAX_PILOTS", 1)
 
 
 def fitted(case, device, steps):

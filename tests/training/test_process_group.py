@@ -22,6 +22,8 @@ OUTPUTS = np.tanh(INPUTS.cumsum(1))
 CASES = [("deeponet", 8), ("deeponet", 7), ("deeponet", 1), ("sde-net", 7), ("sde-deeponet", 7)]
 
 
+# Only the training step is compared, so the stages that size the error bars are left out.
+@mock.patch("pyro_ops.fitting.stages._error_bar_stages", lambda _: [])
 def first_step(kind, batch, prior_weight=5.0):
     """The gradient that the optimiser is given, and the loss."""
     if kind == "sde-net":
@@ -58,6 +60,7 @@ def unlike_replica(rank):
 @mock.patch("pyro_ops.fitting.folds.FOLDS", 2)
 @mock.patch.multiple("pyro_ops.fitting.cross_validation", TUNING_STEPS=2, _RETUNING_STEPS=2)
 @mock.patch("pyro_ops.fitting.kernel_study.TUNING_STEPS", 2)
+@mock.patch.multiple("pyro_ops.networks.kernel_posterior", STEPS=2, _WARM_UP=1)
 def kernel_fit():
     data = pyro_ops.Data(INPUTS[:10, :2], outputs=OUTPUTS[:10])
     posterior = pyro_ops.fit(pyro_ops.KernelDeepONet(data, readout=True), data, steps=2, progress=False)
@@ -107,19 +110,22 @@ def test_a_callers_group_with_nccl_alone_is_given_no_cpu_tensor():
         assert tensor.call_args.kwargs["device"] == "cuda"
 
 
+@pytest.mark.usefixtures("hasty")
 def test_torchrun_writes_one_file_with_the_single_process_fit(tmp_path):
     np.savez(tmp_path / "data.npz", inputs=INPUTS, outputs=OUTPUTS)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    fit = "-m pyro_ops fit data.npz --out model --width 4 --depth 2 --steps 20"
+    fit = "-m pyro_ops fit data.npz --out model --width 4 --depth 2 --steps 20 --guide mean-field"
     command = [sys.executable, *launch.split(), *fit.split()]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | LOOPBACK, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Wrote model") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "model"]
     data = pyro_ops.read_data(tmp_path / "data.npz")
-    alone = pyro_ops.fit(pyro_ops.DeepONet(data, width=4, depth=2), data, steps=20, progress=False)
+    alone = pyro_ops.fit(
+        pyro_ops.DeepONet(data, width=4, depth=2), data, guide="mean-field", steps=20, progress=False
+    )
     # Only loosely, because the optimiser amplifies rounding along directions with no gradient.
     np.testing.assert_allclose(pyro_ops.load(tmp_path / "model").losses, alone.losses, rtol=0.05)
 
