@@ -1,4 +1,4 @@
-"""Models whose questions are not plain arrays, or whose files need code. Never change a question or the code."""
+"""Models whose questions are not plain arrays, or whose files need code. Never change either."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
