@@ -44,8 +44,8 @@ def wave():
     train, test = noisy(40), noisy(200)
     about = """40 examples of sin 3x with noise 0.1, compared on 200 new ones, with the default cut and solver
         and σ = 0.3. The last two rows show why the default fit's mean is further off than Gauss–Newton's. It
-        holds out three examples, and they choose the step that is kept. The first row trains on the same 37
-        to the last step, and the second on all 40."""
+        never trains on the three examples that it holds out, whereas NUTS sees them. The first row trains on
+        the same 37 with no early stopping, and the second on all 40."""
     return pyro_ops.SDENet(train, noise=2 * NOISE), train, test, [], about
 
 

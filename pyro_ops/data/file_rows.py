@@ -11,7 +11,7 @@ import numpy as np
 from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats.by_rows import ByRows, GatheredRows, Rows
 from pyro_ops.data.formats.entry import blaming
-from pyro_ops.data.formats.runs import Runs
+from pyro_ops.data.formats.runs import RunFiles
 from pyro_ops.data.labelled import Labelled, join
 from pyro_ops.data.sources import Files, Found
 from pyro_ops.errors import InputError
@@ -105,7 +105,7 @@ class FileRows:
             data = files.load(False, self.layout)
         finally:
             for runs in files.opened.values():
-                if isinstance(runs, Runs):
+                if isinstance(runs, RunFiles):
                     runs.choose([])
         if len(data) != len(rows) or data.rows is not None:
             with blaming(files.names):

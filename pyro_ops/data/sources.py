@@ -17,7 +17,7 @@ from pyro_ops.data.dataset import Data
 from pyro_ops.data.formats import contents_of, files_of
 from pyro_ops.data.formats.entry import Contents, Entry, Options, blaming
 from pyro_ops.data.formats.meshes import MeshContents
-from pyro_ops.data.formats.runs import Runs
+from pyro_ops.data.formats.runs import RunFiles
 from pyro_ops.data.formats.table import Table
 from pyro_ops.data.labelled import INDEX_NAME, Labelled, as_ids, labelled
 from pyro_ops.data.layout import ONLY_MESHES
@@ -186,18 +186,18 @@ class Files:
     def _check_runs(self, arrays: dict[str, Any], on_grid: bool) -> None:
         outputs = arrays["outputs"] = without_lost_probes(arrays["outputs"])
         runs, *others = map(self.opened.get, dict.fromkeys(array.path for array in self.found["outputs"]))
-        if isinstance(runs, Runs) and runs.first_columns and not (others or arrays["coords"]):
+        if isinstance(runs, RunFiles) and runs.first_columns and not (others or arrays["coords"]):
             whole = not self.found["outputs"][0].inner
             arrays["coords"] = None if on_grid else swept_coordinate(runs.first_columns, outputs, whole)
             if not arrays["coords"]:
                 match_row_ids(runs.row_ids, outputs)
-        first = runs.wanted[self.found["outputs"][0].inner][0] if isinstance(runs, Runs) else None
+        first = runs.wanted[self.found["outputs"][0].inner][0] if isinstance(runs, RunFiles) else None
         align(arrays["coords"] or {}, outputs, first.mesh if first else None)
 
     def notes(self) -> Iterable[str]:
         for path, contents in self.opened.items():
             name, table = (
-                (contents.paths[0], contents.first) if isinstance(contents, Runs) else (path, contents)
+                (contents.paths[0], contents.first) if isinstance(contents, RunFiles) else (path, contents)
             )
             if isinstance(table, Table):
                 yield f"{name}: {'; '.join(table.notes())}"
@@ -321,7 +321,7 @@ class Files:
 def _ids_beside(contents: Contents, name: str) -> list[str]:
     """From an array called `id`, `run` or the like, that has an item for each row of the one named."""
     folder, rows = name[: name.rfind("/") + 1], contents[name].shape[:1] if name in contents else ()
-    for key, entry in contents.items() if rows and not isinstance(contents, Runs) else ():
+    for key, entry in contents.items() if rows and not isinstance(contents, RunFiles) else ():
         alike = key != name and squeezed(entry.shape) == rows and entry.kind != "pickled"
         if alike and key.startswith(folder) and INDEX_NAME.fullmatch(key.removeprefix(folder)):
             array = labelled(key, entry.load())

@@ -46,7 +46,8 @@ def trade_off(search: Search, goal: Goal, number: int, level: float) -> Float[np
     """Other values of one limit, and the best safe design's objective under each, or NaN if there is none."""
     reached, own = search.forecast.mean[:, 1 + number], goal.ceilings[number]
     tried = np.tile(goal.ceilings, (_CURVE + 1, 1))
-    tried[:, number] = np.sort(np.append(np.linspace(*np.nanquantile(reached, [0, 0.9]), _CURVE), own))
+    low, high = np.nanquantile(reached, [0, 0.9])
+    tried[:, number] = np.sort(np.append(np.linspace(low, high, _CURVE), own))
     for ceilings in (goal.ceilings, *tried[::_SEARCHED_EVERY]):
         best_safe(search, ceilings, level, 2)
     rows = [best_safe(search, ceilings, level, 0) for ceilings in tried]

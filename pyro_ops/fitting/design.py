@@ -61,8 +61,10 @@ def _fit(state: FitState) -> FitState:
         held_out_levels=len(study.design.levels_to_hold_out),
     )
     if not (study.design.levels_to_hold_out and len(study.runs.first) == len(state.split.train)):
-        state = state.doubting(*time_series(whole))  # the rows of a sweep are alike too
-    state = stages.assemble(_allow_for_few(state, len(study.runs.first)).doubting(*study.design.cautions))
+        state = state.with_cautions(*time_series(whole))  # the rows of a sweep are alike too
+    state = stages.assemble(
+        _allow_for_few(state, len(study.runs.first)).with_cautions(*study.design.cautions)
+    )
     moments = _cross_validated(state, study, bars)
     if state.request.calibrate and len(study.runs.first) >= MIN_TO_SPLIT:
         _calibrate(state, study, bars, moments)
@@ -75,7 +77,9 @@ def _allow_for_few(state: FitState, runs: int) -> FitState:
     if runs < _RUNS_FOR_THE_POSTERIOR or not state.model.scaling.varies.all():
         return stages.allow_for_few(state)
     detail = f"so the intervals rest on the prior. Give at least {MIN_TO_SPLIT}"
-    return state.doubting(Caution("few-functions", f"{runs} runs are too few to test the fit on", detail))
+    return state.with_cautions(
+        Caution("few-functions", f"{runs} runs are too few to test the fit on", detail)
+    )
 
 
 def _cross_validated(state: FitState, study: Study, bars: Sized) -> Moments:
@@ -106,4 +110,4 @@ def _score(state: FitState, study: Study, moments: Moments) -> FitState:
     if state.split.validation:
         return state
     state = state.noting(validation=scores, cross_validated=True, ridge_nmse=None)
-    return state.doubting(*stages.no_better_than_the_mean(scores))
+    return state.with_cautions(*stages.no_better_than_the_mean(scores))

@@ -76,4 +76,4 @@ def allow_for_few(state: FitState) -> FitState:
     )
     prior = Adjustment.of(constant=variance)
     state = state.but(adjustment=prior.after(state.adjustment) if state.adjustment else prior)
-    return state.doubting(Caution("few-functions", claim, detail))
+    return state.with_cautions(Caution("few-functions", claim, detail))

@@ -11,7 +11,7 @@ from pyro_ops.data import Data, Signature
 from pyro_ops.errors import Caution, few
 from pyro_ops.fitting.holdout import MIN_TO_SPLIT
 from pyro_ops.networks.branch import flattened
-from pyro_ops.networks.kernels import Runs
+from pyro_ops.networks.kernels import DesignMatrix
 from pyro_ops.networks.levels import factors, never_varied_together, rounded
 
 Fold = Int[Tensor, " fold"]
@@ -25,7 +25,7 @@ _SUGGEST = "Add runs from pyro-ops suggest"
 class Design:
     """What the distinct runs' parameters can show. `data` has those runs in the user's units."""
 
-    def __init__(self, runs: Runs, data: Data) -> None:
+    def __init__(self, runs: DesignMatrix, data: Data) -> None:
         self.runs = runs = runs.cpu()
         columns = [own for own in Signature.of(data).flat_inputs for _ in range(len(own.categories) or 1)]
         self.names = [column.name for column in columns]
@@ -129,7 +129,7 @@ class Design:
             yield Caution("crowded-runs", claim, detail)
 
 
-def _within_ranges(runs: Runs) -> Float[Tensor, "points parameters"]:
+def _within_ranges(runs: DesignMatrix) -> Float[Tensor, "points parameters"]:
     """Even points, moved onto any plane that holds all the runs, as fractions that sum to one do."""
     points = torch.quasirandom.SobolEngine(runs.shape[1], True, 0).draw(_POINTS).to(runs) * 2 - 1
     centred = runs - runs.mean(0)

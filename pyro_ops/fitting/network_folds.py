@@ -24,12 +24,12 @@ from pyro_ops.models.architecture import WEIGHTS, Architecture
 from pyro_ops.posterior.scoring import REDUCING_DRAWS
 from pyro_ops.predictors import Moments, moments_of, residuals
 
-Runs = Int[Tensor, " runs"]
+RunNumbers = Int[Tensor, " runs"]
 
 
 class Fold(NamedTuple):
-    seen: Runs
-    tested: Runs
+    seen: RunNumbers
+    tested: RunNumbers
 
 
 class NetworkFolds:
@@ -67,7 +67,7 @@ class NetworkFolds:
         self.reductions.append(ReductionErrors.measured(drawn, tested))
 
     @property
-    def tested(self) -> Runs:
+    def tested(self) -> RunNumbers:
         return torch.cat([fold.tested for fold in self.folds])
 
     @property
@@ -101,7 +101,7 @@ class NetworkFolds:
         scores = posterior.regression_scores(tested, [(slice(None), moments)], 0.95)
         functions = {"train": len(state.split.train), "validation": 0, "calibration": 0}
         state = state.noting(validation=scores, cross_validation=scores, cross_validated=True)
-        return state.noting(functions=functions, ridge_nmse=None).doubting(
+        return state.noting(functions=functions, ridge_nmse=None).with_cautions(
             *stages.no_better_than_the_mean(scores)
         )
 

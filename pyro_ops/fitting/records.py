@@ -198,7 +198,7 @@ def _size_error_bars(
     independent = ((~np.isnan(errors)).sum((0, 1)) / result.noise.span).min()
     if split.kind != "nothing" and independent < FEW_INDEPENDENT:
         claim = f"what was held out is worth only about {max(independent, 1):.0f} independent samples"
-        state = state.doubting(
+        state = state.with_cautions(
             Caution("few-samples", claim, "errors on new records may be well outside the intervals")
         )
     scores = posterior.scores(truth, moments, LEVEL, warm_up)
@@ -207,7 +207,9 @@ def _size_error_bars(
         ridge_nmse=None,
         **({} if split.kind == "nothing" else {"validation": scores}),
     )
-    return state.doubting(*_doubts(scores, split, bool((np.isnan(errors) & ~np.isnan(truth)).any()))), result
+    return state.with_cautions(
+        *_doubts(scores, split, bool((np.isnan(errors) & ~np.isnan(truth)).any()))
+    ), result
 
 
 def _doubts(scores: dict[str, Any], split: _Split, blew_up: bool) -> Iterator[Caution]:

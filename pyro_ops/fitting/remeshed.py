@@ -48,7 +48,8 @@ def _through(state: FitState, steps: list[Stage]) -> FitState:
 
 
 def _fit(state: FitState) -> FitState:
-    request, data, rivals = state.request, state.split.train, []
+    request, data = state.request, state.split.train
+    rivals: list[NetworkFolds] = []
     usual = stages.stages_for.dispatch(object)(state.model, request)
     if not is_remeshed_study(data):
         return _through(state, usual)
@@ -107,7 +108,7 @@ def _cross_validated(state: FitState) -> tuple[FitState, list[NetworkFolds]]:
     trainings = (len(folds) + 1) * (2 if shape else 1)
     # An earlier fit has seen the runs that the folds leave out, so no network starts from its weights.
     each = replace(request, max_seconds=state.seconds((1 - _MATERIAL_SHARE) / trainings), start=None)
-    state = state.but(request=each).doubting(*design.cautions)
+    state = state.but(request=each).with_cautions(*design.cautions)
     model = state.model.rebuilt(data).to(run.device)
     readout = NetworkFolds(_on_every_run(state, model, len(folds)))
     if run.checkpoint:
@@ -156,7 +157,7 @@ def _member(state: FitState) -> Posterior:
 
 
 def _beside_shape_model(readout: FitState, shape: FitState) -> FitState:
-    """The fit's scores are the shape model's, and a doubt that it does not share is about the read-out."""
+    """The fit's scores are the shape model's, and a caution that it does not share is about the read-out."""
     cautions = [
         own if own in shape.cautions else own._replace(claim=f"without a mesh, {own.claim}")
         for own in readout.cautions

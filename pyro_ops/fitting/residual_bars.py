@@ -42,7 +42,7 @@ def size_error_bars(state: FitState) -> FitState:
     with isolated(state.run.seed, state.model.device), torch.no_grad():
         drawn = latents_of(state.guide, state.model, given.train)
         latents = {name: own.mean(0, keepdim=True) for name, own in drawn.items()}
-        state = _with_outputs(state, latents).doubting(*_too_few_points(state, latents))
+        state = _with_outputs(state, latents).with_cautions(*_too_few_points(state, latents))
     assert state.split.validation is not None
     model = at_misfits(state.model, latents, given.train, state.split.validation, from_curvature(state))
     state = state.but(model=model)
@@ -50,7 +50,7 @@ def size_error_bars(state: FitState) -> FitState:
     widths += [to_mean_field] if state.request.guide == MeanField.kind else []
     for stage in [*(widths if from_curvature(state) else []), stages.assemble, stages.calibrate]:
         state = stage(state)
-    return state.but(split=given).doubting(*ignored_sites(state))
+    return state.but(split=given).with_cautions(*ignored_sites(state))
 
 
 def _with_outputs(state: FitState, latents: Latents) -> FitState:
@@ -62,7 +62,7 @@ def _with_outputs(state: FitState, latents: Latents) -> FitState:
         validation = train[:: -(-len(train) // _MAX_JUDGED)].without_outputs().with_gaps()
         claim = f"none of the {len(train)} input functions is held out"
         detail = f"so the error bars hold for those alone. For new inputs, give at least {MIN_TO_SPLIT}"
-        state = state.doubting(Caution("few-functions", claim, detail))
+        state = state.with_cautions(Caution("few-functions", claim, detail))
     parts = [part for part in (validation, calibration) if part]
     unsolved = [part[_rows_to_fill(part)] for part in parts]
     if not any(unsolved):
@@ -75,7 +75,7 @@ def _with_outputs(state: FitState, latents: Latents) -> FitState:
     sizes = root_mean_square(errors) * model.scaling.outputs.scale
     state = state.noting(estimated_error=dict(zip(train.channel_names, sizes.tolist(), strict=True)))
     split = Split(train, filled[0], filled[1] if calibration else None)
-    return state.but(split=split).doubting(*cautions)
+    return state.but(split=split).with_cautions(*cautions)
 
 
 def _output_noise(model: Linearisable, latents: Latents, train: Data) -> Tensor:

@@ -55,12 +55,12 @@ def hold_functions_out(state: FitState, most: int | None = None) -> FitState:
     parts = hold_out(data, request.validation, calibrating, most, request.split_seed, dependence)
     if request.start:
         parts, cautions = held_out_anew(state, parts, calibrating)
-        state = state.doubting(*cautions)
+        state = state.with_cautions(*cautions)
     if isinstance(request.validation, Data) or (request.start and dependence):
-        state = state.doubting(*leaks(parts))
+        state = state.with_cautions(*leaks(parts))
     if dependence:
         state = state.noting(dependence={"kind": dependence.kind, "independent": dependence.independent})
-    return state.but(split=parts).doubting(*doubts(data, parts, dependence))
+    return state.but(split=parts).with_cautions(*doubts(data, parts, dependence))
 
 
 def with_model(state: FitState, model: Surrogate) -> FitState:
@@ -119,7 +119,7 @@ def train_network(state: FitState) -> FitState:
 def size_error_bars(state: FitState) -> FitState:
     for stage in _error_bar_stages(state):
         state = stage(state)
-    return state.doubting(*ignored_sites(state))
+    return state.with_cautions(*ignored_sites(state))
 
 
 def _error_bar_stages(state: FitState) -> list[Stage]:
@@ -164,8 +164,8 @@ def score(state: FitState) -> FitState:
     scores = state.posterior.evaluate(validation, draws=_SUMMARY_DRAWS)
     state = state.noting(validation=scores, ridge_nmse=ridge_nmse(state.model, train, validation))
     if state.model.classes:
-        return state.doubting(*_no_better_than_the_frequencies(scores["brier"], train, validation))
-    return state.doubting(*no_better_than_the_mean(scores))
+        return state.with_cautions(*_no_better_than_the_frequencies(scores["brier"], train, validation))
+    return state.with_cautions(*no_better_than_the_mean(scores))
 
 
 def _no_better_than_the_frequencies(brier: float, train: Data, validation: Data) -> Iterator[Caution]:

@@ -94,7 +94,7 @@ class FitState:
         ignored = {option: reason for option in options if self.request.gives(option)}
         return self.noting(ignored=self.summary.get("ignored", {}) | ignored) if ignored else self
 
-    def doubting(self, *cautions: Caution) -> "FitState":
+    def with_cautions(self, *cautions: Caution) -> "FitState":
         return replace(self, cautions=self.cautions + cautions)
 
 

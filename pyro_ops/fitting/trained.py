@@ -165,7 +165,7 @@ def check_held_out(state: FitState) -> FitState:
             return state
     claim = "the error bars were sized on functions that the module may have been trained on"
     detail = "so they may be far too narrow for new ones. Give error_bars others, as validation="
-    return state.doubting(Caution("leak", claim, detail))
+    return state.with_cautions(Caution("leak", claim, detail))
 
 
 def measure_discrepancy(state: FitState) -> FitState:

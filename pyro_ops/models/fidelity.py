@@ -50,7 +50,7 @@ class Level(NamedTuple):
 class Cheaper(NamedTuple):
     """What the levels below say of some runs, in their own standard units."""
 
-    parameters: kernels.Runs
+    parameters: kernels.DesignMatrix
     features: Float[Tensor, "functions locations channels features"]
     expansion: Expansion
 
@@ -95,7 +95,7 @@ class MultiFidelity(OnOneMesh):
     kind = "multi-fidelity"
     probes: Int[Tensor, " probes"]  # a sample of the nodes, which is denser where the runs differ
     probe_weights: Float[Tensor, " probes"]
-    table: Float[Tensor, "channels runs probes columns"]  # this and the next three are `cokriging.Runs`
+    table: Float[Tensor, "channels runs probes columns"]  # this and the next three are `cokriging.DearRuns`
     errors: Float[Tensor, "channels runs directions"]
     known_noise: Float[Tensor, "channels runs"]
     agreeing: Float[Tensor, " channels"]
@@ -220,9 +220,9 @@ class MultiFidelity(OnOneMesh):
     def initial_network_values(self) -> dict[str, Tensor]:
         return {site: prior.mean.clone() for site, prior in self.network_priors().items()}
 
-    def runs_in(self, channel: int) -> cokriging.Runs:
+    def runs_in(self, channel: int) -> cokriging.DearRuns:
         parts = (self.table, self.errors, self.known_noise, self.agreeing)
-        return cokriging.Runs(self.branch.runs, *(part[channel] for part in parts))
+        return cokriging.DearRuns(self.branch.runs, *(part[channel] for part in parts))
 
     def conditioned_below(self) -> Conditioned:
         if not self.below:

@@ -37,14 +37,16 @@ def nodes_correspond(data: Data) -> bool:
 class Runs(NamedTuple):
     """The distinct runs, in standard units."""
 
-    parameters: kernels.Runs
+    parameters: kernels.DesignMatrix
     results: Fields  # the mean of a run's repeats, with gaps filled
     repeats: Int[Tensor, " runs"]
     of_each: Int[Tensor, " functions"]  # which of these each of the data's functions is
     first: Int[Tensor, " runs"]  # the first function that is each of these
 
     @classmethod
-    def of(cls, parameters: kernels.Runs, values: Float[Tensor, "functions points channels"]) -> "Runs":
+    def of(
+        cls, parameters: kernels.DesignMatrix, values: Float[Tensor, "functions points channels"]
+    ) -> "Runs":
         distinct, of_each, repeats = parameters.unique(dim=0, return_inverse=True, return_counts=True)
         sums, counts = (
             part.new_zeros(len(distinct), *part.shape[1:]).index_add_(0, of_each, part)
@@ -54,7 +56,7 @@ class Runs(NamedTuple):
         return cls(distinct, _filled(distinct, sums / counts), repeats, of_each, first)
 
 
-def _filled(parameters: kernels.Runs, results: Fields) -> Fields:
+def _filled(parameters: kernels.DesignMatrix, results: Fields) -> Fields:
     """Each gap gets a Gaussian process's mean, given the other runs at that point."""
     if not (missing := results.isnan().flatten(1)).any():
         return results

@@ -63,17 +63,17 @@ class Parts(NamedTuple):
         return cls(*hyper.split(cls.sizes(parameters), 1))
 
 
-class Runs(NamedTuple):
+class DearRuns(NamedTuple):
     """Dear runs, at a sample of the points."""
 
-    parameters: kernels.Runs
+    parameters: kernels.DesignMatrix
     table: Float[Tensor, "runs probes features_and_result"]  # φ, and then y
     errors: Float[Tensor, "runs directions"]  # e is this times a standard normal vector
     noise: Float[Tensor, " runs"]  # the variance that is known
     agreeing: Float[Tensor, ""]  # the coefficient of m at which the two solvers would agree
 
-    def of(self, chosen: Int[Tensor, " chosen"]) -> "Runs":
-        return Runs(*(part[chosen] for part in self[:-1]), self.agreeing)  # type: ignore[call-arg, misc, arg-type]
+    def of(self, chosen: Int[Tensor, " chosen"]) -> "DearRuns":
+        return DearRuns(*(part[chosen] for part in self[:-1]), self.agreeing)  # type: ignore[call-arg, misc, arg-type]
 
 
 def _rms(values: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ def _rms(values: Tensor) -> Tensor:
 class Evidence:
     """What the likelihood needs of some runs, whatever the hyperparameters."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: DearRuns) -> None:
         count, self.runs = len(runs.table), runs
         self.centred = runs.table - runs.table.mean(0)
         cheap, dear = self.centred[..., 0], self.centred[..., -1]
@@ -195,7 +195,9 @@ class Process:
         log_likelihood = -misfit / 2 - evidence.independent_points * of_runs - of_features
         self.log_likelihood = log_likelihood.masked_fill(failed + also_failed > 0, -1e30).nan_to_num(-1e30)
 
-    def _covariance(self, parameters: kernels.Runs, errors: Tensor) -> Float[Tensor, "draws runs new"]:
+    def _covariance(
+        self, parameters: kernels.DesignMatrix, errors: Tensor
+    ) -> Float[Tensor, "draws runs new"]:
         runs, parts = self.evidence.runs, self.parts
         smooth = kernels.covariance(parts.kernel, runs.parameters, parameters)
         inherited = self.evidence.slope.square() * runs.errors @ errors.T
@@ -203,7 +205,7 @@ class Process:
 
     def moments(
         self,
-        parameters: kernels.Runs,
+        parameters: kernels.DesignMatrix,
         features: Float[Tensor, "new probes features"],
         errors: Float[Tensor, "new directions"],
     ) -> Moments:
@@ -232,7 +234,7 @@ class Process:
 
 
 def sample(
-    runs: Runs, cheap: Float[Tensor, " kernel_hyperparameters"], draws: int, seed: int
+    runs: DearRuns, cheap: Float[Tensor, " kernel_hyperparameters"], draws: int, seed: int
 ) -> tuple[Hyperparameters, float]:
     """Draws from the posterior, and the probability that the cheap runs help. `cheap` is their kernel."""
     count, generator = min(len(runs.table), _MAX_RUNS_SAMPLED), torch.Generator().manual_seed(seed)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pyro_ops.networks import kernel_posterior, kernels
 from pyro_ops.networks.kernel_posterior import Targets
-from pyro_ops.networks.kernels import Runs
+from pyro_ops.networks.kernels import DesignMatrix
 
 Coefficients = Float[Tensor, "runs channels modes"]
 Fields = Float[Tensor, "runs points channels"]
@@ -59,21 +59,21 @@ def squared_amplitudes(squares: Tensor, runs: int) -> Tensor:
 class Processes(NamedTuple):
     """The branch, given the training runs, at each of some draws of its hyperparameters."""
 
-    runs: Runs
+    runs: DesignMatrix
     hyper: kernels.Hyperparameters  # of every draw, channel and kernel
     root: Float[Tensor, "every runs runs"]
     whitened: Float[Tensor, "draws channels kernels runs modes"]  # u, times its member's weight
     scales: Float[Tensor, "draws channels kernels"]  # from a kernel's variance to a field's
     energies: Float[Tensor, "channels modes"]  # each mode's mean square over the points
 
-    def _features(self, runs: Runs) -> Float[Tensor, "draws channels kernels training runs"]:
+    def _features(self, runs: DesignMatrix) -> Float[Tensor, "draws channels kernels training runs"]:
         across = kernels.covariance(self.hyper, self.runs, runs)
         return torch.linalg.solve_triangular(self.root, across, upper=False).unflatten(0, self.scales.shape)
 
-    def mean(self, runs: Runs) -> Coefficients:
+    def mean(self, runs: DesignMatrix) -> Coefficients:
         return torch.einsum("dcktm,dcktr->rcm", self.whitened, self._features(runs)) / len(self.scales)
 
-    def moments(self, runs: Runs) -> tuple[Coefficients, Float[Tensor, "runs channels"]]:
+    def moments(self, runs: DesignMatrix) -> tuple[Coefficients, Float[Tensor, "runs channels"]]:
         """The variance is without the nugget, and is averaged over a field's points."""
         features = self._features(runs)
         means = torch.einsum("dcktm,dcktr->drcm", self.whitened, features)
@@ -92,12 +92,12 @@ class KernelBranch(nn.Module):
     flexible one for all, and a flexible one for each group of modes. None is the best on every problem.
     Otherwise it has the second alone. Its buffers hold the most probable hyperparameters."""
 
-    runs: Runs
+    runs: DesignMatrix
     repeats: Int[Tensor, " runs"]
     hyper: kernels.Hyperparameters
     scales: Float[Tensor, "channels kernels"]  # from a kernel's variance to a field's, at a typical point
     member_weights: Float[Tensor, "channels members"]
-    anchors: Runs
+    anchors: DesignMatrix
 
     def __init__(self, runs: int, parameters: int, channels: int, rank: int, ensemble: bool) -> None:
         super().__init__()
@@ -138,7 +138,7 @@ class KernelBranch(nn.Module):
         """The mean square of each mode that a kernel owns."""
         return self.owned * modes.square().mean(0)[:, None]
 
-    def targets(self, runs: Runs, repeats: Int[Tensor, " runs"], results: Decomposition) -> Targets:
+    def targets(self, runs: DesignMatrix, repeats: Int[Tensor, " runs"], results: Decomposition) -> Targets:
         weights = self.energies(results.modes).sqrt().flatten(0, 1)  # weak modes are many, and matter little
         coefficients = results.coefficients.transpose(0, 1).repeat_interleave(len(self.spans), 0)
         weights = weights / weights.amax(1, keepdim=True).clamp(min=1e-300)
@@ -150,7 +150,12 @@ class KernelBranch(nn.Module):
         return max(100, int((_MAX_TUNING_CELLS / len(self.hyper)) ** 0.5))
 
     def tune(
-        self, runs: Runs, repeats: Tensor, results: Decomposition, steps: int, on: Tensor | None = None
+        self,
+        runs: DesignMatrix,
+        repeats: Tensor,
+        results: Decomposition,
+        steps: int,
+        on: Tensor | None = None,
     ) -> tuple[kernel_posterior.Latents, Float[Tensor, "members channels runs modes"]]:
         """Find the most probable hyperparameters, from the runs `on` if given. Returns latents and u."""
         targets = self.targets(runs, repeats, results)
@@ -183,14 +188,14 @@ class KernelBranch(nn.Module):
         by_kernel = whitened[:, self.members].transpose(1, 2) * (weights[..., None] * self.owned)[:, :, None]
         return Processes(self.runs, hyper, root, by_kernel, scales * weights, modes.square().mean(0))
 
-    def directions(self, runs: Runs) -> Float[Tensor, "channels anchors runs"]:
+    def directions(self, runs: DesignMatrix) -> Float[Tensor, "channels anchors runs"]:
         """Unit vectors whose inner products approximate the remainder's correlation between runs: they are
         its regression on its values at some anchors. The variance is then exact, however few those are."""
         hyper, root = (
             part.unflatten(0, self.scales.shape)[:, int(self.ensemble)] for part in (self.hyper, self.root)
         )
 
-        def features(at: Runs) -> Float[Tensor, "channels training at"]:
+        def features(at: DesignMatrix) -> Float[Tensor, "channels training at"]:
             return torch.linalg.solve_triangular(root, kernels.covariance(hyper, self.runs, at), upper=False)
 
         if "anchors" not in self._cache:

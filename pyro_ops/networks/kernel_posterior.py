@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pyro_ops.networks import kernels
-from pyro_ops.networks.kernels import SCALARS, Runs
+from pyro_ops.networks.kernels import SCALARS, DesignMatrix
 
 # The first row is what the kernels share, and each of the others is one kernel's own.
 Latents = Float[Tensor, "*draws shared_and_kernels hyperparameters"]
@@ -57,7 +57,7 @@ def hyperparameters(
 class Targets(NamedTuple):
     """What each of several kernels is to describe."""
 
-    runs: Runs
+    runs: DesignMatrix
     repeats: Int[Tensor, " runs"]  # how many results each run is the mean of
     coefficients: Float[Tensor, "kernels runs modes"]
     weights: Float[Tensor, "kernels modes"]  # 0 for a mode that is another kernel's

@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-Runs = Float[Tensor, "runs parameters"]  # the training ranges are [−1, 1]
+DesignMatrix = Float[Tensor, "runs parameters"]  # the training ranges are [−1, 1]
 Hyperparameters = Float[Tensor, "kernels hyperparameters"]
 SCALARS = 4  # the hyperparameters that come before those of each parameter
 LINEAR = 2  # the one of those that sets c
@@ -25,7 +25,7 @@ def hyperparameter_count(parameters: int) -> int:
     return SCALARS + 4 * parameters
 
 
-def _warped(hyper: Hyperparameters, runs: Runs) -> tuple[Tensor, Tensor, Tensor]:
+def _warped(hyper: Hyperparameters, runs: DesignMatrix) -> tuple[Tensor, Tensor, Tensor]:
     """The warped runs, the same in length scales, and their amplitudes."""
     length, bend, centre, growth = hyper[:, None, SCALARS:].chunk(4, -1)
     low, high, warped = (((bend - 2).exp() * (at - centre)).asinh() for at in (-1, 1, runs))
@@ -46,7 +46,9 @@ def correlations(squared: Tensor) -> tuple[Tensor, Tensor]:
     return (-squared / 2).exp(), (1 + r + 5 / 3 * squared) * (-r).exp()
 
 
-def covariance(hyper: Hyperparameters, left: Runs, right: Runs) -> Float[Tensor, "kernels left right"]:
+def covariance(
+    hyper: Hyperparameters, left: DesignMatrix, right: DesignMatrix
+) -> Float[Tensor, "kernels left right"]:
     w, x, a = _warped(hyper, left)
     v, y, b = (w, x, a) if right is left else _warped(hyper, right)
     norms = x.square().sum(-1)[:, :, None] + y.square().sum(-1)[:, None]
@@ -55,7 +57,7 @@ def covariance(hyper: Hyperparameters, left: Runs, right: Runs) -> Float[Tensor,
     return 1 + a[:, :, None] * b[:, None] * torch.baddbmm(stationary, w * _slope_variances(hyper), v.mT)
 
 
-def prior_variance(hyper: Hyperparameters, runs: Runs) -> Float[Tensor, "kernels runs"]:
+def prior_variance(hyper: Hyperparameters, runs: DesignMatrix) -> Float[Tensor, "kernels runs"]:
     warped, _, amplitude = _warped(hyper, runs)
     return 1 + amplitude.square() * (1 + (_slope_variances(hyper) * warped.square()).sum(-1))
 
@@ -66,7 +68,7 @@ def nugget(hyper: Hyperparameters) -> Float[Tensor, " kernels"]:
 
 
 def gram(
-    hyper: Hyperparameters, runs: Runs, repeats: Int[Tensor, " runs"]
+    hyper: Hyperparameters, runs: DesignMatrix, repeats: Int[Tensor, " runs"]
 ) -> Float[Tensor, "kernels runs runs"]:
     """The covariance of the results, each of which is the mean of its repeats."""
     smooth = covariance(hyper, runs, runs)
@@ -75,7 +77,7 @@ def gram(
 
 
 def factor(
-    hyper: Hyperparameters, runs: Runs, repeats: Int[Tensor, " runs"]
+    hyper: Hyperparameters, runs: DesignMatrix, repeats: Int[Tensor, " runs"]
 ) -> Float[Tensor, "kernels runs runs"]:
     """The Cholesky factor of the results' covariance."""
     return torch.linalg.cholesky(gram(hyper, runs, repeats))

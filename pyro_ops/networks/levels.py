@@ -21,7 +21,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pyro_ops.networks.kernels import Runs, correlations
+from pyro_ops.networks.kernels import DesignMatrix, correlations
 
 _ROUNDING = 1e-3  # of half an input's range; values that close are one level
 _MAX_LEVELS = 64
@@ -41,11 +41,11 @@ class Factor(NamedTuple):
     of_each: Int[Tensor, " runs"]  # each run's level
 
 
-def rounded(runs: Runs) -> Runs:
+def rounded(runs: DesignMatrix) -> DesignMatrix:
     return (runs / _ROUNDING).round() + 0
 
 
-def factors(runs: Runs) -> list[Factor]:
+def factors(runs: DesignMatrix) -> list[Factor]:
     """Those with at least two runs a level, on average."""
     partitions: dict[tuple[int, ...], tuple[list[int], Tensor, Tensor]] = {}
     for place, values in enumerate(rounded(runs).T):
@@ -56,7 +56,7 @@ def factors(runs: Runs) -> list[Factor]:
     return [Factor(inputs, runs[first][:, inputs], of_each) for inputs, first, of_each in partitions.values()]
 
 
-def never_varied_together(runs: Runs) -> tuple[Float[Tensor, " parameters"], Tensor]:
+def never_varied_together(runs: DesignMatrix) -> tuple[Float[Tensor, " parameters"], Tensor]:
     """The commonest value of each input, and a strict upper triangle that marks those pairs."""
     values = rounded(runs)
     base, place = values.cpu().mode(0)
@@ -115,8 +115,8 @@ class Sizes(NamedTuple):
     @classmethod
     def of(
         cls,
-        runs: Runs,
-        response: Callable[[Runs], Float[Tensor, "runs channels modes"]],
+        runs: DesignMatrix,
+        response: Callable[[DesignMatrix], Float[Tensor, "runs channels modes"]],
         variance: Float[Tensor, " channels"],
     ) -> "Sizes":
         """`response` is the kernels' mean, in modes of equal size. `variance` is that between the runs."""
@@ -138,7 +138,7 @@ class Sizes(NamedTuple):
 class Floor:
     """Called with new runs, it gives the least variance that they can have, `(runs, channels)`."""
 
-    def __init__(self, runs: Runs, sizes: Sizes, kept: Int[Tensor, " kept"] | None = None) -> None:
+    def __init__(self, runs: DesignMatrix, sizes: Sizes, kept: Int[Tensor, " kept"] | None = None) -> None:
         """With `kept`, only the levels of those runs are known."""
         self.sizes, self.parts = sizes, []
         for inputs, levels, of_each in factors(runs):
@@ -148,7 +148,7 @@ class Floor:
         self.base, pairs = never_varied_together(runs)
         self.pairs = pairs.double()
 
-    def __call__(self, new: Runs) -> Float[Tensor, "runs channels"]:
+    def __call__(self, new: DesignMatrix) -> Float[Tensor, "runs channels"]:
         moves = (new - self.base).square()
         variance = (moves @ self.pairs * moves).sum(1, keepdim=True) * self.sizes.interactions
         for inputs, processes in self.parts:

@@ -24,7 +24,7 @@ def test_a_scalar_is_one_gaussian_process_with_a_vague_mean(helped):
         torch.randn(8, *shape, generator=generator).double() for shape in [(2,), (1, 5), (3,)]
     )
     noise, agreeing = torch.full((6,), 0.02).double(), torch.tensor(0.8).double()
-    evidence = cokriging.Evidence(cokriging.Runs(at[:6], table[:6], errors[:6], noise, agreeing))
+    evidence = cokriging.Evidence(cokriging.DearRuns(at[:6], table[:6], errors[:6], noise, agreeing))
     kernel = 0.3 * torch.randn(2, kernels.hyperparameter_count(2), generator=generator).double()
     rest = torch.tensor(
         [[helped, 0.5, 0.01, 1, 0.2, 0.3, 0.4], [helped, 2, 0.1, 0.5, 0.1, 0.1, 0.7]]
@@ -61,7 +61,7 @@ def test_an_input_that_the_cheap_solver_ignores_is_found_among_ten():
     kernel = torch.zeros(kernels.hyperparameter_count(10)).double()
     kernel[kernels.SCALARS + 9] = 3  # a length scale so long that the last input counts for nothing
     zeros = torch.zeros(40, 1).double()
-    runs = cokriging.Runs(at[:8], table[:8], zeros[:8], zeros[:8, 0], torch.tensor(1.0).double())
+    runs = cokriging.DearRuns(at[:8], table[:8], zeros[:8], zeros[:8, 0], torch.tensor(1.0).double())
     hyper, chance = cokriging.sample(runs, kernel, 32, seed=0)
     moments = cokriging.Process(cokriging.Evidence(runs), hyper).moments(at[8:], table[8:, :, :-1], zeros[8:])
     mean = table[8:, 0, :-1] @ moments.coefficients + (moments.weights * table[:8, 0]).sum((1, 2))

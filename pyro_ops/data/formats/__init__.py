@@ -11,7 +11,7 @@ from pyro_ops.data.formats.matlab import matlab_contents
 from pyro_ops.data.formats.meshes import MeshContents
 from pyro_ops.data.formats.netcdf import classic_contents
 from pyro_ops.data.formats.numpy_files import npy_contents, npz_contents
-from pyro_ops.data.formats.runs import Runs
+from pyro_ops.data.formats.runs import RunFiles
 from pyro_ops.data.formats.table import csv_contents, workbook_contents
 from pyro_ops.data.formats.torch_files import torch_contents
 from pyro_ops.data.formats.touchstone import touchstone_contents
@@ -104,4 +104,4 @@ def contents_of(path: Path, options: Options, folder_of_arrays: bool = False) ->
             raise InputError("there is no such file; check the path")
     if files == [path]:
         return _file_contents(path, options)
-    return Runs(files, _file_contents, options._replace(one_run=True))
+    return RunFiles(files, _file_contents, options._replace(one_run=True))

@@ -20,7 +20,7 @@ from pyro_ops.meshes.process import VtkProcess
 from pyro_ops.meshes.run_mesh import RunMesh
 
 
-class Runs(Contents):
+class RunFiles(Contents):
     """The first file's arrays, with a function from each file. Every file is opened once."""
 
     def __init__(self, paths: list[Path], opener: Callable[..., Contents], options: Options) -> None:
