@@ -14,6 +14,7 @@ from pyro_ops.cli.fidelity import cheaper_option, fitted_levels, with_cheaper
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.fit_options import Settings, fit_options
 from pyro_ops.cli.records import identified
+from pyro_ops.cli.text import escaped
 from pyro_ops.errors import InputError, flag
 
 
@@ -90,7 +91,7 @@ def fit(
     if shares := summary.get("readout_share"):
         listed = ", ".join(f"{share:.0%}" for share in shares.values())
         click.echo(
-            f"The nonlinear read-out's share is {listed}."
+            f"The nonlinear read-out's share of the prediction is {listed}, and the kernels have the rest."
             if any(shares.values())
             else "The kernels alone were chosen, without the nonlinear read-out."
         )
@@ -105,6 +106,8 @@ def fit(
         click.echo("\n".join(fitted_levels(summary, table)))
     elif "validation" in summary:
         click.echo(_held_out(summary))
+    for line in _too_few_runs(summary):
+        click.echo(line)
     if summary["interrupted"]:
         click.echo("To finish the fit, repeat the command with --resume.", err=True)
         raise SystemExit(128 + summary["interrupted"])
@@ -158,6 +161,16 @@ def _error_bars(summary: dict[str, Any]) -> Iterator[str]:
     if factors := summary.get("conformal_factor"):
         low, high = (f"{pick(factors.values()):.2f}" for pick in (min, max))
         yield f"Calibration multiplies the 95% interval by {low if low == high else f'{low} to {high}'}."
+
+
+def _too_few_runs(summary: dict[str, Any]) -> Iterator[str]:
+    """A check that the report would fail should not wait for the report."""
+    if "cross_validation" in summary:
+        from pyro_ops.report.study import enough_runs
+
+        for finding in enough_runs(summary, summary["functions"]["train"]):
+            if finding.grade == "fail":
+                yield escaped(f"{finding.claim} {finding.evidence}")
 
 
 def _held_out(summary: dict[str, Any]) -> str:

@@ -127,7 +127,8 @@ def predict(
     options |= warm_up_keyword(posterior, warm_up)
     prediction = posterior.predict(data, progress=True, **options)
     prediction.save(out, posterior.model, data)
-    click.echo(f"Wrote {out}: {len(data)} functions.", err=True)
+    noun = "record" if posterior.model.kind == "state-space" else "function"
+    click.echo(f"Wrote {out}: {len(data)} {noun}{'s' * (len(data) != 1)}.", err=True)
     if above is not None:
         from pyro_ops.posterior.limits import channel_limits
 

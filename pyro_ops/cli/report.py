@@ -10,6 +10,7 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.goal_options import goal_options
 from pyro_ops.cli.prediction_options import prediction_options
+from pyro_ops.cli.text import escaped
 
 
 @click.command()
@@ -35,3 +36,5 @@ def report(
             posterior, data, out, level=level, draws=draws, goal=given, title=title, progress=True
         )
     click.echo(f"Wrote {out}. {verdict}.", err=True)
+    for finding in verdict.reasons:
+        click.echo(f"  {escaped(finding.claim)} {escaped(finding.evidence)}", err=True)

@@ -150,7 +150,9 @@ def as_table(answer: dict[str, Any]) -> list[list[str]]:
         inputs = predicted["inputs"] if len(predicted["inputs"]) <= MAX_PARAMETERS else {}
         designs[f"Predicted safe at {100 * answer['level']:g}%{which}"] = inputs | predicted["results"]
     if simulated := answer["simulated"]:
-        designs[f"Best simulated (index {simulated['index']})"] = simulated["inputs"] | simulated["results"]
+        designs[f"Best simulated (index {simulated['index']}, from 0)"] = (
+            simulated["inputs"] | simulated["results"]
+        )
     names = dict.fromkeys(name for own in designs.values() for name in own)
     rows = [[name, *(cell(own.get(name, "")) for own in designs.values())] for name in names]
     return [["", *designs], *rows] if rows else []

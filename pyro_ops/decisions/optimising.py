@@ -99,7 +99,7 @@ class Optimisation:
             if min(value - own.low, own.high - value) < 1e-6 * (own.high - own.low)
         ]
         if edges:
-            yield f"The range of the runs so far holds back {few(edges)}. --bounds NAME=LOW:HIGH widens it."
+            yield f"At an end of the runs' range: {few(edges)}. --bounds NAME=LOW:HIGH widens that."
 
     def scale_notes(self) -> Iterator[str]:
         """Errors that suit a result's largest values swamp a limit or an optimum far below them."""

@@ -239,7 +239,8 @@ def identify(state: FitState) -> FitState:
     def proceed(estimate: Estimate) -> bool:
         network, error = estimate.network, float(np.exp(np.log(estimate.noise.level).mean()))
         losses.append(np.log(error))
-        bar.set_postfix_str(f"order {network.order}, width {network.width}, error {error:.2%}", refresh=False)
+        size = f"order {network.order}, width {network.width}"
+        bar.set_postfix_str(f"{size}, training error {error:.2%}", refresh=False)
         bar.update()
         run.threads.follow_load()
         late = time.monotonic() - began > (request.max_seconds or np.inf)

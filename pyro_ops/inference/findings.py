@@ -30,7 +30,7 @@ def cautions_of(summary: dict[str, Any]) -> Iterator[Caution]:
     yield from _of_shape(summary)
     if size := summary["discrepancy"]:
         claim = f"the discrepancy is {size['lower']:.2g} to {size['upper']:.2g} times the noise"
-        detail = "any part of a missing effect that looks like a change in an input is still taken for one"
+        detail = "a missing effect that resembles a change in an input still biases that input"
         yield Caution("discrepancy", claim, detail)
     if summary["surrogate_error"] > 1:
         claim = f"the surrogate's own error is {summary['surrogate_error']:.2g} times the readings' noise"
@@ -48,7 +48,8 @@ def diagnostics(summary: dict[str, Any]) -> str:
 
 def evidence(summary: dict[str, Any]) -> str:
     p_value = f"= {summary['p_value']:.2g}" if summary["p_value"] > 0.001 else "< 0.001"
-    return f"the residuals are {summary['misfit']:.3g} times their expected size (p {p_value})"
+    size = f"the residuals are {summary['misfit']:.3g} times their expected size"
+    return f"{size} (p {p_value}, for their size, largest value and pattern together)"
 
 
 def _of_check(summary: dict[str, Any]) -> Iterator[Caution]:

@@ -138,8 +138,11 @@ def draw_prediction(
 def draw_calibration(assessment: Assessment, ax: Axes | None) -> Axes:
     ax = prepared(ax, "stated level", "share of outputs inside")
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="ideal")
-    for (name, coverage), colour in zip(assessment.curves.items(), (BLUE, ORANGE), strict=False):
-        ax.plot(LEVELS, coverage, "o-", color=colour, markersize=3, linewidth=1.4, label=name)
+    # The first is wider, so that it shows where the two coincide.
+    for (name, coverage), colour, size in zip(
+        assessment.curves.items(), (BLUE, ORANGE), (2, 1), strict=False
+    ):
+        ax.plot(LEVELS, coverage, "o-", color=colour, markersize=2.5 * size, linewidth=1.2 * size, label=name)
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
     legend_above(ax)
     return ax

@@ -57,6 +57,7 @@ def fit(inference: Inference, result: int, figure: Figure | SubFigure) -> None:
         mean,
         width * std,
         fmt="_",
+        markersize=3 * size,  # wider than the reading, which would hide a short bar
         color=BLUE,
         elinewidth=thickness,
         alpha=0.6,

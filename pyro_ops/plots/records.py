@@ -31,9 +31,11 @@ def free_run(
 def run_error(time: Series, error: Series, half_width: Series, labels: tuple[str, str], ax: Axes) -> Axes:
     ax = prepared(ax, labels[0], f"error in {labels[1]}")
     band = _envelope(time, -half_width, half_width)  # drawn on top, since a dense error would hide it
-    ax.fill_between(*band, color=BLUE, alpha=0.5, lw=0, zorder=3, label="interval")
+    ax.fill_between(*band, color=BLUE, alpha=0.35, lw=0, zorder=3, label="interval")
     times, low, high = _envelope(time, error, error)
-    ax.plot(times.repeat(2), np.column_stack([low, high]).ravel(), color=GREY, lw=0.5, label="error")
+    ax.plot(
+        times.repeat(2), np.column_stack([low, high]).ravel(), color=INK, lw=0.4, alpha=0.7, label="error"
+    )
     legend_above(ax)
     return ax
 

@@ -127,7 +127,10 @@ class RemeshedPosterior(Posterior):
 
     @plain_torch()
     def predict(self, inputs: Any, coords: Any = None, *, reduce: str | None = None, **options: Any) -> Any:
-        data, kernels = self._asked(inputs, coords), self.members.get(reduce) if reduce and reduce != SHAPE else None
+        data, kernels = (
+            self._asked(inputs, coords),
+            self.members.get(reduce) if reduce and reduce != SHAPE else None,
+        )
         if kernels and data.coords is None:
             return kernels.predict(without_points(data), reduce=reduce, **options)
         answering, whole = self._answering(data), np.zeros(len(data), bool)

@@ -73,7 +73,7 @@ def _pictures(data: Records, truth: np.ndarray, predicted: Prediction, channel: 
     begin = max(0, min(worst - _CLOSE_UP // 2, len(time) - _CLOSE_UP))
     near = slice(begin, begin + _CLOSE_UP)
     drawn = {
-        "The free run about its largest error.": plots.free_run(
+        "The free run around its largest error.": plots.free_run(
             time[near], truth[near], mean[near], (lower[near], upper[near]), labels, panel()
         ),
         "The error along the whole record.": plots.run_error(
@@ -93,7 +93,7 @@ def _pictures(data: Records, truth: np.ndarray, predicted: Prediction, channel: 
 
 def write_records_report(
     posterior: RecordsPosterior, data: Data, path: str | Path, level: float, title: str, progress: bool
-) -> str:
+) -> verdict.Verdict:
     model = posterior.model
     data = model.placed(screened(model.observed(data), model.scaling.outputs).to("cpu"))
     assert data.values is not None

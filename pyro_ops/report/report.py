@@ -57,7 +57,7 @@ def write_report(
     goal: Mapping[str, Any] | None = None,
     title: str = "Surrogate report",
     progress: bool = False,
-) -> str:
+) -> verdict.Verdict:
     """Write a self-contained HTML page on how `posterior` does on `data`, and return its verdict.
 
     `data` needs outputs, and should have played no part in the fit, unless that was cross-validated.

@@ -19,7 +19,7 @@ from pyro_ops.plots.style import BLUE, INK, ORANGE, legend_above, prepared
 from pyro_ops.posterior import Posterior
 from pyro_ops.posterior.reduced import Correction
 from pyro_ops.report.page import Finding, Picture, embedded, panel
-from pyro_ops.report.verdict import percent
+from pyro_ops.report.verdict import MIN_FUNCTIONS, percent
 
 _MAX_CHANNELS, _MAX_BARS, _MAX_RUNS = 4, 10, 2000
 _SOBOL_RUNS = 256
@@ -64,7 +64,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
         for column, (low, high) in zip(signature.flat_inputs, space.ranges.T.tolist(), strict=True)
     ]
     return Study(
-        next(_enough_runs(posterior.summary, int(space.trained)), None),
+        next(enough_runs(posterior.summary, int(space.trained)), None),
         "Cross-validated" if posterior.for_reduction("max").error_model.left_out else "Held-out",
         [embedded(ax, f"Parity: {ax.get_xlabel()}") for ax in parities],
         [embedded(ax, ax.get_xlabel()) for ax in bars if len(inputs) > 1],
@@ -73,7 +73,7 @@ def study(posterior: Posterior, data: Data, level: float, progress: bool) -> Stu
     )
 
 
-def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
+def enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
     channels = summary.get("cross_validation", summary.get("validation", {})).get("channels", {})
     errors = {
         name: math.sqrt(max(1 - own["r2"], 0)) for name, own in channels.items() if own["r2"] is not None
@@ -86,7 +86,7 @@ def _enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
         f"With {runs:,} runs, the error on a run that was left out is {percent(errors[name])} of the"
         f" variation between runs{f' ({name}, the hardest result)' * (len(errors) > 1)}."
     )
-    more = f"Add about {max(5, runs // 2)} more, which pyro-ops suggest can choose, and look again."
+    more = f"Add about {max(5, runs // 2, MIN_FUNCTIONS - runs)} more, which pyro-ops suggest can choose, and look again."
     if summary.get("held_out_levels"):
         evidence += " Whole levels were left out, so the error between the levels is usually smaller."
     if errors[name] <= _ROUGH and any(kind in DESIGN_CAUTIONS for kind, *_ in summary.get("cautions", ())):
@@ -129,7 +129,7 @@ def _bars(indices: dict[str, dict[str, Any]], inputs: list[str], label: str) -> 
     rows = np.arange(len(order))
     ax = prepared(panel(height=1.3 + 0.3 * len(rows)), f"share of the variance of the {label}", "")
     ax.barh(rows, total[order], 0.7, color=BLUE, alpha=0.75, label="total")
-    ax.barh(rows, first[order], 0.3, color=ORANGE, label="alone")
+    ax.barh(rows, first[order], 0.3, color=ORANGE, label="first order")
     ax.hlines(rows + 0.25, *limits[order].T, color=INK, linewidth=1.2, label="interval")
     ax.set_yticks(rows, [inputs[place][:40] for place in order], parse_math=False, usetex=False)
     ax.set_xlim(0, 1)

@@ -20,16 +20,24 @@ _HEADLINES = {
     "caution": "Use this model with care",
     "pass": "This model passes every check on these inputs",
 }
-_MIN_FUNCTIONS = 20
+MIN_FUNCTIONS = 20
 _CHANCE = 0.025  # a shortfall less likely than this is not put down to the sample
 _LARGE_ERROR, _USELESS_ERROR = 0.3, 0.9  # of the outputs' spread
 _MAX_ECE = 0.05
 
 
-def ranked(findings: Iterable[Finding]) -> tuple[str, list[Finding]]:
+class Verdict(str):
+    """A report's headline, with the findings that stop it from passing."""
+
+    reasons: list[Finding]
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[Verdict, list[Finding]]:
     """The headline, and the findings with the gravest first."""
     ordered = sorted(findings, key=lambda finding: list(_HEADLINES).index(finding.grade))
-    return _HEADLINES[ordered[0].grade], ordered
+    headline = Verdict(_HEADLINES[ordered[0].grade])
+    headline.reasons = [finding for finding in ordered if finding.grade == ordered[0].grade != "pass"]
+    return headline, ordered
 
 
 def _tolerance(level: float) -> float:
@@ -141,22 +149,22 @@ def classification(
 
 
 def _sample_size(functions: int) -> Iterator[Finding]:
-    if functions < _MIN_FUNCTIONS:
+    if functions < MIN_FUNCTIONS:
         yield Finding(
             "caution",
             "There is too little data to judge by.",
-            f"Give at least {_MIN_FUNCTIONS} inputs with outputs, not {functions}.",
+            f"Give at least {MIN_FUNCTIONS} runs with outputs, not {functions}.",
         )
 
 
-def _doubt(caution: Caution) -> Finding:
+def _as_finding(caution: Caution) -> Finding:
     claim, detail = (f"{text[0].upper()}{text[1:]}." for text in (caution.claim, caution.detail))
     return Finding("caution", claim, detail)
 
 
 def inputs(novelty: Float[np.ndarray, " functions"], cautions: Iterable[Caution]) -> Iterator[Finding]:
     """`cautions` are what `predict` would warn of."""
-    yield from map(_doubt, cautions)
+    yield from map(_as_finding, cautions)
     if not (novelty > 1).any():
         yield Finding(
             "pass",
@@ -184,7 +192,7 @@ def levels(summary: dict[str, Any]) -> Iterator[Finding]:
 
 def fitting(summary: dict[str, Any]) -> Iterator[Finding]:
     # The report checks Markov chains itself.
-    yield from (_doubt(Caution(*own)) for own in summary.get("cautions", ()) if own[0] != "unconverged")
+    yield from (_as_finding(Caution(*own)) for own in summary.get("cautions", ()) if own[0] != "unconverged")
     ridge, network = summary.get("ridge_nmse"), summary.get("validation", {}).get("nmse")
     if ridge is not None and network is not None:
         evidence = f"On the validation functions its NMSE was {ridge:.3g}, and the network’s {network:.3g}."

@@ -106,7 +106,7 @@ def test_bounds_hold_an_input_or_widen_it(bracket):
     with pytest.warns(ReliabilityWarning, match="width .* is outside its training range"):
         answer = bracket.best(minimise="mass", bounds={"width": (0.3, 2)})
     assert answer["predicted"]["inputs"]["width [mm]"] == 0.3
-    assert any("holds back ribs." in note for note in answer["notes"])
+    assert any("range: ribs." in note for note in answer["notes"])
     assert bracket.suggest(3, bounds={"ribs": (7, 8)})["ribs"].isin([7, 8]).all()
 
 

@@ -3,10 +3,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import pyro_ops
+from pyro_ops.cli import main
 from pyro_ops.plots.mesh import outer_triangles
-from pyro_ops.report.study import _enough_runs
+from pyro_ops.report.study import enough_runs
 
 CUBES = np.array([[0, 1, 4, 3, 6, 7, 10, 9], [1, 2, 5, 4, 7, 8, 11, 10]])
 NODES = np.array([[x, y, z] for z in (0, 1) for y in (0, 1) for x in (0, 1, 2)], float)
@@ -34,7 +36,7 @@ def test_only_a_solids_outer_faces_are_drawn():
 )
 def test_whether_there_are_enough_runs(r2, noise, claim):
     summary = {"validation": {"channels": {"T": {"r2": r2}}}, "noise_share": {"T": noise}}
-    assert claim in next(_enough_runs(summary, 40)).claim
+    assert claim in next(enough_runs(summary, 40)).claim
 
 
 def test_a_report_on_the_training_runs_is_cross_validated(tmp_path):
@@ -61,3 +63,12 @@ def test_a_single_input_gets_its_range_and_no_ranking(tmp_path):
     pyro_ops.write_report(posterior, data, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "1 to 2" in page and "Which inputs matter" not in page
+
+
+def test_fit_and_report_both_print_that_there_are_too_few_runs(tmp_path):
+    runs = np.random.default_rng(0).random((12, 3))
+    np.savez(data := tmp_path / "runs.npz", inputs=runs, outputs=np.sin(9 * runs).prod(1))
+    model, page = tmp_path / "model", tmp_path / "page.html"
+    for words in (["fit", data, "--out", model], ["report", model, data, "--out", page]):
+        said = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).output
+        assert "There are not enough runs." in said and "Add about 8 more" in said
