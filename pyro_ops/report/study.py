@@ -86,7 +86,8 @@ def enough_runs(summary: dict[str, Any], runs: int) -> Iterator[Finding]:
         f"With {runs:,} runs, the error on a run that was left out is {percent(errors[name])} of the"
         f" variation between runs{f' ({name}, the hardest result)' * (len(errors) > 1)}."
     )
-    more = f"Add about {max(5, runs // 2, MIN_FUNCTIONS - runs)} more, which pyro-ops suggest can choose, and look again."
+    added = max(5, runs // 2, MIN_FUNCTIONS - runs)
+    more = f"Add about {added} more, which pyro-ops suggest can choose, and look again."
     if summary.get("held_out_levels"):
         evidence += " Whole levels were left out, so the error between the levels is usually smaller."
     if errors[name] <= _ROUGH and any(kind in DESIGN_CAUTIONS for kind, *_ in summary.get("cautions", ())):

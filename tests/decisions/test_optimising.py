@@ -178,5 +178,5 @@ def test_the_commands(bracket, tmp_path, monkeypatch):
     answer = json.loads(run("best model --minimise mass --limit stress<=50 --json --out best.csv").stdout)
     assert pd.read_csv("best.csv").iloc[0].to_dict() == answer["predicted"]["inputs"]
     shown = run("best model --minimise mass --limit stress<=50").stdout
-    assert f"Best simulated (index {answer['simulated']['index']})" in shown and "Confirm it" in shown
+    assert f"Best simulated (index {answer['simulated']['index']}," in shown and "Confirm it" in shown
     assert "one objective" in run("best model --minimise mass --minimise stress", 2).stderr
