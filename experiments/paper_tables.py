@@ -24,7 +24,8 @@ that its row, column and layer share, because scales that learn alone stay far f
 deterministic network is a point estimate under the same prior."""
 SETTLING = """The first seed, at the study's length and at {longer} times that. At an optimum, the
 likelihood's pull on all the log scales together equals the prior's push, so the balance is 1. Scales that are
-still growing have a balance near 0. Coverage is of the 95% interval, with no calibration."""
+still growing have a balance near 0. Coverage is of the 95% interval, with no calibration. The scales settle
+long before the means, whose error keeps falling with more steps."""
 NLL = "The same runs. NLL is for one point, under a Gaussian with the predicted mean and variance."
 SHIFTED = """The same runs, with the standard rational-quadratic kernel. NMSE divides each function's error by
 its own norm and averages; "pooled" divides all the error by all the norm. A solution decays to its spatial
