@@ -32,12 +32,13 @@ COSTED, FIRST, COSTS, BUDGET = ["camel", "pipe", "throw", "column"], (20, 5), {"
 MISLED = ["piston", *COSTED, "Burgers (field)", "Branin"]
 ACCURACY = f"""{COARSE} coarse and {FINE} fine runs (`experiments/fidelity_problems.py`). The first eight
 problems played no part in the model's design, and the last five led to its linear hypothesis and its odds
-against help. The fields have a mesh for each level. Each problem has {SEEDS} Latin hypercubes of coarse runs,
-and each of those two sets of fine runs: a hypercube of their own, and {FINE} of the coarse designs. Errors
-are root mean squares on {TESTS} new fine runs, over their variation, and are averaged geometrically.
-Two-stage kriging is scikit-learn's, with a Matérn-5/2 length scale for each input: the coarse runs' principal
-components, then a least-squares factor, then what is left of the fine runs. Ours is `fit` with
-`readout=False`. "Stated" is the cross-validated error that `fit` printed."""
+against help. On the eight, the linear hypothesis makes no difference. The fields have a mesh for each level.
+Each problem has {SEEDS} Latin hypercubes of coarse runs, and each of those two sets of fine runs: a hypercube
+of their own, and {FINE} of the coarse designs. Errors are root mean squares on {TESTS} new fine runs, over
+their variation, and are averaged geometrically. Two-stage kriging is scikit-learn's, with a Matérn-5/2 length
+scale for each input: the coarse runs' principal components, then a least-squares factor, then what is left of
+the fine runs. Ours is `fit` with `readout=False`. "Stated" is the cross-validated error that `fit`
+printed."""
 MISLEADING = f"""The same {COARSE} coarse runs, but the fine level is the solver with its inputs rotated and
 reversed, so that the coarse runs describe another function. Each error is over that of the kernel model on
 the {FINE} fine runs alone. "Warned" counts the studies in which `fit` said that the coarse runs do not
@@ -255,7 +256,8 @@ def draw(table):
     prepared(ratios, "error over two-stage kriging's, in each study", "")
     ratios.semilogx(table.error / table.peer, table.problem, "o", color=BLUE, alpha=0.7)
     ratios.axvline(1, color=GREY, linewidth=1)
-    ratios.xaxis.set_major_formatter("{x:g}")
+    ratios.set_xticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
+    ratios.minorticks_off()
     ratios.invert_yaxis()
     figure.savefig(RESULTS / "144-fidelity.png", dpi=110)
 

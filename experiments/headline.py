@@ -70,6 +70,10 @@ def errors() -> list[str]:
             for model in ("ours", "neuraloperator", "least-squares")
         )
         lines.append(scored(label, [ours, peer, None, linear], best))
+    lines.append(heading("[Shapes that change](docs/results/shapes.md): relative error"))
+    for row in rows_of("120-shapes"):
+        if peer := row.get("peer's error"):
+            lines.append(scored(f"`{row['problem']}`", [row["error"], peer, None, None]))
     lines.append(heading("[Function to function](docs/results/deeponet.md): normalised squared error"))
     for row in rows_of("10-deeponet"):
         if row["paper's NMSE"] or row["problem"] == "swinging-pendulum":
@@ -130,6 +134,9 @@ def failures() -> list[str]:
         ("A DeepONet, on another kernel's inputs", "11-unfamiliar", "problem", "RQ coverage"),
         ("A DeepONet, at twice the amplitude", "11-unfamiliar", "problem", "large coverage"),
         ("An FNO, on larger or rougher inputs", "15-grids", "problem", "shifted coverage"),
+        ("The shape model, on more holes or lobes", "120-shapes", "problem", "shifted coverage"),
+        ("The peak on a new shape", "120-shapes", "problem", "peak coverage"),
+        ("Eight fine runs, with coarse ones", "144-fidelity", "problem", "coverage"),
         ("Familiar inputs in the trust benchmark", "25-trust-networks", "kind", "coverage"),
         ("Designs in the trust benchmark", "01-trust-studies", "studies", "coverage"),
         ("An `sde-deeponet`, on rougher inputs", "50-sde-deeponet", "problem", "rough coverage"),

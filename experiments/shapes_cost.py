@@ -11,8 +11,8 @@ from record import ROOT, record
 import pyro_ops
 from pyro_ops.problems.shapes import Run, ShapeProblem, plate_mesh
 
-METHOD = """CPU seconds for one plate with a round hole, meshed ever more finely, with the model of plate-
-holes from 300 runs. `measuring` finds the boundary and each node's features, once for a mesh."""
+METHOD = """CPU seconds for one plate with a round hole, meshed ever more finely, with the model of
+plate-holes from 300 runs. `measuring` finds the boundary and each node's features, once for a mesh."""
 
 
 def unsolved(holes: list, nodes: float) -> Run:

@@ -105,6 +105,14 @@ class _ClosedForm(LowRankPredictor):
         for weights in self.latents[REMAINDER].split(at_once):
             yield expansion.mean + expansion.remainder(weights)
 
+    def widened(self, batch: Batch, at_once: int) -> Iterator[Means]:
+        """The mean comes from the same expansion, since running the kernels is nearly all the cost."""
+        expansion = self._expansion(batch)
+        widening = self.adjustment.widening.to(self.shift.device) if self.adjustment else 1.0
+        centre = expansion.remainder(self.shift)
+        for weights in self.latents[REMAINDER].split(at_once):
+            yield expansion.mean + centre + widening * (expansion.remainder(weights) - centre)
+
     def low_rank(self, batch: Batch) -> list[LowRank]:
         mean, scale, modes, directions = self._expansion(batch)
         weights = self.latents[REMAINDER]
