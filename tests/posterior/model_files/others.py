@@ -34,8 +34,8 @@ def strips(design):
     """Rectangles of the given length, under the given load. A longer one has more nodes."""
     points, meshes, fields = [], [], []
     for length, load in design:
-        numbers = np.arange(4 * int(5 * length)).reshape(-1, 4)
-        own = np.indices(numbers.shape).reshape(2, -1).T * [length / (len(numbers) - 1), 1 / 3]
+        numbers = np.arange(8 * int(8 * length)).reshape(-1, 8)
+        own = np.indices(numbers.shape).reshape(2, -1).T * [length / (len(numbers) - 1), 1 / 7]
         quads = np.stack([numbers[:-1, :-1], numbers[1:, :-1], numbers[1:, 1:], numbers[:-1, 1:]], -1)
         meshes.append(RunMesh({"points": np.pad(own, [(0, 0), (0, 1)]), "0 quad": quads.reshape(-1, 4)}))
         points.append(own)
