@@ -100,7 +100,11 @@ def optimum(problem) -> float:
     inside = {"type": "ineq", "fun": lambda run: 1 - run @ run}
     start = problem.optimizers[0].numpy()
     return optimize.minimize(
-        lambda run: problem.evaluate_true(torch.tensor(run)).item(), start, constraints=inside, tol=1e-10
+        lambda run: problem.evaluate_true(torch.tensor(run)).item(),
+        start,
+        bounds=problem.bounds.T.numpy(),
+        constraints=inside,
+        tol=1e-10,
     ).fun
 
 
