@@ -94,6 +94,13 @@ def study(problem, seed: int) -> dict:
 
 
 def optimum(problem) -> float:
+    if "Vessel" in type(problem).__name__:
+        # BoTorch rounds the thicknesses in the cost alone, so designs can beat the optimum that it lists.
+        # At each radius, the cheapest design is the thinnest and shortest that the constraints allow.
+        radius = torch.linspace(10, 50, 10**6, dtype=torch.float64)
+        length = (1296000 / (np.pi * radius**2) - 4 / 3 * radius).clamp(min=150)
+        designs = torch.stack([0.0193 * radius, 0.00954 * radius, radius, length], 1)
+        return problem.evaluate_true(designs[length <= 200]).min().item()
     if "Hartmann" not in type(problem).__name__:
         return problem.optimal_value
     # BoTorch lists the optimum without the constraint, which breaks it in three dimensions.
