@@ -90,6 +90,8 @@ def duration(row: dict) -> str:
 def images_and_speed() -> list[str]:
     cifar, mnist = (row_of("30-sde-defaults", data=name) for name in ("CIFAR-10", "MNIST"))
     deterministic = row_of("33-sde-mean", data="CIFAR-10")
+    regret = row_of("140-optimise-regret", problem="all")["ours over BoTorch"]
+    safe = row_of("141-optimise-safe", runs="all")["share safe"]
     intervals, mean = (
         row_of("75-speed-prediction", functions=1, result=result, at="the same points")["now (ms)"]
         for result in ("intervals", "mean")
@@ -99,6 +101,8 @@ def images_and_speed() -> list[str]:
         f" in {duration(cifar)}, and {mnist['accuracy']:.1%} on MNIST in {duration(mnist)}."
         f" The paper's {cifar['published accuracy']:.1%} on CIFAR-10 is from another network, and our gain is"
         f" not from the stochastic layers: at σ = 0 ours scores {deterministic['accuracy']:.1%}.",
+        f"- [Optimising under limits](docs/results/decisions.md) left {regret:.2f} times the regret of"
+        f" BoTorch's loop after 30 runs, and {safe:.0%} of the designs that `best` called safe were so.",
         f"- A DeepONet [predicts](docs/results/speed.md#prediction) one function in {intervals:.0f} ms with"
         f" intervals, and in {mean:.1g} ms without.",
     ]
