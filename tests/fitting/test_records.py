@@ -213,7 +213,9 @@ def lag(seed, length=120):
 @pytest.mark.parametrize("guide", ["mean-field", "point", AutoLowRankMultivariateNormal])
 def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
     monkeypatch.setattr("pyro_ops.posterior.posterior._KEPT_DRAWS", 16)
-    posterior = pyro_ops.fit(StateSpace(lag(0), 1, 0), lag(0, 300), guide=guide, steps=40, progress=False)
+    posterior = pyro_ops.fit(
+        StateSpace(lag(0), order=1, width=0), lag(0, 300), guide=guide, steps=40, progress=False
+    )
     posterior.save(tmp_path / "model")
     scores = pyro_ops.load(tmp_path / "model").evaluate(lag(1, 600))
     assert scores["rmse"] < 0.22 and 0.88 < scores["coverage"] < 0.995
@@ -223,7 +225,7 @@ def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
 def test_nuts_agrees_with_the_gauss_newton_guide_on_a_lag(monkeypatch):
     monkeypatch.setattr("pyro_ops.nuts_kernel._MAX_DOUBLINGS", 4)
     monkeypatch.setattr("pyro_ops.nuts_kernel._MAX_IN_LEAF", 2)
-    data, model, new = lag(0), StateSpace(lag(0), 1, 0), lag(1, 60)
+    data, model, new = lag(0), StateSpace(lag(0), order=1, width=0), lag(1, 60)
     sampled = pyro_ops.nuts(model, data, chains=1, draws=24, warmup=12, workers=1, progress=False)
     fitted = pyro_ops.fit(model, data, alpha=1, progress=False)
     exact, near = (own.predict(new, warm_up=10, calibrated=False) for own in (sampled, fitted))
