@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from pyro_ops.cli.records import record_lines
+from pyro_ops.cli.text import counted
 from pyro_ops.data import Records
 from pyro_ops.data.arrays import squeezed
 from pyro_ops.data.columns import Column, Columns, curves
@@ -40,16 +41,12 @@ def _are_one_curve(columns: Columns) -> bool:
     return len(curves(columns)) == len({column.unit for column in columns}) == 1
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def _points(data: Data) -> str:
     assert data.coords is not None
     if data.implied_grid:
         grid = " x ".join(map(str, squeezed(data.point_shape) or (1,)))
         return f"a grid of {grid}, at {'i/(n-1)' if data.grid_endpoint else 'i/n'} (no coordinates)"
-    where = f"in {_counted(data.coords.shape[-1], 'dimension')}"
+    where = f"in {counted(data.coords.shape[-1], 'dimension')}"
     if data.coords.ndim == 2:
         return f"{data.points} {where}, shared by all functions"
     fewest = data.points - (0 if data.padding is None else int(data.padding.sum(1).max()))
@@ -98,7 +95,7 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
     if data.values is None or data.outputs is None:
         lines.append(("outputs", "none, so this can only be predicted; name them with --outputs"))
     elif data.labels is not None:
-        classes = _counted(len(data.labels.unique()), "distinct value")
+        classes = counted(len(data.labels.unique()), "distinct value")
         lines.append(("labels", f"{data.channel_names[0]}: integers {_span(data.labels)}, {classes}"))
     else:
         filler = 0 if data.padding is None else int(data.padding.sum())
@@ -112,7 +109,7 @@ def describe(data: Data, notes: Iterable[str] = ()) -> str:
                 )
             )
         lines.append(
-            ("prediction", f"shape {tuple(data.outputs.shape)}, {_counted(data.values.shape[-1], 'channel')}")
+            ("prediction", f"shape {tuple(data.outputs.shape)}, {counted(data.values.shape[-1], 'channel')}")
         )
     return _block(lines)
 
@@ -137,7 +134,7 @@ def outline(data: Data, notes: Iterable[str] = ()) -> str:
     count = (
         len(data)
         if data.runs is None
-        else f"{len(data)} time steps of {_counted(len(data.runs.unique()), 'run')}"
+        else f"{len(data)} time steps of {counted(len(data.runs.unique()), 'run')}"
     )
     lines = [*(("table", note) for note in notes), ("functions", str(count)), ("inputs", few(inputs, 12))]
     lines += _gaps(data)

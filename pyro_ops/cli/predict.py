@@ -12,7 +12,7 @@ from pyro_ops.cli.data_options import Source, data_options
 from pyro_ops.cli.files import naming, require_output
 from pyro_ops.cli.prediction_options import prediction_options, refine_option
 from pyro_ops.cli.records import warm_up_keyword, warm_up_option
-from pyro_ops.cli.text import escaped
+from pyro_ops.cli.text import counted, escaped
 from pyro_ops.errors import InputError, warn
 
 
@@ -128,7 +128,7 @@ def predict(
     prediction = posterior.predict(data, progress=True, **options)
     prediction.save(out, posterior.model, data)
     noun = "record" if posterior.model.kind == "state-space" else "function"
-    click.echo(f"Wrote {out}: {len(data)} {noun}{'s' * (len(data) != 1)}.", err=True)
+    click.echo(f"Wrote {out}: {counted(len(data), noun)}.", err=True)
     if above is not None:
         from pyro_ops.posterior.limits import channel_limits
 

@@ -154,9 +154,7 @@ def fitted(model: Surrogate, data: Data, request: Request, run: Run) -> tuple[Po
     state = FitState(request, run, model, Split(data, None, None))
     with run.interrupt, torch.enable_grad():
         require_loadable(model)
-        for stage in stages_for(model, request) if needs_outputs else stages_with_residuals():
-            state = stage(state)
-            run.threads.follow_load()
+        state = state.through(stages_for(model, request) if needs_outputs else stages_with_residuals())
 
     posterior, schedule, cautions = state.posterior, state.schedule, list(state.cautions)
     assert posterior is not None

@@ -40,24 +40,17 @@ def _stages(model: NonlinearReadout, request: Request) -> list[Stage]:
     return stages.stages_for.dispatch(object)(model, request) if request.stream else [_fit]
 
 
-def _through(state: FitState, steps: list[Stage]) -> FitState:
-    for stage in steps:
-        state = stage(state)
-        state.run.threads.follow_load()
-    return state
-
-
 def _fit(state: FitState) -> FitState:
     request, data = state.request, state.split.train
     rivals: list[NetworkFolds] = []
     usual = stages.stages_for.dispatch(object)(state.model, request)
     if not is_remeshed_study(data):
-        return _through(state, usual)
+        return state.through(usual)
     by_default = request.validation is None and request.calibrate and request.guide == GaussNewton.kind
     if by_default and len(data) >= MIN_TO_SPLIT and not state.model.hyperprior and not dependence_of(data):
         state, rivals = _cross_validated(state)
     else:
-        state = _through(state, usual)
+        state = state.through(usual)
     if state.run.interrupt.received:
         return state
     data = data.to(state.model.device) if request.validation is None else state.split.train
@@ -173,7 +166,7 @@ def _kernels(state: FitState, data: Data, how: str) -> Posterior:
         model.guides[0], None, {}, None, None, state.request.calibrate, state.request.split_seed
     )
     run, split = replace(state.run, checkpoint=None), Split(model.observed(reduced), None, None)
-    return _member(_through(FitState(request, run, model, split), stages.stages_for(model, request)))
+    return _member(FitState(request, run, model, split).through(stages.stages_for(model, request)))
 
 
 def _outdoes(folds: NetworkFolds, kernels: Posterior, data: Data, how: str) -> bool:

@@ -1,6 +1,6 @@
 """What the stages of a fit hand on to one another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -82,6 +82,13 @@ class FitState:
 
     def seconds(self, share: float) -> float | None:
         return self.request.max_seconds and share * self.request.max_seconds
+
+    def through(self, stages: Iterable["Stage"]) -> "FitState":
+        state = self
+        for stage in stages:
+            state = stage(state)
+            state.run.threads.follow_load()
+        return state
 
     def but(self, **changes: Any) -> "FitState":
         return replace(self, **changes)

@@ -66,8 +66,10 @@ def train(state: FitState, name: str = "fitting", error: Error | None = None) ->
     seconds = state.seconds(1.0 if model.classes or schedule.plain_svi else 0.85)
     # An untrained classifier has no confident mistakes, so on a few held-out labels it often scores best.
     score_start = not model.classes or state.request.start is not None
-    how = (seconds, name, error, trainer_for(state), score_start)
-    losses = train_latents(model, guide, state.split, schedule, objective, state.run, *how)
+    loop = trainer_for(state)
+    losses = train_latents(
+        model, guide, state.split, schedule, objective, state.run, seconds, name, error, loop, score_start
+    )
     return state.but(model=model, guide=guide, losses=losses)
 
 
