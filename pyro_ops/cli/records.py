@@ -51,7 +51,10 @@ def identified(summary: dict[str, Any], table: Callable[[dict[str, Any]], str]) 
     """What a state-space fit chose, and how it did."""
     chosen = summary["state_space"]
     units = f"{chosen['width']} hidden units" if chosen["width"] else "no hidden units, so it is linear"
-    yield f"The model has order {chosen['order']} and {units}; {len(chosen['trials'])} sizes were compared."
+    how = f"{len(chosen['trials'])} sizes were compared"
+    if members := chosen.get("committee"):
+        how = f"too little was held out to compare sizes, so it follows the median of {members} networks"
+    yield f"The model has order {chosen['order']} and {units}; {how}."
     if "validation" in summary:
         parts = "records" if chosen["held_out"] == "records" else "blocks of time"
         yield f"At α = {summary['alpha']:.3g}, the free run on {chosen['blocks']} held-out {parts}:"

@@ -26,6 +26,7 @@ from pyro_ops.models import StateSpace
 from pyro_ops.posterior.calibration import LEVEL
 from pyro_ops.posterior.records import RecordsPosterior
 from pyro_ops.posterior.records_errors import FreeRunErrors, peak_factors, reductions_of
+from pyro_ops.statespace.committee import Committee
 from pyro_ops.statespace.free_run import Moments, Visited
 from pyro_ops.statespace.held_out import FEW_INDEPENDENT, HeldOut, blocks_of_time, warm_up_for
 from pyro_ops.statespace.marquardt import Estimate, Quadratic
@@ -251,7 +252,9 @@ def identify(state: FitState) -> FitState:
     search = Search(model.standard(split.training), held_out, alike, *sizes, random, proceed)
     with bar:
         linears = search.linear()
-        estimate = search.finished(search.nonlinear(linears), search.training)
+        committee = Committee(search)
+        chooser = committee if committee.is_needed(linears) else search
+        estimate = chooser.chosen(linears)
         linear_rmse = search.best_linear_rmse(linears) * model.scaling.outputs.scale.numpy()
         if not estimate.is_bounded:
             raise FitError("every model that was tried blew up on the training records; try a lower --order")
@@ -261,12 +264,15 @@ def identify(state: FitState) -> FitState:
         posterior = posterior if ours else _with_own_guide(state, posterior.guide, split.training)
         state, errors = _size_error_bars(state, posterior, estimate, split, search)
         if ours and split.kind != "nothing" and not isinstance(request.validation, Data):
-            estimate = search.finished(estimate, every)
+            estimate = chooser.finished(estimate, every)
     if ours:
+        model = model.rebuilt(state.split.train, order=estimate.network.order, width=estimate.network.width)
+        state = state.but(model=model)
         posterior = _posterior(state, estimate, errors)
         posterior.summary["guide"] = request.guide
     posterior.losses, posterior.data = np.array(losses), state.split.train
     chosen = {"order": model.order, "width": model.width, "trials": search.trials, "from_rest": alike}
+    chosen["committee"] = len(committee.members)
     chosen |= {"held_out": split.kind, "blocks": len(np.unique(split.blocks[split.blocks >= 0]))}
     chosen["linear_rmse"] = dict(zip(model.signature.channel_names, linear_rmse.tolist(), strict=True))
     functions = {"train": len(every.record), "validation": len(split.tested), "calibration": 0}

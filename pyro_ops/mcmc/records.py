@@ -67,8 +67,8 @@ class RecordsDensity(Density):
             self.model.training_noise[1].numpy(),
         )
         network, states = model.network(values[WEIGHTS]), values[INITIAL_STATE].numpy()
-        drifts, size = model.kept_errors.numpy() > 0, values[LEVEL].exp().numpy() * span.max() ** 0.5
-        at = Quadratic(Estimate(network, network.weights, np.ones(0), records, states, False, drifts, size))
+        size = values[LEVEL].exp().numpy() * span.max() ** 0.5
+        at = Quadratic(Estimate(network, network.weights, np.ones(0), records, states, False, size))
         narrowing = model.initial_state_prior().precision_matrix.numpy() - at.prior.precision
         result = block_diag(
             at.of_weights + np.diag(model.prior_scales.numpy() ** -2),

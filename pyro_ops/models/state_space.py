@@ -102,7 +102,7 @@ class StateSpace(Surrogate):
     state_precision: Float[Tensor, "order order"]
     typical_states: Float[Tensor, "typical order"]
     training_noise: Float[Tensor, "3 outputs"]  # the fields of a `Noise`
-    kept_errors: Float[Tensor, " outputs"]  # the share of each error that the next keeps; 0 unless it drifts
+    kept_errors: Float[Tensor, " outputs"]  # the share of each error that the next keeps
     from_origin: Float[Tensor, ""]  # 1 if all training records began alike, in the state zero
 
     def __init__(self, data: Data | Signature, *, order: int | None = None, width: int | None = None) -> None:
@@ -222,7 +222,7 @@ class StateSpace(Surrogate):
             "prior_mean": estimate.centre,
             "prior_scales": estimate.scales,
             "training_noise": np.stack(estimate.noise._replace(span=estimate.weighting.span)),
-            "kept_errors": estimate.noise.kept(estimate.drifts),
+            "kept_errors": estimate.noise.kept,
             "from_origin": np.array(float(estimate.from_origin)),
         }
         values |= zip(("state_mean", "state_precision", "typical_states"), estimate.state_prior, strict=True)
@@ -257,8 +257,8 @@ class StateSpace(Surrogate):
     def forward(self, data: Data, batch: Subsample = None, point_batch: Subsample = None) -> Tensor:
         """Returns the free run in the user's units. `batch` subsamples the records.
 
-        Coloured noise says less than as much white noise, so each output's likelihood is scaled down. An
-        output that drifts keeps most of its last error.
+        The noise is a first-order autoregression. What colour that leaves says less than white noise would,
+        so the likelihood is scaled down.
         """
         if point_batch is not None:
             raise InputError(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from pyro_ops.statespace.marquardt import Estimate
 from pyro_ops.statespace.noise import Noise, autocovariance
@@ -31,6 +31,7 @@ class HeldOut:
     records: Windows  # with the outputs that may set the state
     scored: Outputs
     blocks: Int[np.ndarray, "times records"]  # which block or record each sample is in, or −1
+    drifts: Bool[np.ndarray, " #outputs"] | bool = False  # whether an output's errors add up
     _kept: dict[bytes, Outputs] = field(default_factory=dict)  # since a run through a whole record is slow
 
     def errors(self, estimate: Estimate) -> Outputs:
@@ -62,10 +63,10 @@ class HeldOut:
     def _news(self, estimate: Estimate) -> Outputs:
         """The errors; or their changes for an output that drifts."""
         errors = self.errors(estimate)
-        if not np.any(estimate.drifts):
+        if not np.any(self.drifts):
             return errors
         earlier = np.concatenate([np.full_like(errors[:_DRIFT_LAG], np.nan), errors[:-_DRIFT_LAG]])
-        news = np.where(estimate.drifts, errors - earlier, errors)
+        news = np.where(self.drifts, errors - earlier, errors)
         return np.where(np.isnan(news).all((0, 1)) | (np.abs(errors) > 1e3), errors, news)
 
     def score(self, estimate: Estimate) -> float:

@@ -17,7 +17,6 @@ from pyro_ops.statespace.recurrence import (
     States,
     Trajectory,
     Weights,
-    singly,
     unit_sensitivity,
 )
 from pyro_ops.statespace.starts import StatePrior
@@ -41,8 +40,8 @@ class Estimate:
     windows: Windows
     states: States
     from_origin: bool  # whether every record starts in the state zero
-    drifts: Bool[np.ndarray, " #outputs"] | bool = False  # whether an output's errors add up
     least_noise: Float[np.ndarray, " #outputs"] | float = 0.0  # see `Weighting.of`
+    autoregressive: bool = True  # whether the likelihood expects each error to keep some of the last
 
     @cached_property
     def run(self) -> Trajectory:
@@ -59,9 +58,8 @@ class Estimate:
 
     @cached_property
     def weighting(self) -> Weighting:
-        return Weighting.of(
-            np.where(self.windows.seen, self.errors, np.nan), self.noise, self.drifts, self.least_noise
-        )
+        errors = np.where(self.windows.seen, self.errors, np.nan)
+        return Weighting.of(errors, self.noise.kept * self.autoregressive, self.least_noise)
 
     @cached_property
     def state_prior(self) -> StatePrior:
@@ -106,21 +104,26 @@ def _rows(at: Estimate, sketched: bool) -> Iterator[tuple[slice, Float[np.ndarra
     signs = (
         2 * np.random.default_rng(0).integers(2, size=(times - head, count, sums, outputs), dtype=np.int8) - 1
     )
-    parts = (slice(head), *singly(head, outputs)), (slice(head, None), _SKETCHED_LEAP, signs / sums**0.5)
     at_once = max(
         1, _WINDOWS_AT_ONCE // ((order + (sums if head < times else ROWS_IN_LEAP)) * (size + order))
     )
+
+    def part(when: slice, some: slice) -> tuple[Trajectory, Weighting]:
+        run, weighting = at.run, at.weighting
+        return (
+            Trajectory(network, run.features[when, some], run.outputs[when, some], run.end[some]),
+            weighting._replace(now=weighting.now[when, some], before=weighting.before[when, some]),
+        )
+
     for some in (slice(first, first + at_once) for first in range(0, count, at_once)):
         sensitivity = unit_sensitivity(network, len(at.states[some]))
-        for when, steps, mixtures in parts[: 1 + (head < times)]:
-            run = Trajectory(
-                network, at.run.features[when, some], at.run.outputs[when, some], at.run.end[some]
-            )
-            own = at.weighting._replace(
-                now=at.weighting.now[when, some], before=at.weighting.before[when, some]
-            )
-            mixtures = np.broadcast_to(mixtures, (len(mixtures), count, *mixtures.shape[2:]))[:, some]
-            for _, rows in run.summed_jacobians(sensitivity, own.within_leaps(mixtures, steps), steps):
+        run, weighting = part(slice(head), some)
+        for rows in weighting.whitened_jacobians(run.jacobians(sensitivity)):
+            yield some, rows
+        if head < times:
+            run, weighting = part(slice(head, None), some)
+            mixtures = weighting.within_leaps(signs[:, some] / sums**0.5, _SKETCHED_LEAP)
+            for _, rows in run.summed_jacobians(sensitivity, mixtures, _SKETCHED_LEAP):
                 yield some, rows
 
 

@@ -1,6 +1,7 @@
 """What a free run leaves unexplained, which is seldom white."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -40,9 +41,10 @@ class Noise(NamedTuple):
         correlation = 1 - (np.nansum(steps**2, (0, 1)) / np.maximum(pairs, 1) + FLOOR**2) / (2 * variance)
         return cls(np.sqrt(variance), np.maximum(span, 1), np.clip(correlation, 0, 1 - 1e-8) * (pairs > 0))
 
-    def kept(self, drifts: Any) -> Float[np.ndarray, " outputs"]:
+    @property
+    def kept(self) -> Float[np.ndarray, " outputs"]:
         """The share of an error that the likelihood expects the next one to keep."""
-        return np.minimum(self.correlation, _MOST_KEPT) * drifts
+        return np.minimum(self.correlation, _MOST_KEPT)
 
     def drawn(
         self, shape: tuple[int, ...], random: np.random.Generator, before: np.ndarray | None = None
@@ -73,23 +75,27 @@ class Weighting(NamedTuple):
 
     now: Outputs  # zero where nothing was observed
     before: Outputs
-    level: Float[np.ndarray, " outputs"]  # as for a `Noise`, but of the changes where an output drifts
+    level: Float[np.ndarray, " outputs"]  # as for a `Noise`, but of what is new in each error
     span: Float[np.ndarray, " outputs"]
 
     @classmethod
-    def of(cls, errors: Outputs, noise: Noise, drifts: Any, least_noise: Any) -> "Weighting":
-        """An output that `drifts` keeps every disturbance, so only the changes in its error are evidence.
+    def of(
+        cls,
+        errors: Outputs,
+        share: Float[np.ndarray, " outputs"],
+        least_noise: Float[np.ndarray, " #outputs"] | float,
+    ) -> "Weighting":
+        """Each error keeps a `share` of the last, and only the rest is evidence. So a disturbance that lasts
+        is counted once, where it arises.
 
         A fit whitens its own errors, and would take that for more evidence. So their `size`
         is taken to be `least_noise` at least.
         """
         seen, kept = ~np.isnan(errors), np.zeros(errors.shape)
-        kept[1:] = (seen[1:] & seen[:-1]) * noise.kept(drifts)
+        kept[1:] = (seen[1:] & seen[:-1]) * share
         now = seen / np.sqrt(1 - kept**2)
-        if kept.any():
-            noise = Noise.of(
-                np.where(seen, cls(now, kept * now, *noise[:2]).whitened(np.nan_to_num(errors)), np.nan)
-            )
+        unscaled = cls(now, kept * now, np.ones(1), np.ones(1))
+        noise = Noise.of(np.where(seen, unscaled.whitened(np.nan_to_num(errors)), np.nan))
         span = np.maximum(noise.span, (least_noise / noise.level) ** 2)
         now /= noise.level * np.sqrt(span)
         return cls(now, kept * now, noise.level, span)
@@ -104,6 +110,18 @@ class Weighting(NamedTuple):
         result[1:] -= self.before[1:] * errors[:-1]
         return result
 
+    def whitened_jacobians(
+        self, stretches: Iterable[tuple[slice, Float[np.ndarray, "times records outputs columns"]]]
+    ) -> Iterator[Float[np.ndarray, "times records outputs columns"]]:
+        """Of consecutive stretches of time."""
+        last = 0.0
+        for times, jacobian in stretches:
+            result, before = self.now[times, ..., None] * jacobian, self.before[times, ..., None]
+            result[0] -= before[0] * last
+            result[1:] -= before[1:] * jacobian[:-1]
+            last = jacobian[-1]
+            yield result
+
     def gradient(self, errors: Outputs) -> Outputs:
         """Of half the sum of the whitened errors' squares."""
         news = self.whitened(errors)
@@ -114,9 +132,9 @@ class Weighting(NamedTuple):
     def within_leaps(
         self, mixtures: Float[np.ndarray, "times #records sums outputs"], steps: int
     ) -> Float[np.ndarray, "times records sums outputs"]:
-        """Mixtures of whitened errors, as mixtures of the errors. A change between two leaps is left out."""
-        inside = (np.arange(len(mixtures)) % steps > 0)[:, None, None] | (self.before == 0)
-        result = (self.now * inside)[:, :, None] * mixtures
-        if self.before.any():
-            result[:-1] -= (self.before * inside)[1:, :, None] * mixtures[1:]
+        """Mixtures of whitened errors, as mixtures of the errors. Each leap's first error stands in for
+        the one before it, which belongs to another leap."""
+        inside = self.before * (np.arange(len(mixtures)) % steps > 0)[:, None, None]
+        result = (self.now - self.before + inside)[:, :, None] * mixtures
+        result[:-1] -= inside[1:, :, None] * mixtures[1:]
         return result

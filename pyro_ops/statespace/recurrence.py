@@ -121,7 +121,7 @@ class Trajectory:
         advanced in place, so that a later trajectory can go on from it.
         """
         times, records, outputs = self.outputs.shape
-        steps, mixtures = singly(times, outputs)
+        steps, mixtures = _singly(times, outputs)
         for stretch, sums in self.summed_jacobians(sensitivity, mixtures, steps):
             by_time = sums.reshape(len(sums), records, steps, outputs, -1).swapaxes(1, 2)
             yield stretch, by_time.reshape(-1, *by_time.shape[2:])[: stretch.stop - stretch.start]
@@ -195,7 +195,7 @@ def unit_sensitivity(network: Recurrence, records: int) -> Float[np.ndarray, "re
     return np.tile(np.eye(order, size + order, size), (records, 1, 1))
 
 
-def singly(times: int, outputs: int) -> tuple[int, Float[np.ndarray, "times 1 sums outputs"]]:
+def _singly(times: int, outputs: int) -> tuple[int, Float[np.ndarray, "times 1 sums outputs"]]:
     """The steps in a leap, and the mixtures under which each of its sums is one output at one time."""
     steps = max(2, ROWS_IN_LEAP // outputs)
     each = np.eye(steps * outputs, dtype=np.int8).reshape(steps, outputs, -1).mT

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from pyro_ops.statespace.growth import grown, on_windows, standardised
-from pyro_ops.statespace.held_out import FEW_INDEPENDENT, HeldOut
+from pyro_ops.statespace.held_out import HeldOut
 from pyro_ops.statespace.marquardt import Estimate, descend
 from pyro_ops.statespace.subspace import Subspace
 from pyro_ops.statespace.windows import Windows
@@ -18,19 +18,22 @@ MAX_ORDER, MAX_WIDTH = 32, 64
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _SHORT, _LONG = 256, 2048  # samples in a window. Short ones have fewer local minima, and long ones show drift
 _LINEAR_SAMPLES, _SEARCH_SAMPLES, _FINAL_SAMPLES = 2**13, 2**15, 2**18
-_FIRST_WIDTH, _FIRST_GAINS = 6, (0.5, 1.0, 2.0)
+FIRST_WIDTH, FIRST_GAINS = 6, (0.5, 1.0, 2.0)
 _LINEAR_STEPS, _FIRST_STEPS, _ROUND_STEPS, _FINAL_STEPS = 12, 12, 30, 40
 _WORTHWHILE = 0.97  # of the held-out error, for a larger model to be kept
 # What is tried in turn: the states to add, and whether to add half as many units again.
 # With neither, an overfitted model is given a tenth of the evidence.
 _CHANGES = ((0, False), (0, True), (1, False), (2, True))
 _LUCK = 3.0  # over the independent samples held out, is the least gain in the log of the error that counts
-_MOST_BELIEVED = 5.0  # with few of those, the noise counts as no less than the linear model's over this
-_FAR = 3.0  # a ratio of held-out errors that overrules training, however little was held out
+FAR = 3.0  # a ratio of held-out errors that overrules training, however little was held out
 _PERSISTENT = 0.7  # of an output's spread; see `_drifting`
 _MAX_OPTIMISM = 3.0  # so that one trial that blew up does not set every interval
 _OVERFITTING = 1.5  # the held-out error over the training error
-_WORK, _WORK_A_VALUE = (50.0, 130.0), 1e-3  # the least and most for a search; see `_work`
+BUDGET = 160.0  # for a search; see `_work`
+
+
+def long_windows(records: Windows) -> Windows:
+    return records.cut(_LONG).thinned(_SEARCH_SAMPLES)
 
 
 def _work(estimate: Estimate) -> float:
@@ -75,9 +78,9 @@ class Search:
     work: float = 0.0
     stopped: bool = False
 
-    @property
-    def budget(self) -> float:
-        return float(np.clip(_WORK_A_VALUE * self.training.seen.sum(), *_WORK))
+    def allows(self, linear: Estimate) -> bool:
+        """Whether it has the sizes that were given."""
+        return not self.width and self.order in (None, linear.network.order)
 
     def improved(self, estimate: Estimate, steps: int, tune_prior: bool = True) -> Estimate:
         for estimate in islice(descend(estimate, tune_prior), 0 if self.stopped else steps):  # noqa: B020
@@ -107,23 +110,25 @@ class Search:
         return np.sqrt(unflattered / (own.sum(0) + 1e-12)).clip(1, _MAX_OPTIMISM)
 
     def linear(self) -> list[Estimate]:
-        """One or two to start from: the lowest order that no higher one clearly beats in training, and any
-        lower one whose held-out run is far better, since more states may only mimic a nonlinearity."""
+        """One or two to start from: the lowest order that no higher one clearly beats in training. Before it
+        comes any lower one whose held-out run is far better, since more states may only mimic a nonlinearity.
+        """
         found = list(self._of_rising_order())
-        if (drifts := _drifting(found[-1])).any():
-            found = [self.improved(replace(own, drifts=drifts), _LINEAR_STEPS, False) for own in found]
+        self.held_out.drifts = _drifting(found[-1])
+        found = [replace(own, autoregressive=True) for own in found]
+        if self.held_out.drifts.any():
+            found = [self.improved(own, _LINEAR_STEPS, tune_prior=False) for own in found]
         found = list(map(standardised, found))
         scores = np.array(list(map(self.scored, found)))
         best = found[scores.argmin()]
-        starts = [found[-1], best] if _FAR * scores.min() < scores[-1] else found[-1:]
-        if self.held_out.independent(best) < FEW_INDEPENDENT:
-            return [replace(own, least_noise=own.weighting.size / _MOST_BELIEVED) for own in starts]
-        return starts
+        return [best, found[-1]] if FAR * scores.min() < scores[-1] else found[-1:]
 
     def _of_rising_order(self) -> Iterator[Estimate]:
-        """Linear models, each of which clearly beats the last."""
-        sample = self.training.cut(_LONG).thinned(_SEARCH_SAMPLES)
-        subspace, windows = Subspace(sample), sample.cut(_SHORT).thinned(_LINEAR_SAMPLES)
+        """Linear models, each of which clearly beats the last in the size of its errors."""
+        sample = long_windows(self.training)
+        # On a short record, the free states of short windows would let an unstable mode pass for a trend.
+        windows = sample.cut(_SHORT).thinned(_LINEAR_SAMPLES) if sample.samples > _LINEAR_SAMPLES else sample
+        subspace = Subspace(sample)
         best, misses = None, 0
         for order in [self.order] if self.order else _ORDERS:
             if best and (order > subspace.highest_order or misses == 2 or self.stopped):
@@ -133,7 +138,9 @@ class Search:
                 np.zeros((len(windows.record), network.order)),
                 np.ones(1 + network.read + len(network.outer)),
             )
-            estimate = Estimate(network, network.weights, scales, windows, states, self.from_origin)
+            estimate = Estimate(
+                network, network.weights, scales, windows, states, self.from_origin, autoregressive=False
+            )
             estimate = self.improved(self._started(estimate), _LINEAR_STEPS, tune_prior=False)
             if best and not _explains_more(estimate, best):  # the subspace method can start it badly
                 estimate = grown(best, order - best.network.order, 0, 1.0, self.random)
@@ -153,19 +160,19 @@ class Search:
 
     def _with_units(self, linear: Estimate) -> Estimate:
         """The best of a few first tries, trained on ever longer windows."""
-        long = self.training.cut(_LONG).thinned(_SEARCH_SAMPLES)
+        long = long_windows(self.training)
         states = (self.order or linear.network.order) - linear.network.order
-        width = _FIRST_WIDTH if self.width is None else self.width
+        width = FIRST_WIDTH if self.width is None else self.width
         firsts = [
             self.improved(grown(linear, states, width, gain, self.random), _FIRST_STEPS)
-            for gain in _FIRST_GAINS
+            for gain in FIRST_GAINS
         ]
         first = min(firsts, key=lambda estimate: np.log(estimate.weighting.level).sum())
         first = self.improved(on_windows(first, long.cut(_SHORT)), _FIRST_STEPS)
         latest = self.improved(on_windows(first, long), _ROUND_STEPS)
         return latest if latest.is_bounded else first
 
-    def nonlinear(self, linears: list[Estimate]) -> Estimate:
+    def chosen(self, linears: list[Estimate]) -> Estimate:
         """The best that was found, which may be one of `linears`."""
         latest, misses = self._with_units(linears[0]), 0
         self.scored(latest)
@@ -179,21 +186,15 @@ class Search:
         for linear in linears[1:]:
             consider(self._with_units(linear))
         for change in cycle(_CHANGES):
-            if misses == len(_CHANGES) or self.work > self.budget or self.stopped:
+            if misses == len(_CHANGES) or self.stopped:
                 break
             misses += 1
-            if trial := self._changed(latest, *change):
+            trial = self._changed(latest, *change)
+            if trial and self.work + _ROUND_STEPS * _work(trial) < BUDGET:
                 consider(self.improved(trial, _ROUND_STEPS))
         linear = min(linears, key=self.held_out.score)
-        given = self.width is not None or latest.network.order == self.order != linear.network.order
-        return latest if given or self._beats(latest, linear) else linear
-
-    def _beats(self, nonlinear: Estimate, linear: Estimate) -> bool:
-        ratio = self.held_out.score(nonlinear) / self.held_out.score(linear)
-        if self.held_out.independent(linear) >= FEW_INDEPENDENT:
-            return ratio < _WORTHWHILE
-        gain = np.log(nonlinear.weighting.level / linear.weighting.level).mean()
-        return bool(ratio < _FAR and min(ratio, np.exp(gain)) < _WORTHWHILE)
+        beats = self.held_out.score(latest) < _WORTHWHILE * self.held_out.score(linear)
+        return self.finished(latest if beats or not self.allows(linear) else linear, self.training)
 
     def _bar(self, estimate: Estimate) -> float:
         """The score that a rival must get under. The fewer samples it rests on, the more of it is luck."""
@@ -215,12 +216,12 @@ class Search:
     def best_linear_rmse(self, linears: list[Estimate]) -> Float[np.ndarray, " outputs"]:
         """On what is held out, once the best has had the long windows that the nonlinear model had."""
         linear = min(linears, key=self.held_out.score)
-        moved = on_windows(linear, self.training.cut(_LONG).thinned(_SEARCH_SAMPLES))
+        moved = on_windows(linear, long_windows(self.training))
         moved = self.improved(moved, _LINEAR_STEPS, tune_prior=False)
         return np.minimum(self.held_out.rmse(moved), self.held_out.rmse(linear)).clip(max=1e6)
 
     def finished(self, estimate: Estimate, records: Windows) -> Estimate:
         """Trained on all of `records`, unless their free run is then clearly worse."""
         moved = on_windows(estimate, records.cut(_LONG).thinned(_FINAL_SAMPLES))
-        moved = self.improved(moved, int(np.clip(self.budget / 6 / _work(moved), 3, _FINAL_STEPS)))
+        moved = self.improved(moved, int(np.clip(BUDGET / 6 / _work(moved), 3, _FINAL_STEPS)))
         return moved if self.held_out.score(moved) < 1.25 * self.held_out.score(estimate) else estimate

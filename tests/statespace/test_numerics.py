@@ -61,14 +61,19 @@ def test_the_run_and_its_derivatives_are_torchs(exact, monkeypatch):
         np.testing.assert_allclose(pulled, np.tensordot(INPUTS, whole, 3), atol=1e-12)
 
 
-def test_the_covariance_is_the_weights_block_of_the_joint_one(exact):
-    at = estimate()
-    rows = (
-        np.concatenate([exact[1], exact[2].reshape(9, 3, 2, 6)], -1)
-        / (at.noise.level * at.noise.span**0.5)[:, None]
-    )
-    rows = rows[at.windows.seen]
-    precision = rows.T @ rows + np.diag(np.pad(at.scales**-2, (0, 6)))
+@pytest.mark.parametrize("kept", [0.0, 0.8])
+def test_the_covariance_is_the_weights_block_of_the_joint_one(exact, kept, monkeypatch):
+    monkeypatch.setattr("pyro_ops.statespace.recurrence._CACHED_NUMBERS", 1)
+    monkeypatch.setattr("pyro_ops.statespace.recurrence.ROWS_IN_LEAP", 8)
+    monkeypatch.setattr(Noise, "kept", np.full(2, kept))
+    at, rows = estimate(), np.concatenate([exact[1], exact[2].reshape(9, 3, 2, 6)], -1)
+    precision = np.diag(np.pad(at.scales**-2, (0, 6)))
+    for record, output in np.ndindex(3, 2):
+        for times in (
+            (slice(2), slice(5, 9)) if (record, output) == (1, 0) else (slice(9),)
+        ):  # either side of the gap
+            own = rows[times, record, output] / at.weighting.size[output]
+            precision += own.T @ np.linalg.solve(toeplitz(kept ** np.arange(len(own))), own)
     precision[SIZE:, SIZE:] += np.kron(np.eye(3), at.state_prior.precision)
     root = Quadratic(at).covariance_root(at.scales)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(precision)[:SIZE, :SIZE], atol=1e-7)
@@ -83,9 +88,9 @@ def test_the_sketched_curvature_is_near_the_exact_one():
     assert 1e-3 < np.linalg.norm(sketched - exact) / np.linalg.norm(exact) < 0.2
 
 
-def test_the_errors_of_a_drifting_output_are_weighted_as_an_autoregression():
+def test_errors_are_weighted_as_an_autoregression():
     errors = np.array([0.3, 0.5, 0.4, 0.8, 0.7])[:, None, None]
-    weighting = Weighting.of(errors, Noise(*np.array([[1], [1], [0.9]])), True, 0.0)
+    weighting = Weighting.of(errors, np.array([0.9]), 0.0)
     precision = np.linalg.inv(weighting.level**2 * weighting.span * toeplitz(0.9 ** np.arange(5)))
     np.testing.assert_allclose(weighting.gradient(errors).ravel(), precision @ errors.ravel())
     rows = weighting.within_leaps(np.eye(5)[:, None, :, None], 5)[:, 0, :, 0]
