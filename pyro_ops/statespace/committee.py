@@ -29,7 +29,7 @@ def spliced_inputs(windows: Windows, random: np.random.Generator) -> Inputs:
     A piece lasts about as long as the outputs stay correlated, so that the system has time to respond to it.
     """
     result, usual = windows.inputs.copy(), max(_SHORTEST_PIECES, Noise.of(windows.outputs).span.max())
-    for inputs, seen in zip(result.swapaxes(0, 1), windows.seen.any(-1).T, strict=True):
+    for inputs, seen in zip(result.swapaxes(0, 1), windows.seen.max(-1).T, strict=True):
         own = inputs[: np.flatnonzero(seen)[-1] + 1]
         pieces = np.split(own, np.sort(random.integers(len(own), size=int(len(own) / usual) + 1)))
         own[...] = np.concatenate([pieces[number] for number in random.permutation(len(pieces))])

@@ -134,9 +134,9 @@ class Quadratic:
     records. The gradient is exact either way, so a descent ends in the same place.
     """
 
-    def __init__(self, at: Estimate, sketched: bool = False) -> None:
+    def __init__(self, at: Estimate, sketched: bool = False, prior: StatePrior | None = None) -> None:
         size, order = len(at.network.weights), at.network.order
-        self.at, self.prior, self.weighting = at, at.state_prior, at.weighting
+        self.at, self.prior, self.weighting = at, prior or at.state_prior, at.weighting
         products = np.zeros((size + order, size + order), order="F")
         of_states = np.zeros((len(at.states), order, size + order))
         for windows, rows in _rows(at, sketched):
@@ -210,11 +210,16 @@ class Quadratic:
 
 
 def descend(estimate: Estimate, tune_prior: bool = True) -> Iterator[Estimate]:
-    """Each step's estimate, until no step helps. The noise is measured again before each."""
-    damping, steps, slow = 1e-4, 0, 0
-    while estimate.is_bounded and slow < 3:
+    """Each step's estimate, until no step helps. The noise is measured again before each.
+
+    The states' prior is not. The data leaves their scale open, so each step would shrink them to suit it.
+    """
+    if not estimate.is_bounded:
+        return
+    damping, steps, slow, prior = 1e-4, 0, 0, estimate.state_prior
+    while slow < 3:
         with np.errstate(all="ignore"):
-            quadratic, steps = Quadratic(estimate, sketched=True), steps + 1
+            quadratic, steps = Quadratic(estimate, sketched=True, prior=prior), steps + 1
             if not np.isfinite(quadratic.of_weights).all():
                 return
             cost, gradient = quadratic.cost(estimate), quadratic.gradient(estimate)
