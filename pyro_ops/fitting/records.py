@@ -202,7 +202,7 @@ def _size_error_bars(
         state = state.with_cautions(
             Caution("few-samples", claim, "errors on new records may be well outside the intervals")
         )
-    scores = posterior.scores(truth, moments, LEVEL, warm_up)
+    scores = posterior.intervals.scores(truth, moments, LEVEL, warm_up)
     state = state.noting(
         alpha=alpha * state.alpha,
         ridge_nmse=None,

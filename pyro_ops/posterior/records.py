@@ -1,7 +1,5 @@
 """The posterior of a state-space model, which predicts by running through whole records."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import partial
 from numbers import Integral
@@ -23,25 +21,23 @@ from pyro_ops.errors import Caution, InputError, require_choice, require_count
 from pyro_ops.guides import Draws, Guide
 from pyro_ops.guides.dense import DenseGaussNewton
 from pyro_ops.likelihoods.regression import LEVEL
-from pyro_ops.metrics import RegressionScores, auroc
+from pyro_ops.metrics import auroc
 from pyro_ops.models import StateSpace, Surrogate
 from pyro_ops.models.architecture import WEIGHTS
 from pyro_ops.posterior import cautions, storage
 from pyro_ops.posterior.calibration import Calibration, gaussian_width
-from pyro_ops.posterior.limits import Limits, channel_limits, limit_cautions
+from pyro_ops.posterior.limits import Limits
 from pyro_ops.posterior.parts import MAX_DRAWS
 from pyro_ops.posterior.posterior import Posterior, posterior_class
 from pyro_ops.posterior.prediction import MeanPrediction, Prediction
+from pyro_ops.posterior.records_doubts import doubts_of_run
 from pyro_ops.posterior.records_errors import REDUCTIONS, FreeRunErrors, reductions_of
 from pyro_ops.posterior.records_export import arviz_groups, export_step
-from pyro_ops.posterior.reduced import Exceedance
+from pyro_ops.posterior.records_intervals import Intervals
 from pyro_ops.statespace.free_run import FreeRun, Moments, Visited
 from pyro_ops.statespace.held_out import warm_up_for
 from pyro_ops.statespace.noise import Noise
 from pyro_ops.statespace.sampled_run import SampledRun
-
-_FIRST_SAMPLES, _NOT_AT_REST = 5, 5.0  # the second in standard deviations
-_FAR_BEYOND = 1.2  # a novelty at which even one sample is worth a warning, since it may be the peak
 
 
 def _reference(guide: Guide) -> Float[Tensor, " weights"]:
@@ -146,44 +142,12 @@ class RecordsPosterior(Posterior):
             return self.model.placed(records(inputs, times=times))
         return self.model.placed(inputs if times is None else inputs.at(times))
 
-    def _units(self) -> tuple[Float[np.ndarray, " outputs"], Float[np.ndarray, " outputs"]]:
-        units = self.model.scaling.outputs
-        return units.shift.cpu().numpy(), units.scale.cpu().numpy()
-
-    def _laid_out(self, values: Float[np.ndarray, "... outputs"]) -> np.ndarray:
-        return np.ascontiguousarray(values if self.model.signature.channel_axis else values[..., 0])
-
-    def doubts(self, data: Records, moments: Moments, warm_up: int) -> Iterator[Caution]:
-        inside, step = ~data.padding.T.cpu().numpy(), float(self.model.time_step)
-        if (data.step is None) != math.isnan(step):
-            has = "the model was fitted without times" if data.step else "these records have no times"
-            rate = "the same rate as in training" if data.step else f"the model's step of {step:.6g}"
-            yield Caution("assumed-rate", has, f"they are taken to be sampled at {rate}")
-        if (blown := np.isnan(moments.mean[..., 0]) & inside).any():
-            record, sample = np.argwhere(blown.T)[0]
-            claim = f"the run blew up in {blown.any(0).sum()} of {len(data)} records"
-            detail = (
-                f"first in record {record} at sample {sample}, and is NaN from there on. Train on such inputs"
-            )
-            yield Caution("blow-up", claim, detail)
-        novelty = np.where(inside & ~blown, moments.novelty, 0)
-        if (novelty > 1).sum() > 0.01 * inside.sum() or novelty.max() > _FAR_BEYOND:
-            record, sample = np.argwhere(novelty.T > 1)[0]
-            claim = f"{(novelty > 1).sum():,} of {inside.sum():,} samples are beyond what training reached"
-            detail = (
-                f"from sample {sample} of record {record}, with novelty up to {max(novelty.max(), 1.01):.3g}"
-            )
-            yield Caution("novel-inputs", claim, f"{detail}, and calibration does not cover them")
-        if not warm_up and data.values is not None:
-            first = slice(_FIRST_SAMPLES)
-            errors = self.model.standard(data.during(first)).outputs - moments.mean[first]
-            variance = moments.from_weights[first] + moments.from_start[first] + self.errors.noise.level**2
-            if (moving := (np.abs(errors) > _NOT_AT_REST * np.sqrt(variance)).any((0, 2))).any():
-                claim = f"the outputs of {moving.sum()} of {len(data)} records do not start at rest"
-                yield Caution("not-at-rest", claim, "the prediction does; pass --warm-up N to set the state")
+    @property
+    def intervals(self) -> Intervals:
+        return Intervals(self.model, self.errors)
 
     def _warn(self, data: Records, moments: Moments, warm_up: int) -> None:
-        for caution in self.doubts(data, moments, warm_up):
+        for caution in doubts_of_run(self.model, self.errors.noise, data, moments, warm_up):
             caution.warn()
         self._repeat_cautions(cautions.OF_READING_OR_SCREENING)
 
@@ -220,13 +184,13 @@ class RecordsPosterior(Posterior):
             raise InputError("above needs a value to compare; add --reduce absmax, max, min or mean")
         if mean_only and (samples or reduce):
             raise InputError("--samples and --reduce need the weights' draws; leave out --mean-only")
-        data, (shift, scale) = self._records(inputs, coords), self._units()
+        data, (shift, scale) = self._records(inputs, coords), self.intervals.units()
         factor, width, band = self.errors.widths(level, calibrated, data.points)
         moments = self.moments(data, warm_up, progress, spread=not (mean_only or reduce))
         self._warn(data, moments, warm_up)
         mean, novelty = (shift + scale * moments.mean).swapaxes(0, 1), moments.novelty.T.copy()
         if mean_only:
-            return MeanPrediction(self._laid_out(mean), novelty)
+            return MeanPrediction(self.intervals.laid_out(mean), novelty)
         if reduce:
             draws = max(draws or self.summary["draws"], samples, 16)
             place, peaks = REDUCTIONS.index(reduce), self.errors.peak_factors
@@ -235,46 +199,21 @@ class RecordsPosterior(Posterior):
             mean, total = drawn[1].mean(0), drawn[1].var(0, ddof=1)
             epistemic = np.minimum(drawn[0].var(0, ddof=1), total)
             width = band = gaussian_width(level)
-            spread = self._spread(mean, factor**2 * epistemic, factor**2 * (total - epistemic), width, band)
-            kept = self._laid_out(mean + factor * (drawn[1, :samples] - mean)) if samples else None
-            return self._exceedance(Prediction(**spread, novelty=np.nanmax(novelty, 1), samples=kept), above)
-        spread = self.fields(moments, level, calibrated)
+            spread = self.intervals.spread(
+                mean, factor**2 * epistemic, factor**2 * (total - epistemic), width, band
+            )
+            kept = self.intervals.laid_out(mean + factor * (drawn[1, :samples] - mean)) if samples else None
+            return self.intervals.exceedance(
+                Prediction(**spread, novelty=np.nanmax(novelty, 1), samples=kept), above
+            )
+        spread = self.intervals.fields(moments, level, calibrated)
         if not samples:
             return Prediction(**spread, novelty=novelty)
         drawn, run = np.empty((samples, *mean.shape)), self.free_run(data, warm_up)
         with np.errstate(all="ignore"):
             for times, some, moved in run.deviations(run.directions(samples, np.random.default_rng(seed))):
                 drawn[:, some, times] = mean[some, times] + factor * scale * moved.transpose(3, 1, 0, 2)
-        return Prediction(**spread, novelty=novelty, samples=self._laid_out(drawn))
-
-    def fields(self, moments: Moments, level: float, calibrated: bool = True) -> dict[str, Any]:
-        """Those of a `Prediction` that have the outputs' shape."""
-        (shift, scale), noise = self._units(), self.errors.noise.level
-        factor, width, band = self.errors.widths(level, calibrated, len(moments.mean))
-        epistemic = (factor * scale) ** 2 * (moments.from_weights + moments.from_start).swapaxes(0, 1)
-        mean = (shift + scale * moments.mean).swapaxes(0, 1)
-        return self._spread(mean, epistemic, (factor * scale * noise) ** 2, width, band)
-
-    def _spread(
-        self, mean: np.ndarray, epistemic: Any, aleatoric: Any, width: Any, band: Any
-    ) -> dict[str, Any]:
-        epistemic, aleatoric = (variance + 0 * mean for variance in (epistemic, aleatoric))  # NaN where it is
-        std = np.sqrt(epistemic + aleatoric)
-        own = {"mean": mean, "std": std, "epistemic_std": epistemic**0.5, "aleatoric_std": aleatoric**0.5}
-        own |= {"lower": mean - width * std, "upper": mean + width * std}
-        own |= {"band_lower": mean - band * std, "band_upper": mean + band * std}
-        return {name: self._laid_out(values) for name, values in own.items()}
-
-    def _exceedance(self, prediction: Prediction, above: Limits | None) -> Prediction:
-        if above is None:
-            return prediction
-        channels = self.model.signature.output_columns
-        for caution in limit_cautions(above, channels):
-            caution.warn()
-        excess = (prediction.mean - np.array(channel_limits(above, channels))) / prediction.std
-        return Exceedance(
-            **vars(prediction), probability=torch.special.ndtr(torch.from_numpy(excess)).numpy()
-        )
+        return Prediction(**spread, novelty=novelty, samples=self.intervals.laid_out(drawn))
 
     def reductions(
         self,
@@ -288,7 +227,7 @@ class RecordsPosterior(Posterior):
         """Uncalibrated draws in the user's units, without the noise and with it, over the times `inside`."""
         inside = ~data.padding.T.cpu().numpy() if inside is None else inside
         extremes = self.free_run(data, warm_up).extremes(mean, self.errors.noise, inside, draws, seed)
-        shift, scale = self._units()
+        shift, scale = self.intervals.units()
         return reductions_of(shift + scale * np.moveaxis(extremes, -1, 2))
 
     @plain_torch()
@@ -296,9 +235,9 @@ class RecordsPosterior(Posterior):
         """The run from rest, with no error bars and no warnings. It is not differentiable in `inputs`."""
         if isinstance(inputs, Tensor) and inputs.requires_grad:
             raise InputError("a state-space model has no gradient in its inputs; give inputs.detach()")
-        shift, scale = self._units()
+        shift, scale = self.intervals.units()
         run = self.moments(self._records(inputs, coords), 0, False, spread=False).mean
-        mean = self._laid_out((shift + scale * run).swapaxes(0, 1))
+        mean = self.intervals.laid_out((shift + scale * run).swapaxes(0, 1))
         return torch.from_numpy(mean).to(inputs.device) if isinstance(inputs, Tensor) else mean
 
     def usual_warm_up(self, data: Records) -> int:
@@ -341,31 +280,12 @@ class RecordsPosterior(Posterior):
             )
         moments = self.moments(usable, warm_up, progress)
         self._warn(usable, moments, warm_up)
-        result = self.scores(self.model.standard(usable).outputs, moments, level, warm_up)
+        result = self.intervals.scores(self.model.standard(usable).outputs, moments, level, warm_up)
         result |= {"left_out": len(given) - len(usable)} if len(usable) < len(given) else {}
         if shifted is not None:
             other = self.moments(self.model.placed(shifted), 0, progress, spread=False).novelty
             result["novelty_auroc"] = auroc(np.nanmax(moments.novelty, 0), np.nanmax(other, 0))
         return result
-
-    def scores(self, truth: np.ndarray, moments: Moments, level: float, warm_up: int) -> dict[str, Any]:
-        """Against standard outputs. Where a run blew up, it is scored as if it gave the training mean."""
-        (shift, scale), scores = self._units(), RegressionScores()
-        factor, width, band = self.errors.widths(level, True, len(truth))
-        blown = np.isnan(moments.mean)
-        variance = np.where(blown, 0, moments.from_weights + moments.from_start) + self.errors.noise.level**2
-        parts = (
-            shift + scale * truth,
-            shift + scale * np.where(blown, 0, moments.mean),
-            factor * scale * variance**0.5,
-        )
-        widths = (torch.as_tensor(own) for own in (width, gaussian_width(level) / factor, band))
-        scores.add(*(torch.from_numpy(part[warm_up:]).transpose(0, 1) for part in parts), *widths)
-        result = scores.summary(self.model.signature.channel_names, shared_points=False)
-        for scored in (result, *result["channels"].values()) if np.isinf(band).any() else ():
-            scored["band_coverage"] = None
-        novel = (moments.novelty > 1).sum() / (~np.isnan(moments.novelty)).sum()
-        return result | {"level": level, "warm_up": int(warm_up), "novel_fraction": float(novel)}
 
     @plain_torch()
     def export(self, path: str | Path, coords: Any = None, *, draws: int | None = None) -> None:

@@ -13,6 +13,7 @@ from pyro_ops.plots import records as plots
 from pyro_ops.posterior import cautions
 from pyro_ops.posterior.prediction import Prediction
 from pyro_ops.posterior.records import RecordsPosterior
+from pyro_ops.posterior.records_doubts import doubts_of_run
 from pyro_ops.report import verdict
 from pyro_ops.report.page import Finding, Picture, embedded, number, panel, write_page
 
@@ -99,12 +100,12 @@ def write_records_report(
     assert data.values is not None
     warm_up, truth = posterior.usual_warm_up(data), data.values.numpy().copy()
     moments = posterior.moments(data, warm_up, progress)
-    predicted = Prediction(**posterior.fields(moments, level), novelty=moments.novelty.T)
-    scores = posterior.scores(model.standard(data).outputs, moments, level, warm_up)
+    predicted = Prediction(**posterior.intervals.fields(moments, level), novelty=moments.novelty.T)
+    scores = posterior.intervals.scores(model.standard(data).outputs, moments, level, warm_up)
     truth[:, :warm_up] = np.nan
     inside = (predicted.lower.reshape(truth.shape) <= truth) & (truth <= predicted.upper.reshape(truth.shape))
-    doubts = [*posterior.doubts(data, moments, warm_up), *cautions.of_fit(posterior.summary)]
-    findings = list(map(_finding, doubts))
+    doubts = doubts_of_run(model, posterior.errors.noise, data, moments, warm_up)
+    findings = list(map(_finding, [*doubts, *cautions.of_fit(posterior.summary)]))
     shown: list[dict[str, Any]] = []
     for channel, (name, own) in enumerate(scores["channels"].items()):
         if (seen := ~np.isnan(truth[..., channel])).any():
