@@ -1,6 +1,7 @@
 """The trust benchmark for records in time: do a free run's intervals hold on systems drawn at random?"""
 
 from collections.abc import Callable
+from unittest.mock import patch
 
 import numpy as np
 from record import record, recorded
@@ -9,15 +10,19 @@ from tqdm.auto import tqdm
 from trust_networks import FAILS_BELOW, warned
 
 import pyro_ops
+from pyro_ops.statespace.committee import Committee
+from pyro_ops.statespace.noise import Noise
 
-NAME, STEPS, TESTED, WARM_UP = "133-trust-records", 200, 3000, 50
+NAME, TESTED, WARM_UP = "133-trust-records", 3000, 50
 EXPLAINING = {"few-samples", "no-better-than-mean", "novel-inputs", "blow-up"}
 METHOD = f"""Systems drawn at random by `experiments/trust_records.py`, from seed {{seed}}, none of which
 played a part in choosing the model's rules. Each is fitted to one record under 1 to 10% of coloured noise,
-in at most {STEPS} steps, and scored on {TESTED:,} new samples after a warm-up of {WARM_UP}. "Larger" is the
+with the defaults, and scored on {TESTED:,} new samples after a warm-up of {WARM_UP}. "Larger" is the
 same on a load half as large again. Coverage is of the 95% interval. Width is the median `std` over the
 median absolute error, 1.48 for a calibrated Gaussian, and error is the RMSE over the output's spread. A
-silent failure is a record covered under {FAILS_BELOW} with no warning that says why."""
+silent failure is a record covered under {FAILS_BELOW} with no warning that says why. The last two columns are
+ablations: the error if a short record's model is chosen on what was held out, and not by a committee; and if
+the likelihood takes no error to keep any of the last."""
 System = Callable[[np.ndarray], np.ndarray]
 
 
@@ -70,6 +75,17 @@ def rotor(random: np.random.Generator) -> System:
     )
 
 
+def scored(posterior, load: np.ndarray, truth: np.ndarray) -> dict:
+    predicted, kinds = warned(posterior.predict, pyro_ops.records(load, truth), warm_up=WARM_UP)
+    errors, std = abs(predicted.mean[0] - truth)[WARM_UP:], predicted.std[0, WARM_UP:]
+    return {
+        "coverage": float(np.mean(errors <= (predicted.upper - predicted.mean)[0, WARM_UP:])),
+        "error": float(np.sqrt(np.nanmean(errors**2)) / truth.std()),
+        "width": float(np.nanmedian(std) / np.nanmedian(errors)),
+        "warnings": ", ".join(sorted(kinds & EXPLAINING)),
+    }
+
+
 def assessed(kind: Callable, random: np.random.Generator, samples: int) -> dict:
     system, band = kind(random), signal.butter(2, random.uniform(0.1, 0.4))
     share, kept = 10 ** random.uniform(-2, -1), random.uniform(0, 0.9)
@@ -85,18 +101,23 @@ def assessed(kind: Callable, random: np.random.Generator, samples: int) -> dict:
 
     spread = (trained := clean(samples))[1].std()
     data = pyro_ops.records(*measured(*trained))
-    posterior = warned(pyro_ops.fit, pyro_ops.StateSpace(data), data, steps=STEPS, progress=False)[0]
-    row = {"samples": samples, "noise": share, "order": posterior.model.order, "silent failures": 0}
-    for prefix, size in (("", 1.0), ("larger ", 1.5)):
-        load, truth = measured(*clean(TESTED, size))
-        predicted, kinds = warned(posterior.predict, pyro_ops.records(load, truth), warm_up=WARM_UP)
-        errors, std = abs(predicted.mean[0] - truth)[WARM_UP:], predicted.std[0, WARM_UP:]
-        coverage = np.mean(errors <= (predicted.upper - predicted.mean)[0, WARM_UP:])
-        found = {"coverage": coverage, "error": np.sqrt(np.nanmean(errors**2)) / truth.std()}
-        found |= {} if prefix else {"width": np.nanmedian(std) / np.nanmedian(errors)}
-        row |= {prefix + name: float(value) for name, value in found.items()}
-        row[f"{prefix}warnings"] = ", ".join(sorted(kinds & EXPLAINING))
-        row["silent failures"] += int(coverage < FAILS_BELOW and not kinds & EXPLAINING)
+    usual, larger = measured(*clean(TESTED)), measured(*clean(TESTED, 1.5))
+
+    def fitted():
+        return warned(pyro_ops.fit, pyro_ops.StateSpace(data), data, progress=False)[0]
+
+    posterior = fitted()
+    row = {"samples": samples, "noise": share, "order": posterior.model.order}
+    own, shifted = scored(posterior, *usual), scored(posterior, *larger)
+    row |= own | {f"larger {name}": value for name, value in shifted.items() if name != "width"}
+    row["silent failures"] = sum(
+        each["coverage"] < FAILS_BELOW and not each["warnings"] for each in (own, shifted)
+    )
+    with patch.object(Committee, "is_needed", return_value=False):
+        members = posterior.summary["state_space"]["committee"]
+        row["no committee"] = scored(fitted(), *usual)["error"] if members else None
+    with patch.object(Noise, "kept", 0.0):
+        row["no autoregression"] = scored(fitted(), *usual)["error"]
     return row
 
 

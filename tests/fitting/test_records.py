@@ -210,6 +210,17 @@ def lag(seed, length=120):
     return records(load, lfilter([0, 1], [1, -0.6], load) + 0.2 * random.normal(size=length))
 
 
+def test_a_short_record_gets_a_committee_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyro_ops.statespace.committee._MEMBERS", 3)
+    monkeypatch.setattr("pyro_ops.statespace.committee._STEPS", 16)
+    rig(0, 200).to_csv(tmp_path / "rig.csv", index=False)
+    names = ["--records", "--inputs", "u", "--outputs", "y"]
+    said = run("fit", tmp_path / "rig.csv", *names, "--out", tmp_path / "model").output
+    scores = pyro_ops.load(tmp_path / "model").evaluate(measured(rig(2, 1000)))
+    assert "the median of 3 networks" in said
+    assert scores["rmse"] < 2 * NOISE and scores["coverage"] > 0.85
+
+
 @pytest.mark.parametrize("guide", ["mean-field", "point", AutoLowRankMultivariateNormal])
 def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
     monkeypatch.setattr("pyro_ops.posterior.posterior._KEPT_DRAWS", 16)

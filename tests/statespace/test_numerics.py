@@ -1,14 +1,17 @@
 """The state-space numerics, against torch's derivatives and dense linear algebra."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import torch
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
+from pyro_ops.statespace.committee import Committee, spliced_inputs
 from pyro_ops.statespace.growth import grown, standardised
 from pyro_ops.statespace.held_out import HeldOut, blocks_of_time
-from pyro_ops.statespace.marquardt import Estimate, Quadratic
+from pyro_ops.statespace.marquardt import Estimate, Quadratic, descend
 from pyro_ops.statespace.noise import Noise, Weighting
 from pyro_ops.statespace.recurrence import Recurrence, unit_sensitivity, weight_count
 from pyro_ops.statespace.search import Search, _drifting
@@ -131,6 +134,40 @@ def test_growing_leaves_the_function_as_it_was():
     larger = grown(estimate(), 2, 3, 1.0, np.random.default_rng(0))
     assert (larger.network.order, larger.network.width) == (4, 6)
     np.testing.assert_allclose(larger.run.outputs, estimate().run.outputs, atol=1e-12)
+
+
+def test_splicing_keeps_each_records_samples_whole_and_its_padding_last():
+    inputs, outputs = np.arange(1200.0).reshape(300, 2, 2), np.random.default_rng(0).normal(size=(300, 2, 1))
+    outputs[200:, 1] = np.nan
+    spliced = spliced_inputs(Windows.whole(inputs, outputs), np.random.default_rng(0))
+    np.testing.assert_array_equal(np.sort(spliced, 0), inputs)
+    np.testing.assert_array_equal(spliced[200:, 1], inputs[200:, 1])
+    assert (np.diff(spliced) == 1).all() and 0.9 < np.mean(np.diff(spliced, axis=0) == 4) < 1
+
+
+def test_a_committee_outvotes_an_unstable_member():
+    random = np.random.default_rng(0)
+    load, new = random.normal(size=(2, 200, 1, 1))
+
+    def truth(inputs):
+        return lfilter([0, 0, 0.1], [1, -1.3, 0.4], inputs, 0)
+
+    windows = Windows.whole(load, truth(load) + 0.01 * random.normal(size=load.shape))
+    networks = [linear([[pole, 0.1], [0, 0.5]]) for pole in (1.2, 0.79, 0.8, 0.8, 0.81)]
+    members = [Estimate(own, own.weights, np.ones(8), windows, np.zeros((1, 2)), True) for own in networks]
+    student = Committee(Search(windows, None, True, None, None, random, lambda _: True), members)._student()
+    np.testing.assert_allclose(student.network.run(new, student.states).outputs, truth(new), atol=0.005)
+    assert student.windows is windows
+
+
+def test_spare_states_do_not_make_a_descent_worse():
+    load = lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=(2048, 1, 1)), 0)
+    outputs = lfilter([0, 0.3], [1, -1.5, 0.7], np.maximum(lfilter([0.5], [1, -0.6], load, 0), -0.5), 0)
+    whole = Windows.whole(load / load.std(), (outputs - outputs.mean()) / outputs.std())
+    network, windows = Subspace(whole).network(6), whole.cut(64)
+    first = Estimate(network, network.weights, np.ones(16), windows, np.zeros((32, 6)), False, 0.0, False)
+    levels = [own.noise.level.item() for own in islice(descend(Search._started(first), False), 12)]
+    assert np.diff(levels).max() < 0.01 * levels[0]
 
 
 def test_optimism_is_the_error_of_what_the_other_blocks_would_choose(monkeypatch):
