@@ -116,7 +116,7 @@ def assessed(kind: Callable, random: np.random.Generator, samples: int) -> dict:
     with patch.object(Committee, "is_needed", return_value=False):
         members = posterior.summary["state_space"]["committee"]
         row["no committee"] = scored(fitted(), *usual)["error"] if members else None
-    with patch.object(Noise, "kept", 0.0):
+    with patch.object(Noise, "kept", np.zeros(1)):
         row["no autoregression"] = scored(fitted(), *usual)["error"]
     return row
 

@@ -176,6 +176,9 @@ def _size_error_bars(
     solved = isinstance(guide, DenseGaussNewton) and state.request.guide != Point.kind  # again for each α
     fixed = None if solved and state.request.alpha is None else 1.0
     alpha, level = _likeliest_spread(errors, moments, estimate.noise.level, fixed)
+    if split.kind == "blocks":
+        gap = search.wandering(estimate)
+        errors, level = errors + gap, np.sqrt(level**2 + np.nanmean(gap**2, (0, 1)))
     moments, result = (
         moments._replace(from_weights=moments.from_weights / alpha),
         FreeRunErrors(Noise.of(errors)._replace(level=level)),

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 from pyro_ops.statespace.growth import grown, on_windows, standardised
 from pyro_ops.statespace.held_out import HeldOut
 from pyro_ops.statespace.marquardt import Estimate, descend
+from pyro_ops.statespace.recurrence import Outputs
 from pyro_ops.statespace.subspace import Subspace
 from pyro_ops.statespace.windows import Windows
 
@@ -108,6 +109,21 @@ class Search:
         elsewhere = np.log(np.abs(squares.sum(1, keepdims=True) - squares) + 1e-12).sum(-1)
         unflattered = squares[elsewhere.argmin(0), np.arange(len(own))].sum(0)
         return np.sqrt(unflattered / (own.sum(0) + 1e-12)).clip(1, _MAX_OPTIMISM)
+
+    def wandering(self, chosen: Estimate) -> Outputs:
+        """For an output that drifts, the gap between the runs of models of the earlier and the later half.
+
+        Training sees both ends of a record, which pins such an output's error in the blocks between them. So
+        those blocks cannot show how a slow disturbance, or a slow change in the system, adds up in a new run.
+        """
+        if not np.any(self.held_out.drifts):
+            return np.zeros(self.held_out.scored.shape)
+        counts, runs = self.training.seen.cumsum(0), []
+        for half in (counts <= counts[-1] / 2, counts > counts[-1] / 2):
+            records = self.training._replace(outputs=np.where(half, self.training.outputs, np.nan))
+            own = self.improved(on_windows(chosen, long_windows(records)), _ROUND_STEPS, tune_prior=False)
+            runs.append(self.held_out.errors(own))
+        return np.subtract(*runs).clip(-1, 1) * self.held_out.drifts  # so that a blow-up sets no interval
 
     def linear(self) -> list[Estimate]:
         """One or two to start from: the lowest order that no higher one clearly beats in training. Before it

@@ -170,6 +170,22 @@ def test_spare_states_do_not_make_a_descent_worse():
     assert np.diff(levels).max() < 0.01 * levels[0]
 
 
+@pytest.mark.parametrize("drifts", [True, False])
+def test_a_change_in_an_integrators_bias_shows_as_the_gap_between_the_halves(drifts):
+    random = np.random.default_rng(0)
+    load, bias = random.normal(size=(400, 1, 1)), np.repeat([0.002, 0.001], 200)[:, None, None]
+    position = lfilter([0, 1], [1, -1], 0.05 * load + bias, 0) + 1e-4 * random.normal(size=load.shape)
+    network, windows = (
+        Recurrence(np.array([0, 0.05, 0.0015, 1, 0, 0]), np.ones(1), 0, 1, 1),
+        Windows.whole(load, position),
+    )
+    at = Estimate(network, network.weights, np.ones(6), windows.cut(200), position[::200, 0], False)
+    search = Search(
+        windows, HeldOut(windows, position, None, drifts), False, None, None, random, lambda _: True
+    )
+    assert search.wandering(at)[-1].item() == pytest.approx(drifts * 400 * 0.001, rel=0.2)
+
+
 def test_optimism_is_the_error_of_what_the_other_blocks_would_choose(monkeypatch):
     monkeypatch.setattr(HeldOut, "by_block", lambda *_: np.array([[1.0], [2.0]]))
     search = Search(None, HeldOut(None, None, None), False, None, None, None, None)
