@@ -15,7 +15,7 @@ def row_of(name: str, **wanted: object) -> dict:
 
 
 def short(value: float) -> str:
-    return re.sub(r"e-0?", "e-", f"{value:.0e}") if 0 < value < 1e-4 else f"{value:.2g}"
+    return re.sub(r"e-0?", "e-", f"{value:.0e}") if 0 < value < 1e-4 else f"{float(f'{value:.2g}'):g}"
 
 
 def scored(label: str, values: list[float | None], best=min) -> str:
@@ -78,6 +78,25 @@ def errors() -> list[str]:
     for row in rows_of("10-deeponet"):
         if row["paper's NMSE"] or row["problem"] == "swinging-pendulum":
             lines.append(scored(row["problem"].capitalize(), [row["NMSE"], None, None, row["least squares"]]))
+    return lines
+
+
+def records() -> list[str]:
+    lines = [
+        "| [Records in time](docs/results/records.md): median error of a free run | Ours | An LSTM | NARX |"
+    ]
+    lines.append("|---|---|---|---|")
+    errors = {(row["set"], row["test"], row["model"]): row["median error"] for row in rows_of("130-records")}
+    for label, name, test in (
+        ("Silverbox, measured (mV)", "silverbox", "multisine"),
+        ("Cascaded tanks, measured (V)", "tanks", "test"),
+        ("EMPS, measured (mm)", "emps", "pulses"),
+        ("Bouc–Wen (10⁻⁵ m)", "bouc-wen", "multisine"),
+        ("300 ground motions (%)", "ground-motions", "as long"),
+    ):
+        lines.append(
+            scored(label, [errors.get((name, test, model)) for model in ("state-space", "lstm", "narx")])
+        )
     return lines
 
 
@@ -163,7 +182,7 @@ def failures() -> list[str]:
 
 def readme() -> str:
     text = README.read_text(encoding="utf-8")
-    for part in (trust, errors, images_and_speed, familiar, failures):
+    for part in (trust, errors, records, images_and_speed, familiar, failures):
         start, end = f"<!-- experiments/headline.py: {part.__name__} -->\n", "<!-- end -->"
         before, after = text.split(start)
         text = before + start + "\n" + "\n".join(part()) + "\n\n" + after[after.index(end) :]

@@ -14,7 +14,7 @@ from pyro_ops.statespace.held_out import FEW_INDEPENDENT
 from pyro_ops.statespace.marquardt import Estimate
 from pyro_ops.statespace.noise import Noise
 from pyro_ops.statespace.recurrence import Inputs
-from pyro_ops.statespace.search import BUDGET, FAR, FIRST_GAINS, FIRST_WIDTH, MAX_ORDER, Search, long_windows
+from pyro_ops.statespace.search import BUDGET, FIRST_GAINS, FIRST_WIDTH, MAX_ORDER, Search, long_windows
 from pyro_ops.statespace.windows import Windows
 
 _MEMBERS, _ADDED_STATES, _STEPS = 12, (1, 2), 40
@@ -56,16 +56,16 @@ class Committee:
             member = grown(linear, states, search.width or FIRST_WIDTH, gain, search.random)
             member.group_scales[0] = _LINEAR_SCALE
             # A prior about zero would erase the units before they had found anything. One about their random
-            # start also keeps the members apart, as in Pearce et al.'s anchored ensembles (2020).
+            # start also keeps the members apart, as in an anchored ensemble.
             member = on_windows(replace(member, centre=member.network.weights), long_windows(search.training))
             self.members.append(search.improved(member, _STEPS, tune_prior=False))
             if search.stopped or search.work > BUDGET / 2:
                 break
-        student, linear = self._student(), min(linears, key=search.held_out.score)
-        if search.scored(student) < FAR * search.held_out.score(linear) or not search.allows(linear):
+        search.scored(student := self._student())
+        if (preferred := search.preferred(student, linears)) is student:
             return student
         self.members = []
-        return search.finished(linear, search.training)
+        return search.finished(preferred, search.training)
 
     def finished(self, estimate: Estimate, records: Windows) -> Estimate:
         if not self.members or self.search.stopped:

@@ -26,7 +26,7 @@ _WORTHWHILE = 0.97  # of the held-out error, for a larger model to be kept
 # With neither, an overfitted model is given a tenth of the evidence.
 _CHANGES = ((0, False), (0, True), (1, False), (2, True))
 _LUCK = 3.0  # over the independent samples held out, is the least gain in the log of the error that counts
-FAR = 3.0  # a ratio of held-out errors that overrules training, however little was held out
+_FAR = 3.0  # a ratio of held-out errors that overrules training, however little was held out
 _PERSISTENT = 0.7  # of an output's spread; see `_drifting`
 _MAX_OPTIMISM = 3.0  # so that one trial that blew up does not set every interval
 _OVERFITTING = 1.5  # the held-out error over the training error
@@ -79,9 +79,11 @@ class Search:
     work: float = 0.0
     stopped: bool = False
 
-    def allows(self, linear: Estimate) -> bool:
-        """Whether it has the sizes that were given."""
-        return not self.width and self.order in (None, linear.network.order)
+    def preferred(self, nonlinear: Estimate, linears: list[Estimate]) -> Estimate:
+        """The best linear model, unless it is beaten on what was held out or lacks the sizes given."""
+        linear = min(linears, key=self.held_out.score)
+        beaten = self.held_out.score(nonlinear) < _WORTHWHILE * self.held_out.score(linear)
+        return nonlinear if beaten or self.width or self.order not in (None, linear.network.order) else linear
 
     def improved(self, estimate: Estimate, steps: int, tune_prior: bool = True) -> Estimate:
         for estimate in islice(descend(estimate, tune_prior), 0 if self.stopped else steps):  # noqa: B020
@@ -137,7 +139,7 @@ class Search:
         found = list(map(standardised, found))
         scores = np.array(list(map(self.scored, found)))
         best = found[scores.argmin()]
-        return [best, found[-1]] if FAR * scores.min() < scores[-1] else found[-1:]
+        return [best, found[-1]] if _FAR * scores.min() < scores[-1] else found[-1:]
 
     def _of_rising_order(self) -> Iterator[Estimate]:
         """Linear models, each of which clearly beats the last in the size of its errors."""
@@ -208,9 +210,7 @@ class Search:
             trial = self._changed(latest, *change)
             if trial and self.work + _ROUND_STEPS * _work(trial) < BUDGET:
                 consider(self.improved(trial, _ROUND_STEPS))
-        linear = min(linears, key=self.held_out.score)
-        beats = self.held_out.score(latest) < _WORTHWHILE * self.held_out.score(linear)
-        return self.finished(latest if beats or not self.allows(linear) else linear, self.training)
+        return self.finished(self.preferred(latest, linears), self.training)
 
     def _bar(self, estimate: Estimate) -> float:
         """The score that a rival must get under. The fewer samples it rests on, the more of it is luck."""

@@ -221,6 +221,12 @@ def test_a_short_record_gets_a_committee_and_says_so(tmp_path, monkeypatch):
     assert scores["rmse"] < 2 * NOISE and scores["coverage"] > 0.85
 
 
+def test_a_short_linear_record_gets_a_linear_model(monkeypatch):
+    monkeypatch.setattr("pyro_ops.statespace.committee._MEMBERS", 2)
+    posterior = pyro_ops.fit(StateSpace(lag(0)), lag(0, 150), progress=False)
+    assert (posterior.model.order, posterior.model.width) == (1, 0)
+
+
 @pytest.mark.parametrize("guide", ["mean-field", "point", AutoLowRankMultivariateNormal])
 def test_the_other_guides_cover_a_new_record(guide, tmp_path, monkeypatch):
     monkeypatch.setattr("pyro_ops.posterior.posterior._KEPT_DRAWS", 16)
