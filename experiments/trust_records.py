@@ -12,17 +12,20 @@ from trust_networks import FAILS_BELOW, warned
 import pyro_ops
 from pyro_ops.statespace.committee import Committee
 from pyro_ops.statespace.noise import Noise
+from pyro_ops.statespace.search import Search
 
 NAME, TESTED, WARM_UP = "133-trust-records", 3000, 50
+SIZES = (300, 600, 2000, 6000)
 EXPLAINING = {"few-samples", "no-better-than-mean", "novel-inputs", "blow-up"}
 METHOD = f"""Systems drawn at random by `experiments/trust_records.py`, from seed {{seed}}, none of which
 played a part in choosing the model's rules. Each is fitted to one record under 1 to 10% of coloured noise,
 with the defaults, and scored on {TESTED:,} new samples after a warm-up of {WARM_UP}. "Larger" is the
 same on a load half as large again. Coverage is of the 95% interval. Width is the median `std` over the
 median absolute error, 1.48 for a calibrated Gaussian, and error is the RMSE over the output's spread. A
-silent failure is a record covered under {FAILS_BELOW} with no warning that says why. The last two columns are
-ablations: the error if a short record's model is chosen on what was held out, and not by a committee; and if
-the likelihood takes no error to keep any of the last."""
+silent failure is a record covered under {FAILS_BELOW} with no warning that says why. The last three columns are
+ablations: the error if a short record's model is chosen on what was held out, and not by a committee; the
+error if the likelihood takes no error to keep any of the last; and an integrator's coverage without the gap
+between models of the record's two halves."""
 System = Callable[[np.ndarray], np.ndarray]
 
 
@@ -118,12 +121,14 @@ def assessed(kind: Callable, random: np.random.Generator, samples: int) -> dict:
         row["no committee"] = scored(fitted(), *usual)["error"] if members else None
     with patch.object(Noise, "kept", np.zeros(1)):
         row["no autoregression"] = scored(fitted(), *usual)["error"]
+    with patch.object(Search, "wandering", lambda search, _: 0 * search.held_out.scored):
+        row["no halves"] = scored(fitted(), *usual)["coverage"] if kind is rotor else None
     return row
 
 
 def run(seed: int, cache: str | None = None) -> None:
     """Each study is kept as it ends. Nothing is cached, since a fit takes seconds."""
-    studies = [(kind, size) for kind in (pendulum, sandwich, heater, rotor) for size in (600, 2000, 6000)]
+    studies = [(kind, size) for kind in (pendulum, sandwich, heater, rotor) for size in SIZES]
     done = {(row["system"], row["samples"]) for row in recorded(NAME)}
     for number, (kind, samples) in enumerate(tqdm(studies, "records")):
         if (kind.__name__, samples) not in done:
