@@ -22,8 +22,8 @@ played a part in choosing the model's rules. Each is fitted to one record under 
 with the defaults, and scored on {TESTED:,} new samples after a warm-up of {WARM_UP}. "Larger" is the
 same on a load half as large again. Coverage is of the 95% interval. Width is the median `std` over the
 median absolute error, 1.48 for a calibrated Gaussian, and error is the RMSE over the output's spread. A
-silent failure is a record covered under {FAILS_BELOW} with no warning that says why. The last three columns are
-ablations: the error if a short record's model is chosen on what was held out, and not by a committee; the
+silent failure is a record covered under {FAILS_BELOW} with no warning that says why. The last three columns
+are ablations: the error if a short record's model is chosen on what was held out, and not by a committee; the
 error if the likelihood takes no error to keep any of the last; and an integrator's coverage without the gap
 between models of the record's two halves."""
 System = Callable[[np.ndarray], np.ndarray]
