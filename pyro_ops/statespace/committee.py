@@ -82,10 +82,14 @@ class Committee:
         search, real = self.search, self.members[0].windows
         count, copies = len(real.record), int(np.clip(_SPLICED_SAMPLES // real.samples, 1, _MOST_COPIES))
         inputs = np.concatenate([spliced_inputs(real, search.random) for _ in range(copies)], 1)
-        runs = [own.network.run(inputs, np.tile(own.states, (copies, 1))).outputs for own in self.members]
-        bounded = np.nan_to_num(runs, nan=1e6).clip(-1e6, 1e6)
-        median = np.median(bounded, 0)
-        nearest = self.members[((bounded - median) ** 2).sum((1, 2, 3)).argmin()]
+        runs = np.stack(
+            [
+                own.network.run(inputs, np.tile(own.states, (copies, 1))).bounded_outputs
+                for own in self.members
+            ]
+        )
+        median = np.median(runs, 0)
+        nearest = self.members[((runs - median) ** 2).sum((1, 2, 3)).argmin()]
         if search.stopped:
             return nearest
         lessons = real.chosen(np.tile(np.arange(count), 1 + copies))

@@ -48,8 +48,7 @@ class HeldOut:
             states = likeliest_states(
                 network, estimate.state_prior, estimate.noise, inputs[:first], outputs[:first]
             )
-        run = network.run(inputs, states).outputs
-        return np.nan_to_num(run, nan=1e6).clip(-1e6, 1e6)
+        return network.run(inputs, states).bounded_outputs
 
     def by_block(self, estimate: Estimate) -> Float[np.ndarray, "blocks outputs"]:
         """The sum of squared errors."""

@@ -92,6 +92,11 @@ class Trajectory:
     def states(self) -> Float[np.ndarray, "times records order"]:
         return self.features[..., : self.network.order]
 
+    @property
+    def bounded_outputs(self) -> Outputs:
+        """Huge but finite where the run blew up, so that it can still be ranked among others."""
+        return np.nan_to_num(self.outputs, nan=1e6).clip(-1e6, 1e6)
+
     @cached_property
     def _slopes(self) -> Float[np.ndarray, "times records width"]:
         return 1 - self.features[..., self.network.read :] ** 2
